@@ -17,6 +17,9 @@ class Carrier {
 
   // Enqueues a valid, non-empty call, with the device current, and tells how.
   virtual Status Run(const Call& call, Algorithm* algorithm) = 0;
+
+  // From any thread, once the team has failed: calls that end from now on leave NaN.
+  virtual void VoidCalls() {}
 };
 
 }  // namespace truesum

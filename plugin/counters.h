@@ -30,6 +30,7 @@ struct Counters {
   Traffic audited;
   Traffic sent;
   Traffic sent_between_nodes;
+  Traffic sent_on_second_lane;
   Traffic scratch;
 };
 

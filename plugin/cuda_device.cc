@@ -109,24 +109,29 @@ class CudaDevice final : public Device {
     return {};
   }
 
-  Status RunBeside(const LocalJob& job, int max_blocks, void* stream,
+  Status RunBeside(void* stream, const std::function<Status(void*)>& side,
                    const std::function<Status()>& other) override {
     CaptureState before;
     TRUESUM_TRY(ReadCapture(Stream(stream), &before));
     if (before.active) {
       // A branch by edges: a second stream would stay in the capture until that ends.
       CaptureState after;
-      TRUESUM_TRY(Run(job, max_blocks, stream));
+      TRUESUM_TRY(side(stream));
       TRUESUM_TRY(ReadCapture(Stream(stream), &after));
       TRUESUM_TRY(FollowNodes(Stream(stream), before.last_nodes, cudaStreamSetCaptureDependencies));
       TRUESUM_TRY(other());
       return FollowNodes(Stream(stream), after.last_nodes, cudaStreamAddCaptureDependencies);
     }
     TRUESUM_TRY(HandOver(Stream(stream), own_stream_));
-    TRUESUM_TRY(Run(job, max_blocks, own_stream_));
-    Status status = other();
+    Status status = side(own_stream_);
+    if (status.ok()) status = other();
     TRUESUM_TRY(HandOver(own_stream_, Stream(stream)));
     return status;
+  }
+
+  bool IsCapturing(void* stream) override {
+    CaptureState capture;
+    return !ReadCapture(Stream(stream), &capture).ok() || capture.active;
   }
 
   Status FollowCalls(void* stream) override { return order_.Follow(Stream(stream)); }

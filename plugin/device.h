@@ -76,9 +76,12 @@ class Device {
 
   virtual Status Run(const Job& job, void* stream) = 0;
   virtual Status Run(const LocalJob& job, int max_blocks, void* stream) = 0;
-  // Runs `job` while whatever `other` enqueues on the stream runs; the stream then waits for both.
-  virtual Status RunBeside(const LocalJob& job, int max_blocks, void* stream,
+  // Lets what `side` enqueues, on the stream that it is given, run beside what `other` then
+  // enqueues on `stream`, which waits for both. Nested calls may run their sides one after the
+  // other.
+  virtual Status RunBeside(void* stream, const std::function<Status(void*)>& side,
                            const std::function<Status()>& other) = 0;
+  virtual bool IsCapturing(void* /*stream*/) { return false; }
 
   // Calls run in issue order, whatever their streams, if each is between FollowCalls and EndCall.
   virtual Status FollowCalls(void* stream) = 0;

@@ -82,9 +82,9 @@ class HostDevice final : public Device {
     return {};
   }
 
-  Status RunBeside(const LocalJob& job, int /*max_blocks*/, void* /*stream*/,
+  Status RunBeside(void* stream, const std::function<Status(void*)>& side,
                    const std::function<Status()>& other) override {
-    RunOnHost(job);
+    TRUESUM_TRY(side(stream));
     return other();
   }
 

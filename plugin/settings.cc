@@ -196,6 +196,9 @@ const Variables& Environment() {
 void ReadNcclSettings(Reader& read, Settings* settings) {
   read.Integer("NCCL_MAX_CTAS", 1, INT32_MAX, &settings->nccl_max_ctas);
   read.Integer("NCCL_COMM_BLOCKING", 0, 1, &settings->nccl_blocking);
+  read.Integer("NCCL_COMM_SPLIT_SHARE_RESOURCES", 0, 1, &settings->nccl_split_share);
+  settings->nccl_net = Lower(read.Text("NCCL_NET"));
+  read.Choice<bool>("NCCL_IB_DISABLE", {{"1", true}}, &settings->rdma_disabled);
   read.Choice<bool>("NCCL_P2P_LEVEL", {{"loc", true}, {"0", true}},
                     &settings->peer_memory_disabled);
   read.Choice<bool>("NCCL_P2P_DISABLE", {{"1", true}}, &settings->peer_memory_disabled);
@@ -233,6 +236,8 @@ Settings ParseSettings(const Variables& variables) {
   read.Seconds("TRUESUM_TIMEOUT", &settings.timeout_seconds);
   read.Seconds("TRUESUM_WARN_AFTER", &settings.warn_after_seconds);
   read.Integer("TRUESUM_MAX_BLOCKS", 1, kMaxBlocks, &settings.max_blocks);
+  read.Choice<int64_t>("TRUESUM_NETWORK_LANES", {{"auto", kUnset}, {"1", 1}, {"2", 2}},
+                       &settings.network_lanes);
   if (shared.mode == Mode::kAudit) settings.summary = SummaryFormat::kText;
   read.Choice<SummaryFormat>("TRUESUM_SUMMARY",
                              {{"text", SummaryFormat::kText},

@@ -41,12 +41,16 @@ struct Settings {
   double timeout_seconds = 0;  // 0: none.
   double warn_after_seconds = 60;
   int64_t max_blocks = kUnset;
+  int64_t network_lanes = kUnset;
   SummaryFormat summary = SummaryFormat::kOff;
   std::string summary_file;
 
   // NCCL's own. NCCL reports bad values of these, so here they count as unset.
   int64_t nccl_max_ctas = kUnset;
   int64_t nccl_blocking = kUnset;
+  int64_t nccl_split_share = kUnset;
+  std::string nccl_net;  // In lower case.
+  bool rdma_disabled = false;
   bool peer_memory_disabled = false;
   bool graph_mixing = true;
   std::string host_id;

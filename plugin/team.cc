@@ -57,9 +57,8 @@ void Team::Close() {
   AwaitCalls();
   const Device::Scope scope(*device_, true);
   peers_ = nullptr;
-  carrier_.reset();
+  SetCarrier(nullptr);
   lone_buffers_.clear();
-  stop_.reset();
 }
 
 Status Team::OpenDevice(int ordinal) {
@@ -89,7 +88,7 @@ Status Team::Join(Allgather allgather, int64_t block_cap, const Status& own_stat
   TRUESUM_TRY(roster_.Gather(rank_, size_, DescribeSelf(settings_, block_cap, facts, own_status),
                              allgather_));
   if (size_ == 1) {
-    carrier_ = std::make_unique<CopyCarrier>(*device_, roster_.blocks());
+    SetCarrier(std::make_unique<CopyCarrier>(*device_, roster_.blocks()));
     return {};
   }
   obstacle_ = FindObstacle();
@@ -107,31 +106,20 @@ Status Team::Join(Allgather allgather, int64_t block_cap, const Status& own_stat
              TRUESUM_VERSION, Name(settings_.shared.mode), size_, Name(peers->plan().route),
              roster_.blocks()));
   peers_ = peers.get();
-  carrier_ = std::move(peers);
+  SetCarrier(std::move(peers));
   return {};
 }
 
-Status Team::VoidFailedCalls() {
-  Memory page;
-  TRUESUM_TRY(device_->AllocatePage(&page));
+void Team::SetCarrier(std::unique_ptr<Carrier> carrier) {
   const std::lock_guard lock(mutex_);
-  stop_ = std::move(page);
-  return {};
+  carrier_.swap(carrier);
 }
 
 Status Team::Enqueue(const Call& call, Algorithm* algorithm) {
   const NvtxRange range(call);
   const Device::Scope scope(*device_);
   TRUESUM_TRY(device_->FollowCalls(call.stream));
-  Status status = carrier_->Run(call, algorithm);
-  if (stop_ != nullptr) {
-    if (!status.ok()) Fail(status);
-    const auto count = static_cast<int64_t>(call.count);
-    const LocalJob job = {
-        LocalJob::Kind::kVoid, 1, MakeDivisor(1), stop_.get(), 0, count, call.recv};
-    const Status voided = device_->Run(job, 1, call.stream);
-    if (status.ok()) status = voided;
-  }
+  const Status status = carrier_->Run(call, algorithm);
   const Status ended = device_->EndCall(call.stream);
   return status.ok() ? ended : status;
 }
@@ -181,8 +169,7 @@ void Team::Fail(const Status& cause) {
   if (peers() != nullptr) return peers()->watch().GiveUp(cause);
   const std::lock_guard lock(mutex_);
   if (failure_.ok()) failure_ = cause;
-  if (stop_ == nullptr) return;
-  __atomic_store_n(reinterpret_cast<uint32_t*>(stop_.get()), 1, __ATOMIC_RELAXED);
+  if (carrier_ != nullptr) carrier_->VoidCalls();
 }
 
 Status Team::status() {

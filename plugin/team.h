@@ -30,10 +30,7 @@ class Team {
   // team has a carrier, or else obstacle() says why the ranks cannot share memory.
   Status Join(Allgather allgather, int64_t block_cap, const Status& own_status);
   const Status& obstacle() const { return obstacle_; }
-  // For a carrier whose kernels cannot tell that the team has failed: each call then ends with one
-  // that can, and that replaces its output with NaN.
-  Status VoidFailedCalls();
-  void SetCarrier(std::unique_ptr<Carrier> carrier) { carrier_ = std::move(carrier); }
+  void SetCarrier(std::unique_ptr<Carrier> carrier);
 
   // Takes a valid call. An `internal` one is not counted.
   Status Run(const Call& call, bool internal = false);
@@ -76,9 +73,8 @@ class Team {
   std::atomic<PeerCarrier*> peers_{nullptr};
   std::map<void*, Memory> lone_buffers_;  // Those of a team of one.
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // Guards `failure_`, and changes of `carrier_`.
   Status failure_;
-  Memory stop_;  // A word that is set once `failure_` is; see VoidFailedCalls.
 };
 
 }  // namespace truesum

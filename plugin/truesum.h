@@ -92,8 +92,8 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 //   one_shot, two_shot, pipeline, direct, atomic_native, atomic_cas, exchange, chunked, node_sums,
 //   copy                                  the same calls by algorithm
 //   forwarded, audited                    bf16 reductions that NCCL computed; those of them sampled
-// or "bytes.sent" and "bytes.sent_between_nodes" (handed to NCCL as the transport), or
-// "bytes.scratch" (held now).
+// or "bytes.sent", "bytes.sent_between_nodes" and "bytes.sent_on_second_lane" (handed to NCCL as
+// the transport), or "bytes.scratch" (held now).
 truesum_status truesum_counter(const char* name, uint64_t* value);
 
 // What truesum does with each case, as tab-separated lines under a line of column names:

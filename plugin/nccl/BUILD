@@ -34,10 +34,12 @@ cc_library(
         "exact_exchange.cc",
         "network_carrier.cc",
         "node_sums.cc",
+        "second_lane.cc",
         "transport.cc",
     ],
     hdrs = [
         "network_carrier.h",
+        "second_lane.h",
         "transport.h",
     ],
     deps = [

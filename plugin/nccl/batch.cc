@@ -68,7 +68,10 @@ Status RunTasks(const Library& nccl, std::vector<Task>& tasks) {
   const auto fresh = CommunicatorsOf(tasks.begin(), tasks.end(),
                                      [](const Communicator& comm) { return !comm.is_set_up(); });
   // A failure stays with its communicator, whose tasks report it.
-  static_cast<void>(OnEachAtOnce(nccl, fresh, [](Communicator& comm) { return comm.SetUp(); }));
+  static_cast<void>(OnEachAtOnce(nccl, fresh, [&](Communicator& comm) {
+    const auto is_its = [&](const Task& task) { return task.comm.get() == &comm; };
+    return comm.SetUp(std::find_if(tasks.begin(), tasks.end(), is_its)->call.stream);
+  }));
 
   // Ranks may name a group's communicators in different orders. Within a team, taking turns keeps
   // one rank's launches from filling the queue before its peer's first.

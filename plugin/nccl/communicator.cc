@@ -59,7 +59,17 @@ Status Communicator::OpenDevice() {
   return {};
 }
 
-Status Communicator::Join() {
+Status Communicator::ObstacleToSplit(void* stream) const {
+  const auto obstacle = [](const char* reason) { return Status{TRUESUM_UNSUPPORTED, reason}; };
+  if (nccl_.ncclCommSplit == nullptr) return obstacle("this NCCL has no ncclCommSplit");
+  if (config_.split_shares) return obstacle("the communicator shares its thread with its children");
+  if (has_growth_id_) return obstacle("the communicator is about to grow");
+  if (parts_->team.device().IsCapturing(stream))
+    return obstacle("its first call is being captured");
+  return {};
+}
+
+Status Communicator::Join(void* stream) {
   TRUESUM_TRY(OpenDevice());
   Team& team = parts_->team;
   Transport& transport = parts_->transport;
@@ -69,23 +79,24 @@ Status Communicator::Join() {
   };
   TRUESUM_TRY(team.Join(gather, config_.max_ctas, {}));
   uses_network_ = !team.obstacle().ok();
-  if (uses_network_) TRUESUM_TRY(OpenNetworkRoute(team, transport));
+  if (uses_network_) TRUESUM_TRY(OpenNetworkRoute(team, transport, ObstacleToSplit(stream)));
   id_ = team.roster().id();
   runs_on_gpu_ = device_ >= 0;
   set_up_ = true;
   return {};
 }
 
-Status Communicator::SetUp() {
-  return Exclusively([&] { return set_up_ ? Status{} : Join(); });
+Status Communicator::SetUp(void* stream) {
+  return Exclusively([&] { return set_up_ ? Status{} : Join(stream); });
 }
 
 Status Communicator::Run(const Call& call, void* launch_event) {
   return Exclusively([&]() -> Status {
     Team& team = parts_->team;
     if (has_new_windows_) OfferWindows(team);
-    // The network route begins with a call to NCCL, which orders that itself.
-    if (runs_on_gpu_ && nccl_last_ && !IsLastStream(call.stream) && !uses_network_) {
+    // With one lane, the network route begins with a call to NCCL, which orders that itself.
+    if (runs_on_gpu_ && nccl_last_ && !IsLastStream(call.stream) &&
+        (!uses_network_ || parts_->transport.second_lane().comm() != nullptr)) {
       TRUESUM_TRY(parts_->transport.FollowNccl(call.stream));
     }
     if (launch_event != nullptr) TRUESUM_TRY(team.device().Record(launch_event, call.stream));
@@ -181,6 +192,20 @@ void Communicator::AwaitIdle() const {
   while (busy()) usleep(20);
 }
 
+ncclResult_t Communicator::LaneState() {
+  const auto held = parts();
+  return held == nullptr ? ncclSuccess : held->transport.second_lane().State();
+}
+
+ncclResult_t Communicator::FinalizeLane() {
+  const auto held = parts();
+  return held == nullptr ? ncclSuccess : held->transport.second_lane().Finalize();
+}
+
+void Communicator::DestroyLane() {
+  if (const auto held = parts()) held->transport.second_lane().Destroy();
+}
+
 Status Communicator::status() {
   const std::lock_guard lock(mutex_);
   return failure_.ok() && parts_ != nullptr ? parts_->team.status() : failure_;
@@ -207,8 +232,9 @@ void Communicator::Stop() {
   // A thread inside a blocking call of NCCL's leaves only when NCCL is aborted, so this is bounded.
   for (int waited_ms = 0; waited_ms < 300; ++waited_ms, usleep(1000)) {
     const std::unique_lock lock(work_, std::try_to_lock);
-    if (lock.owns_lock() && !busy()) return;
+    if (lock.owns_lock() && !busy()) break;
   }
+  if (const auto held = parts()) held->transport.second_lane().BeginAbort();
 }
 
 void Communicator::Release() {

@@ -24,6 +24,7 @@ namespace truesum::nccl {
 struct Config {
   bool blocking = true;
   int64_t max_ctas = kUnset;
+  bool split_shares = false;
 };
 
 class Communicator {
@@ -42,7 +43,8 @@ class Communicator {
   int size() const { return size_; }
 
   // Collective; does nothing the second time. After it, id() is known and the same on all ranks.
-  Status SetUp();
+  // `stream` is that of the first call.
+  Status SetUp(void* stream);
   bool is_set_up() const { return set_up_; }
   uint64_t id() const { return id_; }
   bool uses_network() const { return uses_network_; }
@@ -85,6 +87,15 @@ class Communicator {
   void set_draining() { draining_ = true; }
   bool draining() const { return draining_; }
 
+  // NCCL derives the id for growing a communicator from its number of children, so the id would not
+  // survive a split.
+  void NoteGrowthId() { has_growth_id_ = true; }
+
+  // These act on the second lane, if there is one.
+  ncclResult_t LaneState();
+  ncclResult_t FinalizeLane();
+  void DestroyLane();
+
   Status status();  // The first failure.
   void Fail(const Status& cause);
   bool CallsDone();
@@ -120,7 +131,8 @@ class Communicator {
   }
   std::shared_ptr<Parts> parts();
   Status OpenDevice();
-  Status Join();
+  Status Join(void* stream);
+  Status ObstacleToSplit(void* stream) const;
   void OfferWindows(Team& team);
   void FollowOwnCalls(void* stream);
   void MarkForwardedCall();
@@ -150,6 +162,7 @@ class Communicator {
   std::atomic<bool> suspended_{false};
   std::atomic<bool> draining_{false};
   std::atomic<bool> has_new_windows_{false};
+  std::atomic<bool> has_growth_id_{false};
 
   std::mutex work_;   // Held while the team or the handle is in use for a call.
   std::mutex mutex_;  // Guards the rest, briefly.

@@ -53,9 +53,10 @@ Status NetworkCarrier::Chunked(const Call& call) {
     const Chunk chunk(call, ranks, capacity_, t);
     const LocalJob sum = ExactSumOf(ranks, parts(t), chunk.padded(), chunk.Elements(rank),
                                     call.DivisorFor(ranks), chunk.Output(rank));
-    TRUESUM_TRY(t + 1 == chunks ? device.Run(sum, BlocksFor(call), call.stream)
-                                : device.RunBeside(sum, BlocksFor(call), call.stream,
-                                                   [&] { return scatter(t + 1); }));
+    const auto add = [&](void* stream) { return device.Run(sum, BlocksFor(call), stream); };
+    TRUESUM_TRY(t + 1 == chunks ? add(call.stream) : device.RunBeside(call.stream, add, [&] {
+      return scatter(t + 1);
+    }));
     TRUESUM_TRY(chunk.Gather(transport_, rank));
   }
   return {};

@@ -59,6 +59,7 @@ struct CallConfig {
   X(ncclCommInitRankScalable, InitRankScalable, (ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids, ncclConfig_t* config), (out, ranks, rank, id_count, ids, config)) \
   X(ncclCommSplit, Split, (ncclComm_t comm, int color, int key, ncclComm_t* out, ncclConfig_t* config), (comm, color, key, out, config)) \
   X(ncclCommShrink, Shrink, (ncclComm_t comm, int* excluded, int count, ncclComm_t* out, ncclConfig_t* config, int flags), (comm, excluded, count, out, config, flags)) \
+  X(ncclCommGetUniqueId, GetGrowthId, (ncclComm_t comm, ncclUniqueId* id), (comm, id)) \
   X(ncclCommGrow, Grow, (ncclComm_t comm, int ranks, const ncclUniqueId* id, int rank, ncclComm_t* out, ncclConfig_t* config), (comm, ranks, id, rank, out, config)) \
   X(ncclCommRevoke, Revoke, (ncclComm_t comm, int flags), (comm, flags)) \
   X(ncclCommSuspend, Suspend, (ncclComm_t comm, int flags), (comm, flags)) \

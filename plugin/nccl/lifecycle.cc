@@ -87,6 +87,12 @@ ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclCom
   return Made(nccl, real(handle, excluded, count, out, config, flags), out, config, parent);
 }
 
+ncclResult_t GetGrowthId(const Library& nccl, decltype(&ncclCommGetUniqueId) real,
+                         ncclComm_t handle, ncclUniqueId* id) {
+  if (const CommunicatorPtr comm = Idle(nccl, handle)) comm->NoteGrowthId();
+  return real(handle, id);
+}
+
 ncclResult_t Grow(const Library& nccl, decltype(&ncclCommGrow) real, ncclComm_t handle, int ranks,
                   const ncclUniqueId* id, int rank, ncclComm_t* out, ncclConfig_t* config) {
   const CommunicatorPtr parent = Idle(nccl, handle);
@@ -126,7 +132,10 @@ ncclResult_t Finalize(const Library& nccl, decltype(&ncclCommFinalize) real, ncc
   if (comm == nullptr) return real(handle);
   if (comm->config().blocking && !Drain(comm)) return AbortedMeanwhile();
   comm->set_draining();
-  const ncclResult_t result = Noted(GroupOf(nccl), real(handle));
+  const ncclResult_t lane = comm->FinalizeLane();
+  if (Find(handle) != comm) return AbortedMeanwhile();
+  const ncclResult_t own = real(handle);
+  const ncclResult_t result = Noted(GroupOf(nccl), own == ncclSuccess ? lane : own);
   return result == ncclSuccess && !comm->CallsDone() ? ncclInProgress : result;
 }
 
@@ -135,6 +144,7 @@ ncclResult_t Destroy(const Library& nccl, decltype(&ncclCommDestroy) real, ncclC
   if (!Drain(comm)) return AbortedMeanwhile();
   // First, since another thread may get this address for a new communicator once NCCL frees it.
   Forget(handle);
+  if (comm != nullptr) comm->DestroyLane();
   const ncclResult_t result = Noted(GroupOf(nccl), real(handle));
   if (comm != nullptr) comm->Release();
   return result;
@@ -165,6 +175,7 @@ ncclResult_t GetAsyncError(const Library& /*nccl*/, decltype(&ncclCommGetAsyncEr
   const ncclResult_t result = real(handle, error);
   if (comm == nullptr || result != ncclSuccess) return result;
   if (*error == ncclSuccess && !comm->config().blocking) Settle(*comm);
+  if (*error == ncclSuccess) *error = comm->LaneState();
   const Status failure = OwnFailure(*comm);
   if (!failure.ok()) {
     *error = Report(failure, comm->rank());

@@ -20,6 +20,8 @@ ncclResult_t Split(const Library& nccl, decltype(&ncclCommSplit) real, ncclComm_
                    int key, ncclComm_t* out, ncclConfig_t* config);
 ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclComm_t handle,
                     int* excluded, int count, ncclComm_t* out, ncclConfig_t* config, int flags);
+ncclResult_t GetGrowthId(const Library& nccl, decltype(&ncclCommGetUniqueId) real,
+                         ncclComm_t handle, ncclUniqueId* id);
 ncclResult_t Grow(const Library& nccl, decltype(&ncclCommGrow) real, ncclComm_t handle, int ranks,
                   const ncclUniqueId* id, int rank, ncclComm_t* out, ncclConfig_t* config);
 

@@ -26,7 +26,7 @@ double ExcessOverRing(const Roster& roster) {
 
 }  // namespace
 
-Status OpenNetworkRoute(Team& team, Transport& transport) {
+Status OpenNetworkRoute(Team& team, Transport& transport, const Status& split_obstacle) {
   const Roster& roster = team.roster();
   const auto nodes = static_cast<int>(roster.nodes().size());
   const bool shared_nodes = nodes > 1 && nodes < roster.size();
@@ -38,6 +38,8 @@ Status OpenNetworkRoute(Team& team, Transport& transport) {
   Status failure;
   TRUESUM_TRY(Agree(carrier->Open(), roster.size(), team.allgather(), &failure));
   TRUESUM_TRY(failure);
+  const Status objection = ObjectionToSecondLane(team, carrier->slice_bytes());
+  TRUESUM_TRY(transport.OpenSecondLane(objection.ok() ? split_obstacle : objection));
   team.SetCarrier(std::move(carrier));
 
   Log(LogLevel::kInfo, roster.rank(),
@@ -60,7 +62,7 @@ Status NetworkCarrier::Open() {
       std::min(settings.chunk_bytes / 2, 2 * kMaxChunkBytes / element_bytes);
   capacity_ = std::max<int64_t>(chunk_elements / plan_.ranks / 64, 1) * 64;
   plan_.thresholds = ChooseThresholds(Medium::kNetwork, plan_.ranks, capacity_, settings);
-  TRUESUM_TRY(team_.VoidFailedCalls());
+  TRUESUM_TRY(team_.device().AllocatePage(&voided_));
   return AllocateScratch(team_.device(), capacity_ * plan_.ranks * element_bytes, &scratch_);
 }
 
@@ -80,7 +82,22 @@ Status NetworkCarrier::CompareCalls(const Call& call) {
   return {};
 }
 
+void NetworkCarrier::VoidCalls() {
+  __atomic_store_n(reinterpret_cast<uint32_t*>(voided_.get()), 1, __ATOMIC_RELAXED);
+}
+
+// NCCL's kernels just end when aborted, so a kernel after them replaces the output with NaN.
 Status NetworkCarrier::Run(const Call& call, Algorithm* algorithm) {
+  const Status status = Reduce(call, algorithm);
+  if (!status.ok()) team_.Fail(status);
+  const auto count = static_cast<int64_t>(call.count);
+  const LocalJob job = {
+      LocalJob::Kind::kVoid, 1, MakeDivisor(1), voided_.get(), 0, count, call.recv};
+  const Status last = team_.device().Run(job, 1, call.stream);
+  return status.ok() ? last : status;
+}
+
+Status NetworkCarrier::Reduce(const Call& call, Algorithm* algorithm) {
   if (team_.settings().shared.check_calls) TRUESUM_TRY(CompareCalls(call));
   *algorithm = plan_.Choose(call, false);
   if (*algorithm == Algorithm::kExchange) return Exchange(call);

@@ -11,8 +11,9 @@
 
 namespace truesum::nccl {
 
-// Collective, for a team that has joined and has no peer route.
-Status OpenNetworkRoute(Team& team, Transport& transport);
+// Collective, for a team that has joined and has no peer route. `split_obstacle` is why the
+// program's communicator must not be split now, if so.
+Status OpenNetworkRoute(Team& team, Transport& transport, const Status& split_obstacle);
 
 class NetworkCarrier : public Carrier {
  public:
@@ -21,9 +22,12 @@ class NetworkCarrier : public Carrier {
 
   Status Open();
   const Plan& plan() const override { return plan_; }
+  size_t slice_bytes() const { return capacity_ * sizeof(uint16_t); }
   Status Run(const Call& call, Algorithm* algorithm) override;
+  void VoidCalls() override;
 
  private:
+  Status Reduce(const Call& call, Algorithm* algorithm);
   Status CompareCalls(const Call& call);
   int BlocksFor(const Call& call) const;
 
@@ -38,6 +42,7 @@ class NetworkCarrier : public Carrier {
   Plan plan_;
   int64_t capacity_ = 0;  // The longest slice.
   Memory scratch_;
+  Memory voided_;  // A word that VoidCalls sets, and that each call's last kernel reads.
 };
 
 }  // namespace truesum::nccl

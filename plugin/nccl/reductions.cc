@@ -58,10 +58,10 @@ Status Admit(const Request& request, Task* task) {
 }
 
 // A rank in another mode would be setting up a team now, so joining in lets both say so.
-Status CompareModes(const Library& nccl, Communicator& comm, bool asked) {
+Status CompareModes(const Library& nccl, Communicator& comm, void* stream, bool asked) {
   const bool can_wait = GroupOf(nccl).depth == 0 && comm.config().blocking;
   if (!asked || !can_wait || comm.is_set_up() || comm.size() > kMaxAddends) return {};
-  const Status status = comm.SetUp();
+  const Status status = comm.SetUp(stream);
   return status.code == TRUESUM_MISMATCH ? status : Status{};
 }
 
@@ -90,8 +90,8 @@ ncclResult_t LeaveToNccl(const Library& nccl, const Request& request, const Deci
       Decide({call.collective, call.op, Type::kBf16, Mode::kExact}).route != Route::kNccl &&
       call.count != 0 && Validate(call, comm.rank(), comm.size()).ok();
   task.audit = summable && mode == Mode::kAudit && comm.AuditDue();
-  const Status modes =
-      CompareModes(nccl, comm, task.audit || (summable && settings.shared.check_calls));
+  const Status modes = CompareModes(nccl, comm, call.stream,
+                                    task.audit || (summable && settings.shared.check_calls));
   if (!modes.ok()) return Refuse(nccl, modes, comm.rank());
 
   // A sample is a group of the call and its check.

@@ -88,13 +88,16 @@ CommunicatorPtr Forget(ncclComm_t handle) {
 
 Config ConfigOf(const ncclConfig_t* config, const Communicator* parent) {
   Config result = parent != nullptr && config == nullptr ? parent->config() : Config{};
-  // These two are in every version of the struct since NCCL 2.17.
+  // These are in every version of the struct since NCCL 2.18.
   if (config != nullptr && config->size >= offsetof(ncclConfig_t, maxCTAs) + sizeof(int)) {
+    result.split_shares =
+        config->size > offsetof(ncclConfig_t, splitShare) && config->splitShare > 0;
     result.blocking = config->blocking != 0;
     if (config->maxCTAs > 0) result.max_ctas = config->maxCTAs;
   }
   const Settings& settings = GlobalSettings();
   if (settings.nccl_blocking != kUnset) result.blocking = settings.nccl_blocking != 0;
+  if (settings.nccl_split_share != kUnset) result.split_shares = settings.nccl_split_share != 0;
   return result;
 }
 

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "plugin/counters.h"
 #include "plugin/log.h"
@@ -12,6 +13,7 @@
 namespace truesum::nccl {
 namespace {
 
+constexpr size_t kHalfAlignment = 512;
 constexpr size_t kLoopBytes = 256;  // The start of the staging memory is FollowNccl's.
 static_assert(kLoopBytes + kMaxAddends * sizeof(Member) <= size_t{2} << 20);
 
@@ -31,10 +33,27 @@ Status Transport::Open() {
   return AllocateScratch(team_.device(), kLoopBytes + team_.size() * sizeof(Member), &staging_);
 }
 
+Status Transport::OpenSecondLane(const Status& objection) {
+  Status first_objection;
+  TRUESUM_TRY(Agree(objection, team_.size(), team_.allgather(), &first_objection));
+  if (!first_objection.ok()) {
+    Log(LogLevel::kInfo, team_.rank(), "no second lane; " + first_objection.message);
+    return {};
+  }
+  // Without a config, the lane inherits the program's: its network, its block cap, its blocking.
+  const ncclResult_t started = nccl_.ncclCommSplit(comm_, 0, team_.rank(), &split_, nullptr);
+  Status status = started == ncclSuccess || started == ncclInProgress
+                      ? AwaitNccl(nccl_, comm_, stopped_)
+                      : FromResult(nccl_, started, "ncclCommSplit");
+  lane_.Adopt(__atomic_load_n(&split_, __ATOMIC_ACQUIRE));
+  if (!status.ok()) status.message += " (opening a second lane; TRUESUM_NETWORK_LANES=1 avoids it)";
+  return status;
+}
+
 Status Transport::Running() const { return stopped_ ? Stopped() : Status{}; }
 
-Status Transport::Complete(ncclResult_t result, const char* what) {
-  if (result == ncclInProgress) return AwaitNccl(nccl_, comm_, stopped_);
+Status Transport::Complete(ncclComm_t comm, ncclResult_t result, const char* what) {
+  if (result == ncclInProgress) return AwaitNccl(nccl_, comm, stopped_);
   return FromResult(nccl_, result, what);
 }
 
@@ -51,26 +70,43 @@ void Transport::Receive(void* data, size_t bytes, int peer) {
 }
 
 Status Transport::Flush(void* stream) {
-  const std::vector<Message> messages = std::move(messages_);
-  messages_.clear();
+  std::vector<Message> messages = std::exchange(messages_, {});
+  std::vector<Message> halves;
+  ncclComm_t lane = lane_.comm();
+  for (Message& m : messages) {
+    if (lane == nullptr || m.peer == team_.rank() || m.bytes < kMinHalvedBytes) continue;
+    const size_t kept = m.bytes / 2 / kHalfAlignment * kHalfAlignment;
+    halves.push_back({static_cast<char*>(m.data) + kept, m.bytes - kept, m.peer, m.outgoing});
+    if (m.outgoing) counters.sent_on_second_lane.Add(m.bytes - kept);
+    m.bytes = kept;
+  }
+  if (halves.empty()) return Launch(messages, comm_, stream);
+  // Neither lane waits for the other, and all ranks launch them in this order.
+  return team_.device().RunBeside(
+      stream, [&](void* side) { return Launch(halves, lane, side); },
+      [&] { return Launch(messages, comm_, stream); });
+}
+
+Status Transport::Launch(const std::vector<Message>& messages, ncclComm_t comm, void* stream) {
   TRUESUM_TRY(Running());
   auto* queue = static_cast<cudaStream_t>(stream);
   TRUESUM_TRY(FromResult(nccl_, nccl_.ncclGroupStart(), "ncclGroupStart"));
   // A failure among these fails the group's end too.
   for (const Message& m : messages) {
     if (m.outgoing) {
-      nccl_.ncclSend(m.data, m.bytes, ncclUint8, m.peer, comm_, queue);
+      nccl_.ncclSend(m.data, m.bytes, ncclUint8, m.peer, comm, queue);
     } else {
-      nccl_.ncclRecv(m.data, m.bytes, ncclUint8, m.peer, comm_, queue);
+      nccl_.ncclRecv(m.data, m.bytes, ncclUint8, m.peer, comm, queue);
     }
   }
-  return Complete(nccl_.ncclGroupEnd(), "sending through NCCL");
+  return Complete(comm, nccl_.ncclGroupEnd(), "sending through NCCL");
 }
 
 Status Transport::Gather(void* all, size_t bytes_per_rank, void* stream) {
   TRUESUM_TRY(Running());
   const char* mine = static_cast<char*>(all) + team_.rank() * bytes_per_rank;
-  return Complete(nccl_.ncclAllGather(mine, all, bytes_per_rank, ncclUint8, comm_,
+  return Complete(comm_,
+                  nccl_.ncclAllGather(mine, all, bytes_per_rank, ncclUint8, comm_,
                                       static_cast<cudaStream_t>(stream)),
                   "ncclAllGather");
 }

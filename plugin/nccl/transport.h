@@ -1,4 +1,5 @@
-// The real NCCL as a mover of bytes, on the program's own communicator and outside its groups.
+// The real NCCL as a mover of bytes, outside the program's groups: on its own communicator, and
+// on the second lane if there is one.
 
 #ifndef TRUESUM_PLUGIN_NCCL_TRANSPORT_H_
 #define TRUESUM_PLUGIN_NCCL_TRANSPORT_H_
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "plugin/nccl/library.h"
+#include "plugin/nccl/second_lane.h"
 #include "plugin/team.h"
 
 namespace truesum::nccl {
@@ -19,9 +21,13 @@ class Transport {
  public:
   // Once `stopped` is set, the communicator is not touched again.
   Transport(const Library& nccl, ncclComm_t comm, Team& team, const std::atomic<bool>& stopped)
-      : nccl_(nccl), comm_(comm), team_(team), stopped_(stopped) {}
+      : nccl_(nccl), comm_(comm), team_(team), stopped_(stopped), lane_(nccl) {}
 
   Status Open();
+
+  // Collective. Opens the lane unless some rank has an objection.
+  Status OpenSecondLane(const Status& objection);
+  SecondLane& second_lane() { return lane_; }
 
   // Send and Receive collect a group, which Flush enqueues. Empty messages are left out.
   void Send(const void* data, size_t bytes, int peer);
@@ -47,7 +53,8 @@ class Transport {
   };
 
   Status Running() const;
-  Status Complete(ncclResult_t result, const char* what);
+  Status Complete(ncclComm_t comm, ncclResult_t result, const char* what);
+  Status Launch(const std::vector<Message>& messages, ncclComm_t comm, void* stream);
   Status Gather(void* all, size_t bytes_per_rank, void* stream);
 
   const Library& nccl_;
@@ -56,6 +63,8 @@ class Transport {
   const std::atomic<bool>& stopped_;
   Memory staging_;
   std::vector<Message> messages_;
+  ncclComm_t split_ = nullptr;  // NCCL may write it after an abort has ended the wait for it.
+  SecondLane lane_;
 };
 
 }  // namespace truesum::nccl

@@ -154,7 +154,7 @@ class Training(client.Case):
             self.assert_bits(as_bytes(theirs), as_bytes(weights[0]))
 
     def test_fsdp2_gradients_are_the_nearest_means(self):
-        whole, sharded = transformer(64, 2), transformer(64, 2)
+        whole, sharded = transformer(256, 2), transformer(256, 2)
         for module in (*sharded, sharded):
             fully_shard(module)
         before = client.calls("reduce_scatter")

@@ -25,8 +25,9 @@ std::vector<std::string> DocumentedNames() {
   return {"TRUESUM_MODE",           "TRUESUM_STRICT",         "TRUESUM_TIMEOUT",
           "TRUESUM_WARN_AFTER",     "TRUESUM_SUMMARY",        "TRUESUM_SUMMARY_FILE",
           "TRUESUM_AUDIT_EVERY",    "TRUESUM_CHECK_CALLS",    "TRUESUM_ATOMICS",
-          "TRUESUM_MAX_BLOCKS",     "TRUESUM_ONE_SHOT_BYTES", "TRUESUM_TWO_SHOT_BYTES",
-          "TRUESUM_EXCHANGE_BYTES", "TRUESUM_CHUNK_BYTES",    "TRUESUM_FIRST_STEP"};
+          "TRUESUM_NETWORK_LANES",  "TRUESUM_MAX_BLOCKS",     "TRUESUM_ONE_SHOT_BYTES",
+          "TRUESUM_TWO_SHOT_BYTES", "TRUESUM_EXCHANGE_BYTES", "TRUESUM_CHUNK_BYTES",
+          "TRUESUM_FIRST_STEP"};
 }
 
 TEST(Settings, HaveTheDocumentedDefaults) {
@@ -87,6 +88,7 @@ TEST(Settings, ABadValueIsShownWithTheGoodOnes) {
            {"TRUESUM_MODE", {"exactly", "1", "%s%n"}, "exact, fp32, atomic, audit, off"},
            {"TRUESUM_STRICT", {"2", "maybe"}, "yes"},
            {"TRUESUM_ATOMICS", {"native"}, "auto, cas"},
+           {"TRUESUM_NETWORK_LANES", {"0", "3"}, "auto, 1, 2"},
            {"TRUESUM_SUMMARY", {"xml"}, "json"},
            {"TRUESUM_TIMEOUT", {"-1", "soon", "5 days", "nan", "inf", "1,5", "1e999"}, "500ms"},
            {"TRUESUM_TWO_SHOT_BYTES", {"-4K", "K", "1MM", "0x10", "1e30"}, "64K"},

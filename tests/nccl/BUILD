@@ -74,6 +74,7 @@ cc_library(
         "failures_test.cc",
         "reports_test.cc",
         "scenario.h",
+        "second_lane_test.cc",
         "symbols_test.cc",
         "threads_test.cc",
     ],
@@ -146,7 +147,12 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
         SMALL_CHUNKS,
         ["sanitize"],
     ),
-    ("4x1", "abcd", {}, []),
+    (
+        "4x1",
+        "abcd",
+        {"NCCL_IB_DISABLE": "1"},
+        ["sanitize"],
+    ),
     ("2x2", "aabb", SMALL_CHUNKS, []),
     ("2x4", "aaaabbbb", {}, []),
     ("3_and_1", "aaab", {}, []),
@@ -159,7 +165,10 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     (
         "2x4_fp32",
         "aaaabbbb",
-        {"TRUESUM_MODE": "fp32"},
+        {
+            "TRUESUM_MODE": "fp32",
+            "TRUESUM_NETWORK_LANES": "2",
+        },
         [],
     ),
     (

@@ -21,7 +21,9 @@ Tally::Tally() {
                                  "chunked", "node_sums", "copy", "forwarded", "audited"}) {
     start_["calls." + kind] = start_["bytes." + kind] = 0;
   }
-  start_["bytes.sent"] = start_["bytes.sent_between_nodes"] = start_["bytes.scratch"] = 0;
+  for (const std::string kind : {"sent", "sent_between_nodes", "sent_on_second_lane", "scratch"}) {
+    start_["bytes." + kind] = 0;
+  }
   for (auto& [name, value] : start_) value = Counter(name);
 }
 

@@ -25,21 +25,29 @@ bool IsPeerMemory(int file) {
          std::string(target).find("memfd:truesum") != std::string::npos;
 }
 
-constexpr char kPeerRoute[] = "NCCL_P2P_DISABLE=0";
 constexpr char kNetworkRoute[] = "NCCL_P2P_DISABLE=1";
 
-class OnEitherRoute : public testing::TestWithParam<const char*> {
+struct Route {
+  const char* name;
+  std::vector<std::string> settings;
+  size_t count;  // Of a call that takes all of it.
+};
+
+void PrintTo(const Route& route, std::ostream* out) { *out << route.name; }
+
+class OnEveryRoute : public testing::TestWithParam<Route> {
  protected:
   // Rank 0 waits in a call that rank 1 never makes, until another thread calls `interrupt`.
   static void ExpectEndedBy(const std::function<void(Member&)>& interrupt) {
-    RunMembers(2, {GetParam()}, [&](const Process& process, Member& member) {
-      Call call(member);
+    const size_t count = GetParam().count;
+    RunMembers(2, GetParam().settings, [&](const Process& process, Member& member) {
+      Call call(member, {kAllReduce, count});
       CHECK_NCCL(call.Run());
       call.Fill(2);
       process.Barrier();
       if (process.rank == 0) {
         std::thread caller([&, comm = member.comm] {
-          ncclAllReduce(call.send(), call.recv(), Spec().count, ncclBfloat16, ncclSum, comm,
+          ncclAllReduce(call.send(), call.recv(), count, ncclBfloat16, ncclSum, comm,
                         member.stream.get());
           member.stream.Synchronize();
         });
@@ -57,19 +65,25 @@ class OnEitherRoute : public testing::TestWithParam<const char*> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Failures, OnEitherRoute, testing::Values(kPeerRoute, kNetworkRoute),
-                         [](const auto& test) { return test.index == 0 ? "Peer" : "Network"; });
+INSTANTIATE_TEST_SUITE_P(Failures, OnEveryRoute,
+                         testing::Values(Route{"Peer", {"NCCL_P2P_DISABLE=0"}, 1001},
+                                         Route{"Network", {kNetworkRoute}, 1001},
+                                         Route{"TwoLanes",
+                                               {"0:NCCL_HOSTID=a", "1:NCCL_HOSTID=b",
+                                                "TRUESUM_NETWORK_LANES=2"},
+                                               300001}),
+                         testing::PrintToStringParamName());
 
-TEST_P(OnEitherRoute, AbortEndsAWaitingCall) {
+TEST_P(OnEveryRoute, AbortEndsAWaitingCall) {
   ExpectEndedBy([](Member& member) { CHECK_NCCL(member.Abort()); });
 }
 
-TEST_P(OnEitherRoute, RevokeEndsAWaitingCall) {
+TEST_P(OnEveryRoute, RevokeEndsAWaitingCall) {
   ExpectEndedBy(
       [](Member& member) { CHECK_NCCL(ncclCommRevoke(member.comm, NCCL_REVOKE_DEFAULT)); });
 }
 
-TEST_P(OnEitherRoute, ShrinkingWithAbortEndsAWaitingCallAndTheRestGoOn) {
+TEST_P(OnEveryRoute, ShrinkingWithAbortEndsAWaitingCallAndTheRestGoOn) {
   ExpectEndedBy([](Member& member) {
     int absent = 1;
     ncclComm_t rest = nullptr;
@@ -81,8 +95,8 @@ TEST_P(OnEitherRoute, ShrinkingWithAbortEndsAWaitingCallAndTheRestGoOn) {
   });
 }
 
-TEST_P(OnEitherRoute, ExitNeedsNoTearDown) {
-  const auto logs = RunMembers(3, {GetParam()}, [](const Process& process, Member& member) {
+TEST_P(OnEveryRoute, ExitNeedsNoTearDown) {
+  const auto logs = RunMembers(3, GetParam().settings, [](const Process& process, Member& member) {
     ExpectTakenAndRight(member);
     process.Barrier();
     member.comm = nullptr;
@@ -90,17 +104,18 @@ TEST_P(OnEitherRoute, ExitNeedsNoTearDown) {
   for (const std::string& log : logs) EXPECT_THAT(LinesWith(log, "WARN"), IsEmpty());
 }
 
-TEST_P(OnEitherRoute, DisagreementOnACallShowsBothValues) {
+TEST_P(OnEveryRoute, DisagreementOnACallShowsBothValues) {
   const auto expect = [](const Spec& usual, const Spec& odd, const char* one, const char* other) {
-    RunMembers(
-        3, {GetParam(), "TRUESUM_CHECK_CALLS=1"}, [&](const Process& process, Member& member) {
-          ExpectTakenAndRight(member);
-          const Call call(member, process.rank == 1 ? odd : usual);
-          EXPECT_EQ(call.Run(), ncclInvalidUsage);
-          EXPECT_THAT(ncclGetLastError(member.comm), AllOf(HasSubstr(one), HasSubstr(other)));
-          process.Barrier();
-          member.Abort();
-        });
+    std::vector<std::string> settings = GetParam().settings;
+    settings.emplace_back("TRUESUM_CHECK_CALLS=1");
+    RunMembers(3, settings, [&](const Process& process, Member& member) {
+      ExpectTakenAndRight(member);
+      const Call call(member, process.rank == 1 ? odd : usual);
+      EXPECT_EQ(call.Run(), ncclInvalidUsage);
+      EXPECT_THAT(ncclGetLastError(member.comm), AllOf(HasSubstr(one), HasSubstr(other)));
+      process.Barrier();
+      member.Abort();
+    });
   };
   expect({kAllReduce, 1234}, {kAllReduce, 987654}, "1234", "987654");
   if (OnDouble()) expect({kAllReduce, 64, ncclSum}, {kAllReduce, 64, ncclAvg}, "sum", "avg");

@@ -29,8 +29,14 @@ suite_nccl_communicators() {
 
 suite_nccl_nodes() {
   local nodes
-  for nodes in abcd aabb aaab aaaabbbb; do short_contract "$nodes"; done
+  for nodes in abc abcd aabb aaab aaaabbbb; do short_contract "$nodes"; done
   short_contract aa NCCL_P2P_DISABLE=1
+}
+
+# With one hardware queue, the two lanes' kernels start in turn.
+suite_nccl_second_lane() {
+  scenarios "second lane" 'SecondLane.*:*TwoLanes'
+  exclude='Communicators.*:Reductions.*' contract abc CUDA_DEVICE_MAX_CONNECTIONS=1
 }
 
 suite_nccl_fp32() {
@@ -86,7 +92,8 @@ client() {
 suite_pytorch() { client aaaa -- torch_client.py; }
 
 suite_pytorch_nodes() {
-  client aabb -- torch_client.py -k fsdp2
+  local nodes
+  for nodes in abc abcd aabb aaab aaaabbbb; do client "$nodes" -- torch_client.py -k fsdp2; done
   client aaab TRUESUM_MODE=fp32 -- torch_client.py -k fsdp2
 }
 

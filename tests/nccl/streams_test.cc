@@ -61,8 +61,8 @@ TEST_F(Streams, KeepIssueOrderBetweenTakenAndForwardedCalls) {
   Member& world = World();
   const Stream streams[] = {Stream(world.device), Stream(world.device), Stream(world.device)};
   for (int round = 0; round < 4; ++round) {
-    const Call sum(world, {}, round);
-    const size_t count = Spec().count;
+    const size_t count = round < 2 ? 1001 : 1 << 20;
+    const Call sum(world, {kAllReduce, count}, round);
     const GuardedBuffer maximum(world.device, count);
     const GuardedBuffer mean(world.device, count);
     const Tally tally;
@@ -99,6 +99,7 @@ TEST_F(Streams, ReplayGraphsWithNewInputsASlowRankAndEagerCallsBetween) {
   Call large(world, {kAllReduce, 1 << 20});
   const Call forwarded(world, {kAllReduce, 16, ncclMax});
   Call eager(world, {kAllReduce, 5003, ncclSum, Pattern::kTies});
+  CHECK_NCCL(eager.Run());  // A first call that is captured opens no second lane.
   const Tally tally;
   const Graph graph(world.stream, [&] {
     CHECK_NCCL(small.Issue());
