@@ -39,15 +39,15 @@ cudaError_t Start(const void* kernel, const void* job, int blocks, int threads, 
 
 }  // namespace
 
-cudaError_t LoadKernels(int ranks, bool* native_atomics) {
+cudaError_t LoadKernels(bool* native_atomics) {
   cudaFuncAttributes attributes = {};
   cudaError_t error = cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(&Local));
   *native_atomics = attributes.ptxVersion >= 90;
-  if (ranks == 1 || ranks > kMaxPeerRanks) return error;
-  for (const Kernel kernel : {Kernel::kOneShot, Kernel::kTwoShot, Kernel::kPipeline,
-                              Kernel::kDirect, Kernel::kDirectAtomic}) {
-    if (error == cudaSuccess)
-      error = cudaFuncGetAttributes(&attributes, Select<Entry>(kernel, ranks));
+  for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
+    for (const Kernel kernel : {Kernel::kOneShot, Kernel::kTwoShot, Kernel::kPipeline,
+                                Kernel::kDirect, Kernel::kDirectAtomic}) {
+      if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, Select<Entry>(kernel, ranks));
+    }
   }
   return error;
 }

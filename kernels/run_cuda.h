@@ -10,10 +10,10 @@
 
 namespace truesum {
 
-// Loads the kernels that a team of `ranks` may launch. Left to the first launch, loading could wait
-// for a running kernel that is itself waiting for that launch. `native_atomics` tells whether the
-// loaded code has the bf16 atomic instruction.
-cudaError_t LoadKernels(int ranks, bool* native_atomics);
+// Loads all kernels into the current context. The first time, that waits for every running kernel,
+// even one that is itself waiting for this thread, so it must come early. `native_atomics` tells
+// whether the loaded code has the bf16 atomic instruction.
+cudaError_t LoadKernels(bool* native_atomics);
 
 // `overlap` lets the launch begin while the stream's previous kernel ends; it needs sm_90 code.
 cudaError_t Launch(const Job& job, bool overlap, cudaStream_t stream);

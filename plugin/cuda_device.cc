@@ -1,5 +1,6 @@
 // A GPU as a Device.
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -25,7 +26,7 @@ class CudaDevice final : public Device {
     if (handover_ != nullptr) cudaEventDestroy(handover_);
   }
 
-  Status Open(int ranks) {
+  Status Open() {
     TRUESUM_TRY(Cu().status);
     int devices = 0;
     TRUESUM_CUDA(cudaGetDeviceCount(&devices));
@@ -45,7 +46,7 @@ class CudaDevice final : public Device {
     facts_.multiprocessors = properties.multiProcessorCount;
     memcpy(facts_.uuid, &properties.uuid, sizeof facts_.uuid);
     TRUESUM_CUDA(cudaDeviceGetPCIBusId(facts_.bus_id, sizeof facts_.bus_id, ordinal_));
-    TRUESUM_CUDA(LoadKernels(ranks, &facts_.native_atomics));
+    TRUESUM_CUDA(LoadKernels( &facts_.native_atomics));
     overlap_ = facts_.native_atomics;
     TRUESUM_CUDA(cudaStreamCreateWithFlags(&own_stream_, cudaStreamNonBlocking));
     TRUESUM_CUDA(cudaEventCreateWithFlags(&handover_, cudaEventDisableTiming));
@@ -181,9 +182,24 @@ class CudaDevice final : public Device {
   StreamOrder order_;
 };
 
-Status OpenGpu(int ordinal, int ranks, bool graph_mixing, std::unique_ptr<Device>* device) {
+void LoadKernelsEarly(int ordinal) {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return;
+  dlclose(driver);
+  if (!Cu().status.ok()) return;
+  if (ordinal >= 0) {
+    static_cast<void>(CudaDevice(ordinal, false).Open());
+    return;
+  }
+  CUcontext current = nullptr;
+  bool native_atomics = false;
+  Cu().cuCtxGetCurrent(&current);
+  if (current != nullptr) LoadKernels(&native_atomics);
+}
+
+Status OpenGpu(int ordinal, bool graph_mixing, std::unique_ptr<Device>* device) {
   auto gpu = std::make_unique<CudaDevice>(ordinal, graph_mixing);
-  TRUESUM_TRY(gpu->Open(ranks));
+  TRUESUM_TRY(gpu->Open());
   *device = std::move(gpu);
   return {};
 }

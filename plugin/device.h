@@ -98,7 +98,11 @@ class Device {
 };
 
 std::unique_ptr<Device> OpenHost();
-Status OpenGpu(int ordinal, int ranks, bool graph_mixing, std::unique_ptr<Device>* device);
+Status OpenGpu(int ordinal, bool graph_mixing, std::unique_ptr<Device>* device);
+
+// Spares a later OpenGpu its wait for the running kernels. For a GPU, or with -1 for the thread's
+// current one if it has one. It never starts CUDA, and leaves any failure for OpenGpu to report.
+void LoadKernelsEarly(int ordinal);
 
 // Allocates memory that counts towards "bytes.scratch" while it lives.
 Status AllocateScratch(Device& device, size_t bytes, Memory* memory, Descriptor* handle = nullptr);

@@ -62,7 +62,7 @@ void Team::Close() {
 }
 
 Status Team::OpenDevice(int ordinal) {
-  if (ordinal >= 0) return OpenGpu(ordinal, size_, settings_.graph_mixing, &device_);
+  if (ordinal >= 0) return OpenGpu(ordinal, settings_.graph_mixing, &device_);
   device_ = OpenHost();
   return {};
 }

@@ -61,7 +61,7 @@ Status Communicator::OpenDevice() {
 
 Status Communicator::ObstacleToSplit(void* stream) const {
   const auto obstacle = [](const char* reason) { return Status{TRUESUM_UNSUPPORTED, reason}; };
-  if (nccl_.ncclCommSplit == nullptr) return obstacle("this NCCL has no ncclCommSplit");
+  if (nccl_.ncclCommRevoke == nullptr) return obstacle("this NCCL has no ncclCommRevoke");
   if (config_.split_shares) return obstacle("the communicator shares its thread with its children");
   if (has_growth_id_) return obstacle("the communicator is about to grow");
   if (parts_->team.device().IsCapturing(stream))
@@ -197,13 +197,9 @@ ncclResult_t Communicator::LaneState() {
   return held == nullptr ? ncclSuccess : held->transport.second_lane().State();
 }
 
-ncclResult_t Communicator::FinalizeLane() {
+ncclResult_t Communicator::EndWithLane(Ending ending, const std::function<ncclResult_t()>& end_handle) {
   const auto held = parts();
-  return held == nullptr ? ncclSuccess : held->transport.second_lane().Finalize();
-}
-
-void Communicator::DestroyLane() {
-  if (const auto held = parts()) held->transport.second_lane().Destroy();
+  return held == nullptr ? end_handle() : held->transport.second_lane().EndWith(ending, end_handle);
 }
 
 Status Communicator::status() {
@@ -232,9 +228,8 @@ void Communicator::Stop() {
   // A thread inside a blocking call of NCCL's leaves only when NCCL is aborted, so this is bounded.
   for (int waited_ms = 0; waited_ms < 300; ++waited_ms, usleep(1000)) {
     const std::unique_lock lock(work_, std::try_to_lock);
-    if (lock.owns_lock() && !busy()) break;
+    if (lock.owns_lock() && !busy()) return;
   }
-  if (const auto held = parts()) held->transport.second_lane().BeginAbort();
 }
 
 void Communicator::Release() {

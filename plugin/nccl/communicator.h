@@ -91,10 +91,9 @@ class Communicator {
   // survive a split.
   void NoteGrowthId() { has_growth_id_ = true; }
 
-  // These act on the second lane, if there is one.
+  // See SecondLane, of which there may be none.
   ncclResult_t LaneState();
-  ncclResult_t FinalizeLane();
-  void DestroyLane();
+  ncclResult_t EndWithLane(Ending ending, const std::function<ncclResult_t()>& end_handle);
 
   Status status();  // The first failure.
   void Fail(const Status& cause);

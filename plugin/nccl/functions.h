@@ -57,6 +57,7 @@ struct CallConfig {
   X(ncclCommInitRank, InitRank, (ncclComm_t* out, int ranks, ncclUniqueId id, int rank), (out, ranks, id, rank)) \
   X(ncclCommInitRankConfig, InitRankConfig, (ncclComm_t* out, int ranks, ncclUniqueId id, int rank, ncclConfig_t* config), (out, ranks, id, rank, config)) \
   X(ncclCommInitRankScalable, InitRankScalable, (ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids, ncclConfig_t* config), (out, ranks, rank, id_count, ids, config)) \
+  X(ncclCommInitAll, InitAll, (ncclComm_t* out, int count, const int* devices), (out, count, devices)) \
   X(ncclCommSplit, Split, (ncclComm_t comm, int color, int key, ncclComm_t* out, ncclConfig_t* config), (comm, color, key, out, config)) \
   X(ncclCommShrink, Shrink, (ncclComm_t comm, int* excluded, int count, ncclComm_t* out, ncclConfig_t* config, int flags), (comm, excluded, count, out, config, flags)) \
   X(ncclCommGetUniqueId, GetGrowthId, (ncclComm_t comm, ncclUniqueId* id), (comm, id)) \

@@ -11,8 +11,8 @@ class Reset {
   explicit Reset(Group& group) : group_(group) {}
   ~Reset() {
     group_.batch.Clear();
-    for (const CommunicatorPtr& comm : group_.aborted) comm->Release();
-    group_.aborted.clear();
+    for (const CommunicatorPtr& comm : group_.freed) comm->Release();
+    group_.freed.clear();
     group_.error = ncclSuccess;
     group_.settles = group_.refused = false;
   }

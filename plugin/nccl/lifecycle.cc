@@ -37,6 +37,22 @@ ncclResult_t Made(const Library& nccl, ncclResult_t result, const ncclComm_t* ou
   return parent == nullptr ? result : SettleWhenDone(nccl, parent, result);
 }
 
+// By a communicator's first bf16 sum, another's kernel may be waiting for a rank that waits for that
+// sum. So the kernels load when NCCL's own do, before any such kernel can exist.
+void LoadKernelsFor(int ordinal) {
+  if (GlobalSettings().shared.mode != Mode::kOff) LoadKernelsEarly(ordinal);
+}
+
+// `init` makes a communicator without a parent. Its ranks can launch as soon as it returns, but a
+// thread that has not used CUDA has no context until then.
+template <class Init>
+ncclResult_t Initialise(const Library& nccl, const ncclComm_t* out, const ncclConfig_t* config, Init init) {
+  LoadKernelsFor(-1);
+  const ncclResult_t result = init();
+  LoadKernelsFor(-1);
+  return Made(nccl, result, out, config);
+}
+
 // Waits for truesum's kernels. False if another thread has aborted, and so freed, the handle.
 bool Drain(const CommunicatorPtr& comm) {
   if (comm == nullptr) return true;
@@ -46,6 +62,21 @@ bool Drain(const CommunicatorPtr& comm) {
 
 ncclResult_t AbortedMeanwhile() {
   return Report({TRUESUM_ABORTED, "the communicator was aborted during this call"});
+}
+
+// Destroys or aborts. `comm` is null if truesum never saw the handle.
+ncclResult_t Free(const Library& nccl, const CommunicatorPtr& comm, Ending ending,
+                  const std::function<ncclResult_t()>& free_handle) {
+  Group& group = GroupOf(nccl);
+  if (comm == nullptr) return Noted(group, free_handle());
+  const ncclResult_t result = Noted(group, comm->EndWithLane(ending, free_handle));
+  // In a group, NCCL ends its kernels only at the group's end, and they may be using the scratch.
+  if (group.depth > 0) {
+    group.freed.push_back(comm);
+  } else {
+    comm->Release();
+  }
+  return result;
 }
 
 // In audit mode and when off, results are NCCL's alone, and so are errors.
@@ -58,19 +89,28 @@ Status OwnFailure(Communicator& comm) {
 
 ncclResult_t InitRank(const Library& nccl, decltype(&ncclCommInitRank) real, ncclComm_t* out,
                       int ranks, const ncclUniqueId& id, int rank) {
-  return Made(nccl, real(out, ranks, id, rank), out, nullptr);
+  return Initialise(nccl, out, nullptr, [&] { return real(out, ranks, id, rank); });
 }
 
 ncclResult_t InitRankConfig(const Library& nccl, decltype(&ncclCommInitRankConfig) real,
                             ncclComm_t* out, int ranks, const ncclUniqueId& id, int rank,
                             ncclConfig_t* config) {
-  return Made(nccl, real(out, ranks, id, rank, config), out, config);
+  return Initialise(nccl, out, config, [&] { return real(out, ranks, id, rank, config); });
 }
 
 ncclResult_t InitRankScalable(const Library& nccl, decltype(&ncclCommInitRankScalable) real,
                               ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids,
                               ncclConfig_t* config) {
-  return Made(nccl, real(out, ranks, rank, id_count, ids, config), out, config);
+  return Initialise(nccl, out, config, [&] { return real(out, ranks, rank, id_count, ids, config); });
+}
+
+ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclComm_t* out, int count, const int* devices) {
+  const ncclResult_t result = Noted(GroupOf(nccl), real(out, count, devices));
+  for (int i = 0; i < count && !Failed(result); ++i) {
+    LoadKernelsFor(devices == nullptr ? i : devices[i]);
+    Made(nccl, result, out + i, nullptr);
+  }
+  return result;
 }
 
 ncclResult_t Split(const Library& nccl, decltype(&ncclCommSplit) real, ncclComm_t handle, int color,
@@ -82,9 +122,11 @@ ncclResult_t Split(const Library& nccl, decltype(&ncclCommSplit) real, ncclComm_
 
 ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclComm_t handle,
                     int* excluded, int count, ncclComm_t* out, ncclConfig_t* config, int flags) {
-  if (handle != nullptr && (flags & NCCL_SHRINK_ABORT) != 0) Lookup(nccl, handle)->Stop();
+  const bool aborts = handle != nullptr && (flags & NCCL_SHRINK_ABORT) != 0;
+  if (aborts) Lookup(nccl, handle)->Stop();
   const CommunicatorPtr parent = Idle(nccl, handle);
-  return Made(nccl, real(handle, excluded, count, out, config, flags), out, config, parent);
+  const auto shrink = [&] { return real(handle, excluded, count, out, config, flags); };
+  return Made(nccl, aborts ? parent->EndWithLane(Ending::kRevoke, shrink) : shrink(), out, config, parent);
 }
 
 ncclResult_t GetGrowthId(const Library& nccl, decltype(&ncclCommGetUniqueId) real,
@@ -96,7 +138,8 @@ ncclResult_t GetGrowthId(const Library& nccl, decltype(&ncclCommGetUniqueId) rea
 ncclResult_t Grow(const Library& nccl, decltype(&ncclCommGrow) real, ncclComm_t handle, int ranks,
                   const ncclUniqueId* id, int rank, ncclComm_t* out, ncclConfig_t* config) {
   const CommunicatorPtr parent = Idle(nccl, handle);
-  return Made(nccl, real(handle, ranks, id, rank, out, config), out, config, parent);
+  const auto grow = [&] { return real(handle, ranks, id, rank, out, config); };
+  return parent == nullptr ? Initialise(nccl, out, config, grow) : Made(nccl, grow(), out, config, parent);
 }
 
 ncclResult_t Revoke(const Library& nccl, decltype(&ncclCommRevoke) real, ncclComm_t handle,
@@ -105,7 +148,7 @@ ncclResult_t Revoke(const Library& nccl, decltype(&ncclCommRevoke) real, ncclCom
   const CommunicatorPtr comm = Lookup(nccl, handle);
   comm->Stop();
   comm->set_draining();
-  const ncclResult_t result = Noted(GroupOf(nccl), real(handle, flags));
+  const ncclResult_t result = Noted(GroupOf(nccl), comm->EndWithLane(Ending::kRevoke, [&] { return real(handle, flags); }));
   if (result == ncclSuccess && GroupOf(nccl).depth == 0) comm->AwaitCalls();
   return result;
 }
@@ -132,10 +175,7 @@ ncclResult_t Finalize(const Library& nccl, decltype(&ncclCommFinalize) real, ncc
   if (comm == nullptr) return real(handle);
   if (comm->config().blocking && !Drain(comm)) return AbortedMeanwhile();
   comm->set_draining();
-  const ncclResult_t lane = comm->FinalizeLane();
-  if (Find(handle) != comm) return AbortedMeanwhile();
-  const ncclResult_t own = real(handle);
-  const ncclResult_t result = Noted(GroupOf(nccl), own == ncclSuccess ? lane : own);
+  const ncclResult_t result = Noted(GroupOf(nccl), comm->EndWithLane(Ending::kFinalize, [&] { return real(handle); }));
   return result == ncclSuccess && !comm->CallsDone() ? ncclInProgress : result;
 }
 
@@ -144,25 +184,13 @@ ncclResult_t Destroy(const Library& nccl, decltype(&ncclCommDestroy) real, ncclC
   if (!Drain(comm)) return AbortedMeanwhile();
   // First, since another thread may get this address for a new communicator once NCCL frees it.
   Forget(handle);
-  if (comm != nullptr) comm->DestroyLane();
-  const ncclResult_t result = Noted(GroupOf(nccl), real(handle));
-  if (comm != nullptr) comm->Release();
-  return result;
+  return Free(nccl, comm, Ending::kDestroy, [&] { return real(handle); });
 }
 
 ncclResult_t Abort(const Library& nccl, decltype(&ncclCommAbort) real, ncclComm_t handle) {
   const CommunicatorPtr comm = Forget(handle);
   if (comm != nullptr) comm->Stop();
-  const ncclResult_t result = Noted(GroupOf(nccl), real(handle));
-  if (comm == nullptr) return result;
-  // In a group, NCCL ends its kernels only at the group's end, and they may be using the scratch.
-  Group& group = GroupOf(nccl);
-  if (group.depth > 0) {
-    group.aborted.push_back(comm);
-  } else {
-    comm->Release();
-  }
-  return result;
+  return Free(nccl, comm, Ending::kAbort, [&] { return real(handle); });
 }
 
 ncclResult_t GetAsyncError(const Library& /*nccl*/, decltype(&ncclCommGetAsyncError) real,

@@ -1,7 +1,6 @@
 #include "plugin/nccl/second_lane.h"
 
 #include <filesystem>
-#include <utility>
 
 namespace truesum::nccl {
 namespace {
@@ -33,13 +32,19 @@ Status ObjectionToSecondLane(const Team& team, size_t longest_message_bytes) {
 }
 
 SecondLane::~SecondLane() {
-  if (comm_ != nullptr) nccl_.ncclCommAbort(comm_);
-  if (abort_.valid()) abort_.wait();
+  for (ncclComm_t left : {__atomic_load_n(&unopened_, __ATOMIC_ACQUIRE), comm_}) {
+    if (left != nullptr) nccl_.ncclCommAbort(left);
+  }
 }
 
-void SecondLane::Adopt(ncclComm_t comm) {
+// Without a config, the lane inherits the program's: its network, its block cap, its blocking.
+ncclResult_t SecondLane::StartSplit(ncclComm_t parent, int rank) {
+  return nccl_.ncclCommSplit(parent, 0, rank, &unopened_, nullptr);
+}
+
+void SecondLane::Adopt() {
   const std::lock_guard lock(mutex_);
-  comm_ = comm;
+  comm_ = __atomic_exchange_n(&unopened_, nullptr, __ATOMIC_ACQUIRE);
 }
 
 ncclComm_t SecondLane::comm() {
@@ -52,27 +57,33 @@ ncclResult_t SecondLane::State() {
   ncclResult_t state = ncclSuccess;
   if (comm_ == nullptr) return state;
   const ncclResult_t asked = nccl_.ncclCommGetAsyncError(comm_, &state);
-  return asked == ncclSuccess ? state : asked;
+  if (asked != ncclSuccess) return asked;
+  return revoked_ && state != ncclInProgress ? ncclSuccess : state;
 }
 
-ncclResult_t SecondLane::Finalize() {
-  ncclComm_t lane = comm();
-  return lane == nullptr ? ncclSuccess : nccl_.ncclCommFinalize(lane);
-}
-
-void SecondLane::Destroy() {
-  if (State() != ncclSuccess) return;  // NCCL would refuse; the destructor aborts it.
+ncclResult_t SecondLane::EndWith(Ending ending, const std::function<ncclResult_t()>& end_parent) {
+  // NCCL destroys only a healthy communicator; unlike an abort, that delivers what was sent.
+  if (ending == Ending::kDestroy && State() != ncclSuccess) ending = Ending::kAbort;
+  const bool frees = ending == Ending::kDestroy || ending == Ending::kAbort;
   std::unique_lock lock(mutex_);
-  ncclComm_t lane = std::exchange(comm_, nullptr);
+  ncclComm_t lane = revoked_ || (finalized_ && !frees) ? nullptr : comm_;
+  if (lane != nullptr) {
+    finalized_ = true;
+    revoked_ = ending == Ending::kRevoke;
+    if (frees) comm_ = nullptr;
+  }
   lock.unlock();
-  if (lane != nullptr) nccl_.ncclCommDestroy(lane);
-}
+  if (lane == nullptr) return end_parent();
 
-void SecondLane::BeginAbort() {
-  const std::lock_guard lock(mutex_);
-  if (comm_ == nullptr) return;
-  abort_ = std::async(std::launch::async, nccl_.ncclCommAbort, comm_);
-  comm_ = nullptr;
+  nccl_.ncclGroupStart();
+  // A failure among these fails the group's end too.
+  if (ending == Ending::kFinalize) nccl_.ncclCommFinalize(lane);
+  if (ending == Ending::kRevoke) nccl_.ncclCommRevoke(lane, NCCL_REVOKE_DEFAULT);
+  if (ending == Ending::kDestroy) nccl_.ncclCommDestroy(lane);
+  if (ending == Ending::kAbort) nccl_.ncclCommAbort(lane);
+  const ncclResult_t parent = end_parent();
+  const ncclResult_t both = nccl_.ncclGroupEnd();
+  return both == ncclSuccess ? parent : both;
 }
 
 }  // namespace truesum::nccl

@@ -6,7 +6,7 @@
 #ifndef TRUESUM_PLUGIN_NCCL_SECOND_LANE_H_
 #define TRUESUM_PLUGIN_NCCL_SECOND_LANE_H_
 
-#include <future>
+#include <functional>
 #include <mutex>
 
 #include "plugin/nccl/library.h"
@@ -20,32 +20,37 @@ constexpr size_t kMinHalvedBytes = size_t{128} << 10;
 // Why this rank would rather not have a second lane, if its messages are at most so long.
 Status ObjectionToSecondLane(const Team& team, size_t longest_message_bytes);
 
-// Owns the lane's communicator, which follows the program's to its end. Safe from any thread; all
-// but Adopt do nothing without one.
+enum class Ending : uint8_t { kFinalize, kRevoke, kDestroy, kAbort };
+
+// Owns the lane's communicator, which follows the program's to its end. Safe from any thread.
 class SecondLane {
  public:
   explicit SecondLane(const Library& nccl) : nccl_(nccl) {}
+  // Only after the program's communicator is gone, which points into a child that failed to start,
+  // and which waits for the graphs that a revoked lane no longer waits for.
   ~SecondLane();
   SecondLane(const SecondLane&) = delete;
   SecondLane& operator=(const SecondLane&) = delete;
 
-  void Adopt(ncclComm_t comm);
-  ncclComm_t comm();
+  // Splits the lane off `parent`. Once that has succeeded, which may be later, Adopt opens it.
+  ncclResult_t StartSplit(ncclComm_t parent, int rank);
+  void Adopt();
+  ncclComm_t comm();  // Null unless open.
 
   // As ncclCommGetAsyncError gives it.
   ncclResult_t State();
-  ncclResult_t Finalize();
-  // Delivers what was sent first.
-  void Destroy();
-  // Returns at once. Kernels of each lane may be queued behind the other's, so neither abort can
-  // end before both have begun.
-  void BeginAbort();
+
+  // Ends the lane in one group with `end_parent`, the program's own call. Each lane's kernels may
+  // be queued behind the other's, so neither can be waited for until both have been told.
+  ncclResult_t EndWith(Ending ending, const std::function<ncclResult_t()>& end_parent);
 
  private:
   const Library& nccl_;
   std::mutex mutex_;
+  ncclComm_t unopened_ = nullptr;  // NCCL writes it, perhaps from another thread.
   ncclComm_t comm_ = nullptr;
-  std::future<ncclResult_t> abort_;
+  bool finalized_ = false;
+  bool revoked_ = false;
 };
 
 }  // namespace truesum::nccl

@@ -17,7 +17,7 @@ struct Group {
   bool refused = false;              // That error is truesum's, so NCCL does not know of it.
   bool settles = false;              // NCCL writes handles for the program at its end.
   Batch batch;
-  std::vector<CommunicatorPtr> aborted;  // To release at its end.
+  std::vector<CommunicatorPtr> freed;  // To release at its end.
 };
 
 struct ThreadState {

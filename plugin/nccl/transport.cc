@@ -40,13 +40,14 @@ Status Transport::OpenSecondLane(const Status& objection) {
     Log(LogLevel::kInfo, team_.rank(), "no second lane; " + first_objection.message);
     return {};
   }
-  // Without a config, the lane inherits the program's: its network, its block cap, its blocking.
-  const ncclResult_t started = nccl_.ncclCommSplit(comm_, 0, team_.rank(), &split_, nullptr);
-  Status status = started == ncclSuccess || started == ncclInProgress
-                      ? AwaitNccl(nccl_, comm_, stopped_)
-                      : FromResult(nccl_, started, "ncclCommSplit");
-  lane_.Adopt(__atomic_load_n(&split_, __ATOMIC_ACQUIRE));
-  if (!status.ok()) status.message += " (opening a second lane; TRUESUM_NETWORK_LANES=1 avoids it)";
+  // A non-blocking split may report success as soon as it has started.
+  const ncclResult_t started = lane_.StartSplit(comm_, team_.rank());
+  Status status = Complete(comm_, started == ncclSuccess ? ncclInProgress : started, "ncclCommSplit");
+  if (status.ok()) {
+    lane_.Adopt();
+  } else {
+    status.message += " (opening a second lane; TRUESUM_NETWORK_LANES=1 avoids it)";
+  }
   return status;
 }
 

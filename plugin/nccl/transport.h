@@ -63,7 +63,6 @@ class Transport {
   const std::atomic<bool>& stopped_;
   Memory staging_;
   std::vector<Message> messages_;
-  ncclComm_t split_ = nullptr;  // NCCL may write it after an abort has ended the wait for it.
   SecondLane lane_;
 };
 

@@ -132,10 +132,10 @@ class Training(client.Case):
         with sdpa_kernel(SDPBackend.MATH):  # The fused backward passes are not repeatable.
             return super().run(result)
 
-    def train(self, model):
+    def train(self, model, width=64):
         losses = []
         for _ in range(STEPS):
-            losses.append(backward(model, batch(4, 16, 64)).item())
+            losses.append(backward(model, batch(4, 16, width)).item())
             descend(model)
         self.assertLess(losses[-1], losses[0])
 
@@ -154,13 +154,14 @@ class Training(client.Case):
             self.assert_bits(as_bytes(theirs), as_bytes(weights[0]))
 
     def test_fsdp2_gradients_are_the_nearest_means(self):
-        whole, sharded = transformer(256, 2), transformer(256, 2)
+        width = 256  # Enough for the second lane of the network route.
+        whole, sharded = transformer(width, 2), transformer(width, 2)
         for module in (*sharded, sharded):
             fully_shard(module)
         before = client.calls("reduce_scatter")
-        backward(whole, batch(4, 16, 64))
+        backward(whole, batch(4, 16, width))
         with self.taken():
-            backward(sharded, batch(4, 16, 64))
+            backward(sharded, batch(4, 16, width))
         self.assertEqual(client.calls("reduce_scatter") - before, len(sharded))
         for own, shard in zip(whole.parameters(), sharded.parameters()):
             addends = of_all_ranks(own.grad).chunk(SIZE, dim=1)[RANK]
@@ -171,7 +172,7 @@ class Training(client.Case):
             wrong = ~((shard.grad.to_local().double() - wanted).abs() <= slack)
             self.assertEqual(wrong.sum().item(), 0, f"of {wrong.numel()} on rank {RANK}")
         with self.taken(STEPS * len(sharded)):
-            self.train(sharded)
+            self.train(sharded, width)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <future>
 #include <thread>
 
 #include "tests/nccl/scenario.h"
@@ -91,6 +92,34 @@ TEST_P(OnEveryRoute, ShrinkingWithAbortEndsAWaitingCallAndTheRestGoOn) {
     const Member alone(rest);
     const Call call(alone);
     CHECK_NCCL(call.Run());
+    EXPECT_TRUE(call.Right());
+  });
+}
+
+// As in pipeline parallelism: rank 0 has posted a receive, whose send comes after the first sum.
+TEST_P(OnEveryRoute, SetUpDoesNotWaitForAnotherCommunicatorsKernel) {
+  if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  RunMembers(2, GetParam().settings, [](const Process& process, Member& member) {
+    const Member other(NewId(process), process.rank, 2);
+    const Call call(member, {kAllReduce, GetParam().count});
+    const GuardedBuffer message(member.device, 8);
+    const auto transfer = [&] {
+      cudaStream_t stream = other.stream.get();
+      CHECK_NCCL(process.rank == 0 ? ncclRecv(message.data(), 8, ncclBfloat16, 1, other.comm, stream)
+                                   : ncclSend(message.data(), 8, ncclBfloat16, 0, other.comm, stream));
+    };
+    transfer();  // Connects the two.
+    other.stream.Synchronize();
+    if (process.rank == 0) transfer();
+    process.Barrier();
+    auto sum = std::async(std::launch::async, [&] {
+      return call.Run(); });
+    if (process.rank == 1) {
+      EXPECT_EQ(sum.wait_for(std::chrono::seconds(3)), std::future_status::ready);
+      transfer();
+    }
+    CHECK_NCCL(sum.get());
+    other.stream.Synchronize();
     EXPECT_TRUE(call.Right());
   });
 }

@@ -63,6 +63,7 @@ scenarios() {
 suite_nccl_failures() {
   scenarios interruptions '*EndsAWaitingCall*'
   scenarios "lost ranks" '*ALostRank*:*Left*:*SlowRank*:*ExitNeeds*'
+  scenarios "set-up" '*SetUpDoesNotWait*' CUDA_DEVICE_MAX_CONNECTIONS=32
   scenarios disagreements '*Disagreement*:*NonBlockingInit*'
 }
 

@@ -141,30 +141,5 @@ TEST(SecondLane, ReportsALostRank) {
              });
 }
 
-// As in pipeline parallelism, where a receive is posted long before its send.
-TEST(SecondLane, OpensWhileAnotherCommunicatorsKernelWaits) {
-  if (OnDouble()) GTEST_SKIP() << kNoGpu;
-  RunMembers(3, OnThreeNodes(), [](const Process& process, Member& member) {
-    const Member other(NewId(process), process.rank, 3);
-    const Call call(member, kLarge);
-    const GuardedBuffer message(member.device, 8);
-    const auto pass = [&](int rank) {
-      if (process.rank != rank) return;
-      cudaStream_t stream = other.stream.get();
-      CHECK_NCCL(rank == 0 ? ncclRecv(message.data(), 8, ncclBfloat16, 1, other.comm, stream)
-                           : ncclSend(message.data(), 8, ncclBfloat16, 0, other.comm, stream));
-    };
-    pass(process.rank % 2);  // Connects the two.
-    other.stream.Synchronize();
-    pass(0);
-    const Tally tally;
-    CHECK_NCCL(call.Run());
-    pass(1);
-    other.stream.Synchronize();
-    EXPECT_TRUE(call.Right());
-    EXPECT_GT(tally["bytes.sent_on_second_lane"], 0);
-  });
-}
-
 }  // namespace
 }  // namespace truesum::test

@@ -33,7 +33,8 @@ class Graph {
     CHECK_CUDA(cudaGraphLaunch(executable_.get(), stream.get()));
   }
 
- private:
+  private:
+  
   std::shared_ptr<CUgraphExec_st> executable_;
 };
 
@@ -125,6 +126,42 @@ TEST_F(Streams, ReplayGraphsWithNewInputsASlowRankAndEagerCallsBetween) {
     }
   }
   EXPECT_EQ(tally["calls.taken"], 103);
+}
+
+// The two lanes are branches, which CUDA must not run in turn in different orders.
+TEST_F(Streams, ReplayBothLanesThoughTheRanksGraphsDiffer) {
+  Member& world = World();
+  Call call(world, {kReduceScatter, 2000001});
+  const GuardedBuffer spare(world.device, 64);
+  const Stream other(world.device);
+  const auto follow = [](const Stream& first, const Stream& second) {
+    cudaEvent_t event = nullptr;
+    CHECK_CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    CHECK_CUDA(cudaEventRecord(event, first.get()));
+    CHECK_CUDA(cudaStreamWaitEvent(second.get(), event));
+    CHECK_CUDA(cudaEventDestroy(event));
+  };
+  const Tally tally;
+  CHECK_NCCL(call.Run());
+  if (tally["bytes.sent_on_second_lane"] == 0) GTEST_SKIP() << "needs a second lane";
+  const Graph graph(world.stream, [&] {
+    for (int i = 0; i < 16; ++i) {
+      const uint64_t shape = Hash(1, world.rank, i);
+      if (shape % 2 == 0) CHECK_CUDA(cudaMemsetAsync(spare.data(), 0, 2, world.stream.get()));
+      const uint64_t branches = shape / 2 % 6;
+      for (uint64_t branch = 0; branch < branches; ++branch) {
+        follow(world.stream, other);
+        CHECK_CUDA(cudaMemsetAsync(spare.data() + 1 + branch, 0, 2, other.get()));
+      }
+      CHECK_NCCL(call.Issue());
+      if (branches > 0) follow(other, world.stream);
+    }
+  });
+  for (int replay = 0; replay < 2; ++replay) {
+    call.Fill(replay);
+    graph.Launch(world.stream);
+    EXPECT_TRUE(call.Right());
+  }
 }
 
 TEST_F(Streams, MayCaptureTheFirstCall) {
