@@ -46,6 +46,7 @@ cc_library(
         "fast_sum_host.h",
         "machine_cuda.h",
         "machine_host.h",
+        "spans_host.h",
     ],
     deps = [":job"],
 )

@@ -66,10 +66,10 @@ struct Direct {
     TRUESUM_UNROLL
     for (int row = 0; row < Batch::kRows; ++row) {
       sums[row] = ExactSum(addends[row], job.ranks, job.divisor);
-      Store(batch.Output(row, 0), sums[row]);
+      batch.Write(row, 0, sums[row]);
     }
     if (!job.gather) return;
-    batch.ForEachPeer([&](int row, int d, int) { Store(batch.Output(row, d), sums[row]); });
+    batch.ForEachPeer([&](int row, int d, int) { batch.Write(row, d, sums[row]); });
   }
 };
 

@@ -22,17 +22,19 @@ struct DirectAtomic {
         }
       };
     };
-    const auto input = [&](int d, int64_t v) {
-      return At(job.shares[d].input, job.shares[d].elements, v);
-    };
+    
     const auto output = [&](int d, int64_t v) {
       return job.shares[d].output + v * kVectorElements;
     };
 
-    const auto start = [&](int64_t v) { StoreWindow(output(0, v), Load(input(0, v))); };
+    const auto start = [&](int64_t v) { StoreWindow(output(0, v), Load(At(job.shares[0].input, job.shares[0].elements, v))); };
     const auto add = [&](int64_t v) {
       Vector addends[kWidth - 1];
-      LoadEach<kWidth - 1>(addends, job.aligned, [&](int i) { return input(i + 1, v); });
+      TRUESUM_UNROLL
+      for (int d = 1; d < kWidth; ++d) {
+        const uint16_t* from = job.shares[d].input;
+        addends[d - 1] = job.aligned ? Fetch(At<Fit::kAligned>(from, 0, v, d < job.ranks)) : Fetch(At<Fit::kShifted>(from, 0, v));
+      }
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
         if (d < job.ranks) AddAtomically(job.deposit, output(d, v), addends[d - 1]);

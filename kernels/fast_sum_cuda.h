@@ -46,43 +46,44 @@ class FastSum {
     return unsure;
   }
 
-  // A closer look at the `unsure` elements, which returns those that still are. It adds to nearest
-  // and bounds only the rounding errors, each of which is itself an fp32. That settles a tie which
-  // a tiny addend breaks, and a cancellation of huge ones.
-  static TRUESUM_INLINE uint32_t Refine(const Vector* addends, int count, const Divisor& divisor,
-                                        uint32_t unsure, Vector* result) {
-    float sums[kVectorElements];
+  // A closer look at one element, whose addends are a vector apart; returns whether it set `result`.
+  // A pass adds to nearest, and leaves the rounding errors, each itself an fp32, and the sum as the
+  // next pass's terms. So their exact sum never changes, and the bounds on the errors close in on
+  // it. One pass settles a tie that a tiny addend breaks, and each cancellation takes one more.
+  template <int kCount>
+  static TRUESUM_INLINE bool Refine(const uint16_t* addends, const Divisor& divisor, uint16_t* result) {
+    // Scaled down, no finite sum overflows. fp32 has 16 bits to spare below the least bf16: five go
+    // to this, and five to telling a mean from a tie.
+    constexpr float kScale = 32;
+    constexpr int kPasses = 16;
+    static_assert(kCount <= 16);
+    float terms[kCount];
     TRUESUM_UNROLL
-    for (int i = 0; i < kVectorElements; ++i) sums[i] = Element(addends[0], i);
-    FastSum bounds(Repeat(0));
-    for (int n = 1; n < count; ++n) {
-      const Vector v = addends[n];
+    for (int n = 0; n < kCount; ++n) {
+      terms[n] = __fmul_rn(__uint_as_float(uint32_t{addends[n * kVectorElements]} << 16), 1 / kScale);
+    }
+    _Pragma("unroll 1") for (int pass = 0; pass < kPasses; ++pass) {
+      float lower = 0;
+      float upper = 0;
       TRUESUM_UNROLL
-      for (int i = 0; i < kVectorElements; ++i) {
-        const float sum = __fadd_rn(sums[i], Element(v, i));
-        const float taken = __fsub_rn(sum, sums[i]);
-        const float error =
-            __fadd_rn(__fsub_rn(sums[i], __fsub_rn(sum, taken)), __fsub_rn(Element(v, i), taken));
-        sums[i] = sum;
-        bounds.lower_[i] = __fadd_rd(bounds.lower_[i], error);
-        bounds.upper_[i] = __fadd_ru(bounds.upper_[i], error);
+      for (int n = 1; n < kCount; ++n) {
+        const float sum = __fadd_rn(terms[n - 1], terms[n]);
+        const float taken = __fsub_rn(sum, terms[n - 1]);
+        terms[n - 1] = __fadd_rn(__fsub_rn(terms[n - 1], __fsub_rn(sum, taken)), __fsub_rn(terms[n], taken));
+        terms[n] = sum;
+        lower = __fadd_rd(lower, terms[n - 1]);
+        upper = __fadd_ru(upper, terms[n - 1]);
       }
+      const float sum = terms[kCount - 1];
+      const auto bound = [&](float errors) {
+        const float total = isfinite(sum) ? AddToOdd(sum, errors) : sum;
+        return __fmul_rn(Corrected(__fmul_rn(total, divisor.reciprocal), total, divisor), kScale);
+      };
+      const uint32_t both = RoundPair(bound(lower), bound(upper));
+      *result = static_cast<uint16_t>(both);
+      if (*result == both >> 16) return true;
     }
-    uint32_t doubtful = 0;
-    TRUESUM_UNROLL
-    for (int i = 0; i < kVectorElements; ++i) {
-      bounds.lower_[i] = AddToOdd(sums[i], bounds.lower_[i]);
-      bounds.upper_[i] = AddToOdd(sums[i], bounds.upper_[i]);
-      if (!(fabsf(bounds.upper_[i]) < 3e38F)) doubtful |= 1U << i;  // It may have overflowed.
-    }
-    Vector refined;
-    doubtful |= bounds.Round(divisor, &refined);
-    TRUESUM_UNROLL
-    for (int i = 0; i < kVectorElements; ++i) {
-      const uint32_t taken = (unsure >> i & 1) != 0 ? Half(i) : 0;
-      result->pairs[i / 2] = (result->pairs[i / 2] & ~taken) | (refined.pairs[i / 2] & taken);
-    }
-    return unsure & doubtful;
+    return false;
   }
 
   // The sum or mean of two needs no check: fp32 has more than twice bf16's precision, so rounding
@@ -113,6 +114,12 @@ class FastSum {
 
   // A bf16 rounding boundary times the divisor is an fp32, so an fp32 quotient lands on a boundary
   // only if the true one does. One Newton step brings the product with the reciprocal that close.
+  static TRUESUM_INLINE float Corrected(float quotient, float sum, const Divisor& divisor) {
+    // fminf drops the NaN that an infinite sum gives here.
+    const float excess = fminf(__fmaf_rn(quotient, static_cast<float>(divisor.value), -sum), 3e38F);
+    return __fmaf_rn(-excess, divisor.reciprocal, quotient);
+  }
+
   static TRUESUM_INLINE Vector Quotients(const float (&sums)[kVectorElements],
                                          const Divisor& divisor) {
     float quotients[kVectorElements];
@@ -120,12 +127,7 @@ class FastSum {
     for (int i = 0; i < kVectorElements; ++i) quotients[i] = __fmul_rn(sums[i], divisor.reciprocal);
     if ((divisor.value & (divisor.value - 1)) != 0) {
       TRUESUM_UNROLL
-      for (int i = 0; i < kVectorElements; ++i) {
-        // fminf drops the NaN that an infinite sum gives here.
-        const float excess =
-            fminf(__fmaf_rn(quotients[i], static_cast<float>(divisor.value), -sums[i]), 3e38F);
-        quotients[i] = __fmaf_rn(-excess, divisor.reciprocal, quotients[i]);
-      }
+      for (int i = 0; i < kVectorElements; ++i) quotients[i] = Corrected(quotients[i], sums[i], divisor);
     }
     Vector rounded;
     TRUESUM_UNROLL

@@ -12,6 +12,34 @@
 
 namespace truesum {
 
+template <class Lane, size_t kBytes>
+struct Lanes {
+  using Type __attribute__((vector_size(kBytes))) = Lane;
+};
+
+// The sum or mean of two runs of kBytes, which needs no check; see FastSum::OfTwo for CUDA. It has
+// no comparison, since GCC splits one into scalars if the caller alone has vectors that wide.
+template <size_t kBytes>
+TRUESUM_INLINE void SumOfTwo(const void* a, const void* b, const Divisor& divisor, void* sums) {
+  using Floats = typename Lanes<float, kBytes>::Type;
+  using Words = typename Lanes<uint32_t, kBytes>::Type;
+  using Elements = typename Lanes<int16_t, kBytes>::Type;
+  Words x;
+  Words y;
+  memcpy(&x, a, kBytes);
+  memcpy(&y, b, kBytes);
+  const auto evens = reinterpret_cast<Words>(reinterpret_cast<Floats>(x << 16) * divisor.reciprocal +
+                                       reinterpret_cast<Floats>(y << 16) * divisor.reciprocal);
+  const auto odds = reinterpret_cast<Words>(reinterpret_cast<Floats>(x & 0xFFFF0000U) * divisor.reciprocal +
+                                      reinterpret_cast<Floats>(y & 0xFFFF0000U) * divisor.reciprocal);
+  // A NaN here has no low bits, so rounding leaves it one.
+  const auto rounded = reinterpret_cast<Elements>((evens + 0x7FFFU + (evens >> 16 & 1U)) >> 16 |
+                                            ((odds + 0x7FFFU + (odds >> 16 & 1U)) & 0xFFFF0000U));
+  const Elements is_nan = (int16_t{kInfinity} - (rounded & 0x7FFF)) >> 15;
+  const Elements result = (rounded & ~is_nan) | (is_nan & int16_t{kNan});
+  memcpy(sums, &result, kBytes);
+}
+
 class FastSum {
  public:
   TRUESUM_INLINE explicit FastSum(const Vector& first)
@@ -36,20 +64,15 @@ class FastSum {
   }
 
   // The host has no step between this and the wide sum.
-  static uint32_t Refine(const Vector* /*addends*/, int /*count*/, const Divisor& /*divisor*/,
-                         uint32_t unsure, Vector* /*result*/) {
-    return unsure;
+  template <int kCount>
+  static bool Refine(const uint16_t* /*addends*/, const Divisor& /*divisor*/, uint16_t* /*result*/) {
+    return false;
   }
 
-  // The sum or mean of two needs no check; see the same function for CUDA.
   static TRUESUM_INLINE Vector OfTwo(const Vector& a, const Vector& b, const Divisor& divisor) {
-    const auto round = [&](Floats x, Floats y) {
-      const Floats sum = x * divisor.reciprocal + y * divisor.reciprocal;
-      const auto is_number =
-          reinterpret_cast<Words>(sum == sum);  // NOLINT(misc-redundant-expression)
-      return (Nearest(sum) & is_number) | (kNanPair & ~is_number);
-    };
-    return Join(round(Evens(a), Evens(b)), round(Odds(a), Odds(b)));
+    Vector sum;
+    SumOfTwo<sizeof sum>(&a, &b, divisor, &sum);
+    return sum;
   }
 
  private:

@@ -11,7 +11,7 @@ void ShareForMail(const Layout& layout, Job* job) {
   constexpr int64_t kMinTileVectors = 64;
   const int64_t tile = std::min<int64_t>(
       layout.mail_slot_vectors,
-      std::max(kMinTileVectors, RoundUp(DivideUp(job->slice_vectors, layout.blocks), 8)));
+      std::max(kMinTileVectors, RoundUp(DivideUp(job->slice_vectors, layout.blocks), kWarpThreads)));
   job->tile_vectors = static_cast<uint32_t>(tile);
   job->blocks = static_cast<int>(DivideUp(job->slice_vectors, tile));
   // Where there is room, one more warp compares signatures while the others move data.
@@ -79,6 +79,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
         reinterpret_cast<uintptr_t>(share.input) | reinterpret_cast<uintptr_t>(share.output);
     job.whole_vectors = std::min(job.whole_vectors, share.elements / kVectorElements);
   }
+  std::fill(job.shares + ranks, job.shares + kMaxPeerRanks, job.shares[0]);
   job.aligned = address_bits % sizeof(Vector) == 0;
 
   job.whole_output = reduction.recv[peers.rank];
@@ -86,17 +87,11 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
 
   Layout allowed = peers.layout;
   allowed.blocks = std::min(allowed.blocks, reduction.max_blocks);
-  const bool by_mail = job.kernel == Kernel::kOneShot || job.kernel == Kernel::kTwoShot;
-  if (by_mail && slice <= MailboxElements(allowed)) {
+  if (job.kernel == Kernel::kOneShot || job.kernel == Kernel::kTwoShot) {
     ShareForMail(allowed, &job);
-    return job;
+  } else {
+    ShareForFlags(allowed, &job);
   }
-  if (by_mail) {  // A call's own cap can leave it too few mailboxes.
-    Reduction streamed = reduction;
-    streamed.kernel = Kernel::kPipeline;
-    return MakeJob(peers, streamed);
-  }
-  ShareForFlags(allowed, &job);
   return job;
 }
 

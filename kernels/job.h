@@ -21,7 +21,7 @@ enum class Deposit : uint8_t { kStore, kNativeAtomic, kCasAtomic };
 struct Share {
   char* scratch;
   const uint16_t* input;
-  uint16_t* output;
+  uint16_t* output;  // Equally far from a 16-byte boundary at every distance.
   int64_t elements;
 };
 
@@ -40,7 +40,7 @@ struct Job {
   int64_t slice_vectors;
   int64_t whole_vectors;  // So many lie wholly within every slice.
   Signature signature;
-  Share shares[kMaxPeerRanks];  // By distance.
+  Share shares[kMaxPeerRanks];  // By distance. Past the last rank, copies of the first.
   Alarm* alarm;
   uint16_t* whole_output;  // All of this rank's output.
   int64_t whole_elements;
@@ -73,7 +73,8 @@ struct Reduction {
 // input.
 int64_t MailboxElements(const Layout& layout);
 
-// The division of work depends only on what all ranks share, never on a pointer.
+// The division of work depends only on what all ranks share, never on a pointer. A call by mail
+// must fit the mailboxes of the blocks that it may use.
 Job MakeJob(const Peers& peers, const Reduction& reduction);
 
 }  // namespace truesum

@@ -4,10 +4,12 @@
 //   Load/StoreRelaxed, LoadAcquire, StoreRelease     one word, at system scope
 //   Load/StoreMail            a vector that a peer may write at the same time
 //   Load/StoreWindow          a vector of scratch that flags guard
-//   Load/StoreStreaming, Load/StoreUnaligned         a vector of the program's buffers
+//   Load/StoreStreaming, LoadUnaligned, LoadElements, StoreRun
+//                             a vector of the program's buffers
 //   Discard                   a hint that scratch which was read is dead
 //   Pause                     what to do between two polls
 //   FastSum                   a vector's sum in fp32, which knows where it may be wrong
+//   Spans                     on the host alone: long runs of vectors
 
 #ifndef TRUESUM_KERNELS_MACHINE_H_
 #define TRUESUM_KERNELS_MACHINE_H_
@@ -18,6 +20,7 @@
 #else
 #include "kernels/fast_sum_host.h"  // IWYU pragma: export
 #include "kernels/machine_host.h"   // IWYU pragma: export
+#include "kernels/spans_host.h"     // IWYU pragma: export
 #endif
 
 #endif  // TRUESUM_KERNELS_MACHINE_H_

@@ -7,11 +7,13 @@
 
 #include "kernels/bf16.h"
 #include "kernels/portable.h"
+#include "kernels/scratch.h"
 
 namespace truesum {
 
 // Threads whose accesses should be adjacent.
-constexpr int kLockstepThreads = 32;
+constexpr int kLockstepThreads = kWarpThreads;
+constexpr uint32_t kWholeWarp = 0xFFFFFFFF;
 
 struct Crew {
   int index;
@@ -145,56 +147,87 @@ TRUESUM_VECTOR_STORE(StoreStreaming, "st.global.cs")
 #undef TRUESUM_VECTOR_LOAD
 #undef TRUESUM_VECTOR_STORE
 
-// Has no branch, so that the loads of several vectors overlap, and touches no byte outside them.
-TRUESUM_INLINE Vector LoadUnaligned(const uint16_t* address, bool wanted) {
-  const bool odd = (reinterpret_cast<uintptr_t>(address) & 2) != 0;
-  const auto* words = reinterpret_cast<const uint32_t*>(address + (odd ? 1 : 0));
-  const uint32_t a = wanted ? words[0] : kIdentityPair;
-  const uint32_t b = wanted ? words[1] : kIdentityPair;
-  const uint32_t c = wanted ? words[2] : kIdentityPair;
-  const uint32_t loose = wanted ? address[odd ? 0 : 6] : kSignBit;
-  const uint32_t last = wanted ? address[7] : kSignBit;
-  const uint32_t ends = loose | last << 16;
-  const uint32_t shift = odd ? 16 : 0;
-  return {{__funnelshift_l(loose << 16, a, shift), __funnelshift_l(a, b, shift),
-           __funnelshift_l(b, c, shift), odd ? c >> 16 | last << 16 : ends}};
+// Opens a predicated instruction. The compiler itself would branch.
+#define TRUESUM_IF(operand) "{ .reg .pred p; setp.ne.b32 p, " operand ", 0; @p "
+
+// Reads nothing past the vector, and before it only the rest of its first element's 4-byte word.
+TRUESUM_INLINE Vector LoadUnaligned(const uint16_t* address) {
+  const auto bits = reinterpret_cast<uintptr_t>(address);
+  const auto* aligned = reinterpret_cast<const uint32_t*>(bits & ~uintptr_t{3});
+  uint32_t words[5];
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    asm volatile("ld.global.cs.u32 %0, [%1];" : "=r"(words[i]) : "l"(aligned + i) : "memory");
+  }
+  asm volatile("ld.global.cs.u16 %0, [%1];" : "=r"(words[4]) : "l"(address + 7) : "memory");
+  Vector v;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) v.pairs[i] = __funnelshift_r(words[i], words[i + 1], static_cast<uint32_t>(bits) * 8);
+  return v;
 }
 
-// Neighbouring threads trade elements, so that all but the ends of their run is stored in aligned
-// vectors. It finds its neighbours itself, and so is right however the warp has diverged.
-TRUESUM_RARE void StoreUnaligned(uint16_t* address, Vector v) {
-  const uint32_t present = __activemask();
-  const uint32_t lane = threadIdx.x % 32;
-  const auto mine = reinterpret_cast<uint64_t>(address);
-  const uint64_t left = __shfl_up_sync(present, mine, 1);
-  const bool joins_left = ((present << 1) >> lane & 1U) != 0 && left + sizeof(Vector) == mine;
-  const bool joins_right = (__ballot_sync(present, joins_left) >> lane & 2U) != 0;
-  const int skew = static_cast<int>(mine % sizeof(Vector) / 2);
-
-  uint32_t words[8];
-  TRUESUM_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    words[i] = __shfl_up_sync(present, v.pairs[i], 1);
-    words[4 + i] = v.pairs[i];
-  }
-  // Shifts the sixteen elements up by `skew`, one bit of it at a time, to keep them in registers.
-  TRUESUM_UNROLL
-  for (int i = 7; i >= 2; --i) words[i] = (skew & 4) != 0 ? words[i - 2] : words[i];
-  TRUESUM_UNROLL
-  for (int i = 7; i >= 3; --i) words[i] = (skew & 2) != 0 ? words[i - 1] : words[i];
-  Vector joined;
-  TRUESUM_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    joined.pairs[i] = __funnelshift_l(words[3 + i], words[4 + i], (skew & 1) * 16);
-  }
-  if (joins_left) StoreStreaming(address - skew, joined);
-
-  const int from = joins_left ? kVectorElements - skew : 0;
-  const int to = joins_right ? kVectorElements - skew : kVectorElements;
+// The first `elements` of a vector, one by one, and zeros.
+TRUESUM_INLINE Vector LoadElements(const uint16_t* address, int elements) {
+  uint32_t loaded[kVectorElements] = {};
   TRUESUM_UNROLL
   for (int i = 0; i < kVectorElements; ++i) {
-    if (i >= from && i < to) address[i] = static_cast<uint16_t>(v.pairs[i / 2] >> (i % 2 * 16));
+    asm volatile(TRUESUM_IF("%2") "ld.global.cs.u16 %0, [%1]; }"
+                 : "+r"(loaded[i]) : "l"(address + i), "r"(static_cast<int>(i < elements)) : "memory");
   }
+  Vector v;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) v.pairs[i] = __byte_perm(loaded[2 * i], loaded[2 * i + 1], 0x5410);
+  return v;
+}
+
+// Of the sixteen elements of `low` and `high`, the eight from `skip` on. It shifts by one bit of
+// `skip` at a time, to keep them in registers.
+TRUESUM_INLINE Vector Straddling(const Vector& low, const Vector& high, int skip) {
+  uint32_t words[8];
+  TRUESUM_UNROLL
+  for (int i = 0; i < 8; ++i) words[i] = i < 4 ? low.pairs[i] : high.pairs[i - 4];
+  TRUESUM_UNROLL
+  for (int i = 0; i < 6; ++i) words[i] = (skip & 4) != 0 ? words[i + 2] : words[i];
+  TRUESUM_UNROLL
+  for (int i = 0; i < 5; ++i) words[i] = (skip & 2) != 0 ? words[i + 1] : words[i];
+  Vector v;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) v.pairs[i] = __funnelshift_r(words[i], words[i + 1], skip * 16);
+  return v;
+}
+
+// Stores a whole warp's consecutive vectors, whose first `head` elements lie before a 16-byte
+// boundary. Its threads trade elements, so that the run goes out as aligned vectors, and its two
+// ends as single elements. It has no branch, so that the trades for several runs overlap.
+TRUESUM_INLINE void StoreRun(uint16_t* address, int head, const Vector& v) {
+  constexpr int kLast = kLockstepThreads - 1;
+  const int lane = static_cast<int>(threadIdx.x % kLockstepThreads);
+  Vector next;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) next.pairs[i] = __shfl_sync(kWholeWarp, v.pairs[i], lane + 1);
+  const Vector joined = Straddling(v, next, head);
+  asm volatile(TRUESUM_IF("%5") "st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(address + head),
+               "r"(joined.pairs[0]), "r"(joined.pairs[1]), "r"(joined.pairs[2]), "r"(joined.pairs[3]),
+               "r"(static_cast<int>(lane != kLast || head == 0)) : "memory");
+
+  // The first eight threads store an element each: the first thread's up to `head`, then the last's.
+  const int from = lane < head ? 0 : kLast;
+  uint32_t pair = 0;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const uint32_t offered = __shfl_sync(kWholeWarp, v.pairs[i], from);
+    if (lane / 2 == i) pair = offered;
+  }
+  asm volatile(TRUESUM_IF("%2") "st.global.cs.u16 [%0], %1; }" ::"l"(address + ((from - lane) * kVectorElements + lane)),
+               "r"(pair >> (lane % 2 * 16)), "r"(static_cast<int>(lane < kVectorElements && head != 0)) : "memory");
+}
+#undef TRUESUM_IF
+
+// Whether the whole warp is here, with the addresses of consecutive vectors.
+TRUESUM_INLINE bool IsRun(const uint16_t* address) {
+  if (__activemask() != kWholeWarp) return false;
+  const uint64_t start = reinterpret_cast<uint64_t>(address) - threadIdx.x * sizeof(Vector);
+  return __all_sync(kWholeWarp, start == __shfl_sync(kWholeWarp, start, 0)) != 0;
 }
 
 }  // namespace truesum

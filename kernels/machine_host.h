@@ -96,11 +96,17 @@ TRUESUM_INLINE void StoreWindow(void* address, const Vector& v) { memcpy(address
 TRUESUM_INLINE Vector LoadStreaming(const void* address) { return LoadWindow(address); }
 TRUESUM_INLINE void StoreStreaming(void* address, const Vector& v) { StoreWindow(address, v); }
 
-TRUESUM_INLINE Vector LoadUnaligned(const uint16_t* address, bool wanted) {
-  return wanted ? LoadWindow(address) : Repeat(kIdentityPair);
+TRUESUM_INLINE Vector LoadUnaligned(const uint16_t* address) { return LoadWindow(address); }
+
+TRUESUM_INLINE Vector LoadElements(const uint16_t* address, int elements) {
+  if (elements == kVectorElements) return LoadWindow(address);
+  Vector v = {};
+  if (elements > 0) memcpy(&v, address, elements * sizeof *address);
+  return v;
 }
 
-TRUESUM_INLINE void StoreUnaligned(uint16_t* address, const Vector& v) { StoreWindow(address, v); }
+TRUESUM_INLINE void StoreRun(uint16_t* address, int /*head*/, const Vector& v) { StoreWindow(address, v); }
+TRUESUM_INLINE bool IsRun(const uint16_t* /*address*/) { return true; }
 
 }  // namespace truesum
 

@@ -10,35 +10,35 @@
 
 #include <cstdint>
 
+
 #include "kernels/exact_sum.h"
 #include "kernels/job.h"
 #include "kernels/machine.h"
 #include "kernels/portable.h"
 #include "kernels/slice.h"
 #include "kernels/sync.h"
+#include "kernels/tile.h"
 
 namespace truesum {
 
-// kWidth is the rank count, rounded up to a power of two.
-template <int kWidth, Fit kFit>
+// kWidth is the rank count, rounded up to a power of two. Unless kSplit, all slices are as long.
+template <int kWidth, Fit kFit, bool kSplit>
 class Mailboxes {
  public:
   enum Phase { kAddends, kSums };
 
   // With `broadcast`, every peer gets this rank's own slice instead of theirs. The members' order
   // lets the first addends and the counters load together.
-  TRUESUM_INLINE Mailboxes(const Job& job, const Crew& crew, bool broadcast)
+  TRUESUM_INLINE Mailboxes(const Job& job, const Crew& crew, const Tile& tile, bool broadcast)
       : job_(job),
         crew_(crew),
         broadcast_(broadcast),
-        first_vector_(int64_t{job.tile_vectors} * crew.index),
-        places_(job.slice_vectors - first_vector_ < job.tile_vectors
-                    ? static_cast<uint32_t>(job.slice_vectors - first_vector_)
-                    : job.tile_vectors),
-        first_(LoadAddends(crew.thread)),
-        counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
+        first_vector_(tile.first_vector), places_(tile.places), whole_places_(WholePlaces(job, tile)), 
+counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
         round_(LoadRelaxed(counter_)),
-        link_(job, crew),
+        failed_(LoadRelaxed(&ControlAt(job, 0)->failed)),
+        first_(LoadAddends(crew.thread)),
+        link_(job, crew, failed_),
         first_slot_((crew.index * 2 + round_ % 2) * 2 * job.ranks) {}
 
   // Calls work(place) for each of this thread's places in the block's tile.
@@ -47,8 +47,13 @@ class Mailboxes {
     for (uint32_t place = crew_.thread; place < places_; place += crew_.threads) work(place);
   }
 
-  TRUESUM_INLINE Target Output(int distance, uint32_t place) const {
-    return In(job_.shares[distance].output, distance, place);
+  // Stores vector_for(d) in the output's slices at the distances from kFirst up to kEnd.
+  template <int kFirst, int kEnd, class VectorFor>
+  TRUESUM_INLINE void Write(uint32_t place, VectorFor vector_for) const {
+    TRUESUM_UNROLL
+    for (int d = kFirst; d < kEnd; ++d) {
+      if (Present<kWidth>(job_, d)) Store(In<kFit>(job_.shares[d].output, d, place), vector_for(d), job_.shares[0].output);
+    }
   }
 
   // Sends vector_for(d) to the rank at each distance d.
@@ -80,7 +85,7 @@ class Mailboxes {
     Vector addends[kWidth];
     Clear(addends);
     addends[0] = first_.of[0];
-    if (place != static_cast<uint32_t>(crew_.thread)) addends[0] = Load(Input(0, place));
+    if (place != static_cast<uint32_t>(crew_.thread)) Read<1>(place, addends);
     Receive(kAddends, place, addends);
     return ExactSum(addends, job_.ranks, job_.divisor);
   }
@@ -92,25 +97,35 @@ class Mailboxes {
     Vector of[kWidth];
   };
 
-  template <class Element>
-  TRUESUM_INLINE Cursor<Element> In(Element* slice, int distance, uint32_t place) const {
-    return At<kFit>(slice, job_.shares[distance].elements, first_vector_ + place,
-                    place < places_ && Present<kWidth>(job_, distance));
+  template <Fit kKnown, class Element>
+  TRUESUM_INLINE Cursor<Element> In(Element* slice, int distance, uint32_t place, bool wanted = true) const {
+    return At<kKnown>(slice, job_.shares[kSplit ? distance : 0].elements, first_vector_ + place, wanted);
   }
 
-  TRUESUM_INLINE Source Input(int distance, uint32_t place) const {
-    return In(job_.shares[distance].input, distance, place);
+  // Loads vectors[d] for each distance d below kCount. Checks would cost an unaligned load more than
+  // reading an absent rank's stand-in does.
+  template <int kCount, Fit kKnown = kFit>
+  TRUESUM_INLINE void Read(uint32_t place, Vector* vectors) const {
+    if constexpr (kKnown == Fit::kRagged && kLockstepThreads > 1) {
+      const bool warp_is_whole = (place | (kLockstepThreads - 1)) < whole_places_;
+      if (warp_is_whole) return Read<kCount, Fit::kShifted>(place, vectors);
+    }
+    if (kKnown != Fit::kAligned && place >= places_) return;
+    TRUESUM_UNROLL
+    for (int d = 0; d < kCount; ++d) {
+      const bool wanted = kKnown != Fit::kAligned || (place < places_ && Present<kWidth>(job_, d));
+      vectors[d] = Fetch(In<kKnown>(job_.shares[d].input, d, place, wanted));
+    }
   }
 
   TRUESUM_INLINE Addends LoadAddends(uint32_t place) const {
-    Addends addends;
+    Addends addends = {};
     if (broadcast_) {
-      addends.of[0] = Load(Input(0, place));
+      Read<1>(place, addends.of);
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) addends.of[d] = addends.of[0];
     } else {
-      LoadEach<kWidth>(addends.of, kFit == Fit::kAligned || job_.aligned,
-                       [&](int d) { return Input(d, place); });
+      Read<kWidth>(place, addends.of);
     }
     return addends;
   }
@@ -126,22 +141,34 @@ class Mailboxes {
   const bool broadcast_;
   const int64_t first_vector_;
   const uint32_t places_;
-  const Addends first_;
+  const uint32_t whole_places_;
+  
   uint32_t* const counter_;
   const uint32_t round_;
+  const uint32_t failed_;
+  const Addends first_;
   Link link_;
   const uint32_t first_slot_;
 };
 
-// Calls work(mailboxes), compiled without checks of bounds and alignment if the call allows.
-template <int kWidth, class Work>
+// Calls work(mailboxes), compiled without the checks of bounds and alignment that the block's tile
+// does not need. A short call's time is mostly that of fetching its instructions.
+template <int kWidth, bool kSplit, class Work>
 TRUESUM_INLINE void WithMailboxes(const Job& job, bool broadcast, Work work) {
   const Crew crew = Crew::Mine();
-  if (__builtin_expect(job.aligned && job.whole_vectors == job.slice_vectors, 1)) {
-    work(Mailboxes<kWidth, Fit::kAligned>(job, crew, broadcast));
-  } else {
-    work(Mailboxes<kWidth, Fit::kRagged>(job, crew, broadcast));
+  const int64_t first = int64_t{job.tile_vectors} * crew.index;
+  const int64_t left = job.slice_vectors - first;
+  const Tile tile = {first, left < job.tile_vectors ? static_cast<uint32_t>(left) : job.tile_vectors};
+  const bool whole = first + tile.places <= job.whole_vectors;
+  if (__builtin_expect(whole && job.aligned, 1)) {
+    return work(Mailboxes<kWidth, Fit::kAligned, kSplit>(job, crew, tile, broadcast));
   }
+  if constexpr (kLockstepThreads > 1) {
+    if (whole && tile.places % kLockstepThreads == 0) {
+      return work(Mailboxes<kWidth, Fit::kShifted, kSplit>(job, crew, tile, broadcast));
+    }
+  }
+  work(Mailboxes<kWidth, Fit::kRagged, kSplit>(job, crew, tile, broadcast));
 }
 
 }  // namespace truesum

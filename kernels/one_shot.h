@@ -16,13 +16,14 @@ struct OneShot {
   static TRUESUM_INLINE void Run(const Job& job) {
     const auto shoot = [](auto&& mail) {
       mail.SendAddends();
-      mail.ForEachPlace([&](uint32_t place) { Store(mail.Output(0, place), mail.Reduce(place)); });
+      mail.ForEachPlace([&](uint32_t place) { const Vector sum = mail.Reduce(place);
+ mail.template Write<0, 1>(place, [&](int) { return sum; }); });
       mail.Finish();
     };
     if (job.gather) {
-      WithMailboxes<kWidth>(job, /*broadcast=*/true, shoot);
+      WithMailboxes<kWidth, /*kSplit=*/false>(job, /*broadcast=*/true, shoot);
     } else {
-      WithMailboxes<kWidth>(job, /*broadcast=*/false, shoot);
+      WithMailboxes<kWidth, /*kSplit=*/false>(job, /*broadcast=*/false, shoot);
     }
   }
 };

@@ -1,9 +1,9 @@
 // The pipeline, for large messages: tiles stream through a window small enough to stay in cache.
 // In step j, a block's workers
 //
-//   push   tile j      their addends, into each owner's window;
-//   reduce tile j - 2  their own slice, into the output and, in an all-reduce, their window;
 //   gather tile j - 4  the other slices' sums, from their owners' windows (all-reduce only);
+//   reduce tile j - 2  their own slice, into the output and, in an all-reduce, their window;
+//   push   tile j      their addends, into each owner's window;
 //
 // while its last warp exchanges flags for step j - 1. A system-wide fence takes microseconds, and
 // this hides it. So step j knows that every rank has finished step j - 2.
@@ -13,7 +13,10 @@
 // which wait for nothing, thus avoid the two sets that a peer may still be reading. Slot 0 of a set
 // holds the owner's sums, and slot d the addends from distance d.
 //
-// With atomics, all peers add into slot 1 instead, and the owner sets it back to -0 as it reads.
+// Of two ranks, the owner writes its sums over the addends, and the peer its next addends over those
+// sums, each thread where it has just read. That halves the window, and the trips of a cache line.
+//
+// With atomics, all peers add into slot 1 instead, and its last reader sets it back to -0.
 //
 // With S bytes of input on n ranks, S(n-1)/n cross each rank's link, twice in an all-reduce.
 
@@ -62,6 +65,7 @@ class Pipeline {
 
  private:
   static constexpr int kRows = Batch<kWidth, Fit::kRagged>::kRows;
+  static constexpr int kSumsSlot = kWidth == 2 ? 1 : 0;
 
   TRUESUM_INLINE Pipeline(const Job& job, const Crew& workers, uint32_t start)
       : job_(job), workers_(workers), start_(start) {}
@@ -69,22 +73,37 @@ class Pipeline {
   TRUESUM_INLINE void Work(int64_t j) const {
     if (workers_.thread >= workers_.threads) return;
     const uint32_t step = start_ + static_cast<uint32_t>(j);
-    const auto on_tile = [&](int64_t n, auto work) {
-      ForEachBatch<kWidth>(job_, workers_, TileOf(job_, workers_, n), work);
+    const auto on_tile = [&](int lag, auto work) {
+      const Tile tile = TileOf(job_, workers_, j - lag);
+      ForEachBatch<kWidth>(job_, workers_, tile, work, WorkInSpans(tile, lag, step - lag));
     };
-    // The stages are independent. With few ranks it pays for warps to start on different ones, so
-    // that some read while others write or add.
-    const int stages = job_.gather ? 3 : 2;
-    int stage = kWidth < 8 ? workers_.thread / kLockstepThreads % stages : 0;
-    for (int left = stages; left > 0; --left, stage = stage + 1 == stages ? 0 : stage + 1) {
-      if (stage == 0) {
-        on_tile(j, [&](auto batch) { Push(batch, step); });
-      } else if (stage == 1) {
-        on_tile(j - 2, [&](auto batch) { Reduce(batch, step - 2); });
+    // The oldest first: the less time data spends in the window, the less of it leaves the cache.
+    if (job_.gather) on_tile(4, [&](auto batch) { Gather(batch, step - 4); });
+    on_tile(2, [&](auto batch) { Reduce(batch, step - 2); });
+    on_tile(0, [&](auto batch) { Push(batch, step); });
+  }
+
+  // Does the stage that is `lag` steps behind on the tile's first places, and tells how many.
+  TRUESUM_INLINE uint32_t WorkInSpans([[maybe_unused]] const Tile& tile, [[maybe_unused]] int lag, [[maybe_unused]] uint32_t step) const {
+#ifndef __CUDACC__
+    if (kWidth == 2 && job_.deposit == Deposit::kStore && tile.places != 0 && Spans::Available()) {
+      const uint32_t places = WholePlaces(job_, tile) / Spans::kLineVectors * Spans::kLineVectors;
+      const Batch<kWidth, Fit::kAligned> start = {job_, tile, 0};
+      const auto input = [&](int d) { return start.In(job_.shares[d].input, 0, d).address; };
+      
+      const auto output = [&](int d) { return start.In(job_.shares[d].output, 0, d).address; };
+ if (lag == 0) {
+        Spans::Copy(Slot(start, 1, step, 1), input(1), places);
+      } else if (lag == 2) {
+        const auto sum = job_.gather ? Spans::Sum<true> : Spans::Sum<false>;
+ sum(input(0), Slot(start, 0, step, 1), places, job_.divisor, output(0));
       } else {
-        on_tile(j - 4, [&](auto batch) { Gather(batch, step - 4); });
+        Spans::Copy(output(1), Slot(start, 1, step, 1), places);
       }
+      return places;
     }
+#endif
+    return 0;
   }
 
   // The batch's first place in a slot of the window at `distance`.
@@ -114,6 +133,7 @@ class Pipeline {
   template <class Batch>
   TRUESUM_INLINE void Reduce(const Batch& batch, uint32_t step) const {
     const bool atomic = job_.deposit != Deposit::kStore;
+    const bool sums_replace_addends = kSumsSlot == 1 && job_.gather;
     const int count = atomic ? 2 : job_.ranks;
     Vector addends[kRows][kWidth];
     TRUESUM_UNROLL
@@ -127,11 +147,11 @@ class Pipeline {
       if (!batch.Has(row)) break;
       const int offset = row * kLockstepThreads;
       const Vector sum = ExactSum(addends[row], count, job_.divisor);
-      if (atomic) StoreWindow(Slot(batch, 0, step, 1) + offset, Repeat(kIdentityPair));
-      if (job_.gather) StoreWindow(Slot(batch, 0, step, 0) + offset, sum);
-      Store(batch.Output(row, 0), sum);
+      if (atomic && !sums_replace_addends) StoreWindow(Slot(batch, 0, step, 1) + offset, Repeat(kIdentityPair));
+      if (job_.gather) StoreWindow(Slot(batch, 0, step, kSumsSlot) + offset, sum);
+      batch.Write(row, 0, sum);
     }
-    if (Batch::kWhole && !atomic) {
+    if (Batch::kWhole && !atomic && !sums_replace_addends) {
       batch.ForEachPeer([&](int, int d, int offset) { Discard(Slot(batch, 0, step, d) + offset); });
     }
   }
@@ -140,9 +160,12 @@ class Pipeline {
   TRUESUM_INLINE void Gather(const Batch& batch, uint32_t step) const {
     Vector sums[kRows][kWidth] = {};
     batch.ForEachPeer([&](int row, int d, int offset) {
-      sums[row][d] = LoadWindow(Slot(batch, d, step, 0) + offset);
+      sums[row][d] = LoadWindow(Slot(batch, d, step, kSumsSlot) + offset);
     });
-    batch.ForEachPeer([&](int row, int d, int) { Store(batch.Output(row, d), sums[row][d]); });
+    batch.ForEachPeer([&](int row, int d, int) { batch.Write(row, d, sums[row][d]); });
+    if (kSumsSlot == 1 && job_.deposit != Deposit::kStore) {
+      batch.ForEachPeer([&](int, int d, int offset) { StoreWindow(Slot(batch, d, step, 1) + offset, Repeat(kIdentityPair)); });
+    }
   }
 
   const Job& job_;

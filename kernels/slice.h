@@ -1,6 +1,5 @@
 // Reads and writes the program's buffers as vectors, at any 2-byte alignment and length. Past the
-// end, reads give zeros (-0 in whole vectors) and writes do nothing, so algorithms see only
-// vectors.
+// end, reads give zeros and writes do nothing, so algorithms see only vectors.
 
 #ifndef TRUESUM_KERNELS_SLICE_H_
 #define TRUESUM_KERNELS_SLICE_H_
@@ -22,7 +21,12 @@ template <class Element>
 struct Cursor {
   Element* address;
   int64_t left;
-  bool known_aligned = false;
+  Fit fit = Fit::kRagged;  // kShifted also promises that the whole warp has consecutive vectors.
+
+  // Of the vector here.
+  TRUESUM_INLINE int Elements() const {
+    return left < kVectorElements ? (left > 0 ? static_cast<int>(left) : 0) : kVectorElements;
+  }
 };
 using Source = Cursor<const uint16_t>;
 using Target = Cursor<uint16_t>;
@@ -32,73 +36,53 @@ template <Fit kFit = Fit::kRagged, class Element>
 TRUESUM_INLINE Cursor<Element> At(Element* buffer, int64_t elements, int64_t vector,
                                   bool wanted = true) {
   const int64_t left = kFit == Fit::kRagged ? elements - vector * kVectorElements : kVectorElements;
-  return {buffer + vector * kVectorElements, wanted ? left : 0, kFit == Fit::kAligned};
+  return {buffer + vector * kVectorElements, wanted ? left : 0, kFit};
 }
 
 TRUESUM_INLINE bool IsAligned(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % sizeof(Vector) == 0;
 }
 
-TRUESUM_RARE Vector LoadTail(const uint16_t* address, int elements) {
-  Vector v = {};
-  TRUESUM_UNROLL
-  for (int i = 0; i < kVectorElements - 1; ++i) {
-    if (i < elements) v.pairs[i / 2] |= uint32_t{address[i]} << (i % 2 * 16);
-  }
-  return v;
+// The elements from here to the next 16-byte boundary.
+TRUESUM_INLINE int HeadOf(const uint16_t* address) {
+  return static_cast<int>(-reinterpret_cast<uintptr_t>(address) / 2 % kVectorElements);
 }
 
-TRUESUM_RARE void StoreTail(uint16_t* address, int elements, Vector v) {
-  TRUESUM_UNROLL
-  for (int i = 0; i < kVectorElements - 1; ++i) {
-    if (i < elements) address[i] = static_cast<uint16_t>(v.pairs[i / 2] >> (i % 2 * 16));
-  }
+// Has no branch, so that several are in flight together. A shifted source is read even if it
+// is not wanted.
+TRUESUM_INLINE Vector Fetch(const Source& source) {
+  if (source.fit == Fit::kRagged) return LoadElements(source.address, source.Elements());
+  if (source.fit == Fit::kShifted) return LoadUnaligned(source.address);
+  return source.left > 0 ? LoadStreaming(source.address) : Repeat(kIdentityPair);
 }
 
-// Loads vector(i) from source(i) for each i below kCount, all in flight together. `aligned`
-// promises that each is on a 16-byte boundary.
-template <int kCount, class SourceOf, class VectorOf>
-TRUESUM_INLINE void LoadEach(bool aligned, SourceOf source, VectorOf vector) {
-  if (aligned) {
-    TRUESUM_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      const bool whole = source(i).left >= kVectorElements;
-      vector(i) = whole ? LoadStreaming(source(i).address) : Repeat(kIdentityPair);
-    }
-  } else {
-    TRUESUM_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      vector(i) = LoadUnaligned(source(i).address, source(i).left >= kVectorElements);
-    }
-  }
-  TRUESUM_UNROLL
-  for (int i = 0; i < kCount; ++i) {
-    if (__builtin_expect(source(i).left > 0 && source(i).left < kVectorElements, 0)) {
-      vector(i) = LoadTail(source(i).address, static_cast<int>(source(i).left));
-    }
-  }
-}
-
-template <int kCount, class SourceOf>
-TRUESUM_INLINE void LoadEach(Vector* vectors, bool aligned, SourceOf source) {
-  LoadEach<kCount>(aligned, source, [&](int i) -> Vector& { return vectors[i]; });
-}
-
+// For a loop over vectors of unknown fit, most of which are whole and aligned.
 TRUESUM_INLINE Vector Load(const Source& source) {
-  Vector v;
-  LoadEach<1>(&v, source.known_aligned || IsAligned(source.address), [&](int) { return source; });
-  return v;
+  const bool plain = source.left >= kVectorElements && IsAligned(source.address);
+  return __builtin_expect(plain, 1) ? LoadStreaming(source.address) : Fetch(source);
 }
 
-TRUESUM_INLINE void Store(const Target& target, const Vector& v) {
-  if (__builtin_expect(target.left < kVectorElements, 0)) {
-    if (target.left > 0) StoreTail(target.address, static_cast<int>(target.left), v);
-  } else if (target.known_aligned || IsAligned(target.address)) {
+TRUESUM_RARE void StoreRunApart(uint16_t* address, Vector v) { StoreRun(address, HeadOf(address), v); }
+
+// `like` is any address with the same alignment. One for many stores spares them its arithmetic.
+TRUESUM_INLINE void Store(const Target& target, const Vector& v, const uint16_t* like) {
+  const bool whole = target.left >= kVectorElements;
+  if (target.fit == Fit::kShifted) {
+    if (whole) StoreRun(target.address, HeadOf(like), v);
+  } else if (__builtin_expect(whole && (target.fit == Fit::kAligned || IsAligned(like)), 1)) {
     StoreStreaming(target.address, v);
+  } else if (whole && IsRun(target.address)) {
+    StoreRunApart(target.address, v);
   } else {
-    StoreUnaligned(target.address, v);
+    const int elements = target.Elements();
+    TRUESUM_UNROLL
+    for (int i = 0; i < kVectorElements; ++i) {
+      if (i < elements) target.address[i] = static_cast<uint16_t>(v.pairs[i / 2] >> (i % 2 * 16));
+    }
   }
 }
+
+TRUESUM_INLINE void Store(const Target& target, const Vector& v) { Store(target, v, target.address); }
 
 }  // namespace truesum
 

@@ -61,8 +61,11 @@ TRUESUM_RARE void ReportMismatch(const Job& job, int distance, Signature theirs)
 class Link {
  public:
   // Posts this rank's signature to all peers. It travels beside the data, so it adds no latency.
-  TRUESUM_INLINE Link(const Job& job, const Crew& crew)
-      : job_(job), crew_(crew), ok_(LoadRelaxed(&ControlAt(job, 0)->failed) == 0) {
+  TRUESUM_INLINE Link(const Job& job, const Crew& crew) : Link(job, crew, LoadRelaxed(&ControlAt(job, 0)->failed)) {}
+
+  // For a caller that has read the control block's `failed` earlier in this call.
+  TRUESUM_INLINE Link(const Job& job, const Crew& crew, uint32_t failed)
+      : job_(job), crew_(crew), ok_(failed == 0) {
     if (FirstToCompare() >= job.ranks) return;
     call_ = LoadRelaxed(&ControlAt(job, 0)->calls) + 1;
     for (int d = FirstToCompare(); ok_ && d < job.ranks; d += crew.threads) {

@@ -51,20 +51,21 @@ struct Batch {
     if (kFit == Fit::kRagged) cursor.left -= offset;
     return cursor;
   }
-  TRUESUM_INLINE Target Output(int row, int distance) const {
-    return In(job.shares[distance].output, row, distance);
+  TRUESUM_INLINE void Write(int row, int distance, const Vector& v) const {
+    Store(In(job.shares[distance].output, row, distance), v, job.shares[0].output);
   }
 
-  // Loads vectors[row][d] from the inputs at kCount distances, from kFirst on.
+  // Loads vectors[row][d] from the inputs at kCount distances, from kFirst on; -0 if there is
+  // no rank.
   template <int kFirst, int kCount>
   TRUESUM_INLINE void LoadInputs(Vector (&vectors)[kRows][kWidth]) const {
-    const auto source = [&](int i) {
+    TRUESUM_UNROLL
+    for (int i = 0; i < kRows * kCount; ++i) {
+      const int row = i / kCount;
       const int d = kFirst + i % kCount;
-      return In(job.shares[d].input, i / kCount, d);
-    };
-    LoadEach<kRows * kCount>(
-        kFit == Fit::kRagged ? job.aligned : kFit == Fit::kAligned, source,
-        [&](int i) -> Vector& { return vectors[i / kCount][kFirst + i % kCount]; });
+      const Vector v = Fetch(In(job.shares[d].input, row, d));
+      vectors[row][d] = kFit == Fit::kAligned || Present<kWidth>(job, d) ? v : Repeat(kIdentityPair);
+    }
   }
 
   // Calls work(row, distance, offset) for each row and peer; `offset` is the row's from `first`.
@@ -79,23 +80,25 @@ struct Batch {
   }
 };
 
-// Calls work(batch) for each of this thread's batches in the tile.
+// So many of the tile's places are whole vectors in every slice.
+TRUESUM_INLINE uint32_t WholePlaces(const Job& job, const Tile& tile) {
+  const int64_t left = job.whole_vectors - tile.first_vector;
+  return left > tile.places ? tile.places : static_cast<uint32_t>(left > 0 ? left : 0);
+}
+
+// Calls work(batch) for each of this thread's batches in the tile, from place `first` on.
 template <int kWidth, class Work>
-TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, const Tile& tile, Work work) {
+TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, const Tile& tile, Work work, uint32_t first = 0) {
   constexpr int kRows = Batch<kWidth, Fit::kRagged>::kRows;
   const uint32_t within = crew.thread % kLockstepThreads;
-  const int64_t whole_left = job.whole_vectors - tile.first_vector;
-  const auto whole = static_cast<int32_t>(
-      whole_left > tile.places ? tile.places : (whole_left > 0 ? whole_left : 0));
-  const auto is_whole = [&](uint32_t base) {
-    return static_cast<int32_t>(base + kRows * kLockstepThreads) <= whole;
-  };
+  const uint32_t whole = WholePlaces(job, tile);
+  const auto is_whole = [&](uint32_t base) { return base + kRows * kLockstepThreads <= whole; };
   const uint32_t step = kRows * crew.threads;
-  uint32_t base = (crew.thread - within) * kRows;
+  uint32_t base = first + (crew.thread - within) * kRows;
   if (job.aligned || kLockstepThreads == 1) {  // The host does not mind alignment.
     for (; is_whole(base); base += step)
       work(Batch<kWidth, Fit::kAligned>{job, tile, base + within});
-  } else if constexpr (kLockstepThreads > 1 && kWidth <= 8) {
+  } else if constexpr (kLockstepThreads > 1) {
     for (; is_whole(base); base += step)
       work(Batch<kWidth, Fit::kShifted>{job, tile, base + within});
   }

@@ -13,18 +13,17 @@ namespace truesum {
 template <int kWidth>
 struct TwoShot {
   static TRUESUM_INLINE void Run(const Job& job) {
-    WithMailboxes<kWidth>(job, /*broadcast=*/false, [](auto&& mail) {
+    WithMailboxes<kWidth, /*kSplit=*/true>(job, /*broadcast=*/false, [](auto&& mail) {
       mail.SendAddends();
       mail.ForEachPlace([&](uint32_t place) {
         const Vector sum = mail.Reduce(place);
         mail.Send(mail.kSums, place, [&](int) { return sum; });
-        Store(mail.Output(0, place), sum);
+        mail.template Write<0, 1>(place, [&](int) { return sum; });
       });
       mail.ForEachPlace([&](uint32_t place) {
         Vector sums[kWidth] = {};
         mail.Receive(mail.kSums, place, sums);
-        TRUESUM_UNROLL
-        for (int d = 1; d < kWidth; ++d) Store(mail.Output(d, place), sums[d]);
+        mail.template Write<1, kWidth>(place, [&](int d) { return sums[d]; });
       });
       mail.Finish();
     });

@@ -101,7 +101,8 @@ Status PeerCarrier::ChoosePlan(Mode mode) {
   if (roster_.most_ranks_on_a_gpu() == roster_.size()) medium = Medium::kOneGpu;
   plan_ = {RouteOfSums(mode, capability, Topology::kPeerMemory).route, roster_.size(),
            ChooseThresholds(medium, roster_.size(), MailboxElements(peers_.layout),
-                            roster_.members()[0].settings)};
+                            roster_.members()[0].settings),
+ MailboxElements(peers_.layout) / peers_.layout.blocks * int64_t{sizeof(uint16_t)}};
   return {};
 }
 

@@ -59,14 +59,16 @@ Algorithm Plan::Choose(const Call& call, bool shared_buffers) const {
   const auto bytes = static_cast<int64_t>(call.InputBytes(ranks));
   const bool all_reduce = call.all_reduce();
   switch (route) {
-    case Route::kPeerExact:
+    case Route::kPeerExact: {
       if (shared_buffers && bytes > thresholds.indirect) return Algorithm::kDirect;
-      if (bytes <=
-          (all_reduce ? thresholds.one_shot_all_reduce : thresholds.one_shot_reduce_scatter)) {
+      // A call's own block cap can leave it fewer mailboxes than the thresholds count on.
+      const int64_t slice_room = block_mail_bytes * call.max_blocks;
+      if (bytes > slice_room * ranks) return Algorithm::kPipeline;
+      if (bytes <= (all_reduce ? std::min(thresholds.one_shot_all_reduce, slice_room) : thresholds.one_shot_reduce_scatter)) {
         return Algorithm::kOneShot;
       }
-      return all_reduce && bytes <= thresholds.two_shot ? Algorithm::kTwoShot
-                                                        : Algorithm::kPipeline;
+      return all_reduce && bytes <= thresholds.two_shot ? Algorithm::kTwoShot : Algorithm::kPipeline;
+    }
     case Route::kPeerNativeAtomics:
       return Algorithm::kAtomicNative;
     case Route::kPeerCasAtomics:

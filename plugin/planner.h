@@ -48,6 +48,7 @@ struct Plan {
   Route route;
   int ranks;
   Thresholds thresholds;
+  int64_t block_mail_bytes = INT32_MAX;  // What one block's mailboxes hold of a slice.
 
   // `shared_buffers`: every rank can reach the call's buffers on all the others.
   Algorithm Choose(const Call& call, bool shared_buffers) const;

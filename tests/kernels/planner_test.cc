@@ -140,6 +140,23 @@ TEST(Planner, SettingsMoveThresholdsToTheByte) {
   EXPECT_EQ(Choose(plan, Collective::kReduceScatter, 101), Algorithm::kPipeline);
 }
 
+TEST(Planner, KeepsACallWithItsOwnBlockCapWithinThoseBlocksMailboxes) {
+  const Plan plan = {Route::kPeerExact, 4, ChooseThresholds(Medium::kGpuLinks, 4, 4096, {}), 1024};
+  const auto choose = [&](Collective collective, size_t count) {
+    Call call = {};
+    call.collective = collective;
+    call.count = count;
+    call.max_blocks = 2;
+    return plan.Choose(call, false);
+  };
+  EXPECT_EQ(choose(Collective::kAllReduce, 1024), Algorithm::kOneShot);
+  EXPECT_EQ(choose(Collective::kAllReduce, 1025), Algorithm::kTwoShot);
+  EXPECT_EQ(choose(Collective::kAllReduce, 4096), Algorithm::kTwoShot);
+  EXPECT_EQ(choose(Collective::kAllReduce, 4097), Algorithm::kPipeline);
+  EXPECT_EQ(choose(Collective::kReduceScatter, 1024), Algorithm::kOneShot);
+  EXPECT_EQ(choose(Collective::kReduceScatter, 1025), Algorithm::kPipeline);
+}
+
 TEST(Planner, LeavesOneShotSoonerWithMoreRanks) {
   const auto one_shot_bytes = [](int ranks) {
     return ChooseThresholds(Medium::kGpuLinks, ranks, 1 << 30, {}).one_shot_all_reduce;

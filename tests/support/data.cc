@@ -79,12 +79,20 @@ uint16_t SlowPath(const Draw& draw, int ranks) {
   return ToBf16(Normal(draw.own));
 }
 
+uint16_t BuriedSubnormal(const Draw& draw, int ranks) {
+  constexpr uint16_t kLargest = 0x7F7F;
+  const int pairs = ranks >= 5 ? 2 : 1;
+  if (draw.role < pairs) return kLargest;
+  if (draw.role >= ranks - pairs) return kLargest | kSign;
+  return draw.own & (kSign | 0x1FF >> (draw.shared & 7));
+}
+
 }  // namespace
 
 const char* Name(Pattern pattern) {
   static constexpr std::array<const char*, kPatterns.size()> kNames = {
       "normal",   "random_bits", "cancellation", "ties",          "subnormals",
-      "specials", "gradients",   "slow_path",    "small_integers"};
+      "specials", "gradients",   "slow_path", "buried_subnormals",    "small_integers"};
   return kNames[static_cast<int>(pattern)];
 }
 
@@ -115,6 +123,8 @@ uint16_t Data::At(int rank, size_t index) const {
       return Gradient(rank, random);
     case Pattern::kSlowPath:
       return SlowPath({*this, rank, index}, ranks);
+    case Pattern::kBuriedSubnormals:
+      return BuriedSubnormal({*this, rank, index}, ranks);
     case Pattern::kSmallIntegers:
       return ToBf16(static_cast<float>(random % 31) - 15);
   }

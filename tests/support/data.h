@@ -21,13 +21,14 @@ enum class Pattern {
   kSpecials,       // Zeros, infinities, NaNs and the largest finite values.
   kGradients,      // Heavy tails, many zeros, and a scale that differs by rank.
   kSlowPath,       // 2^100, small values and -2^100; needs 3 ranks.
+  kBuriedSubnormals,  // Beneath largest values that cancel, and may overflow on the way.
   kSmallIntegers,  // -15 to 15: up to 17 ranks, sums are exact in bf16 in any order.
 };
 
-inline constexpr std::array<Pattern, 9> kPatterns = {
+inline constexpr std::array<Pattern, 10> kPatterns = {
     Pattern::kNormal,    Pattern::kRandomBits, Pattern::kCancellation,
     Pattern::kTies,      Pattern::kSubnormals, Pattern::kSpecials,
-    Pattern::kGradients, Pattern::kSlowPath,   Pattern::kSmallIntegers};
+    Pattern::kGradients, Pattern::kSlowPath, Pattern::kBuriedSubnormals, Pattern::kSmallIntegers};
 
 // "normal", "random_bits", "slow_path" and so on.
 const char* Name(Pattern pattern);

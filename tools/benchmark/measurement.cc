@@ -159,7 +159,7 @@ std::string FindFault(const Row& row, const Result& result) {
                   result.errors->elements);
   }
   // Rounded partial sums of the slow path's huge terms may overflow.
-  if (row.series.data != Data::kSlowPath && !std::isfinite(result.errors->squared_error)) {
+  if (row.series.data < Data::kSlowPath && !std::isfinite(result.errors->squared_error)) {
     return "some elements are not finite";
   }
   return {};

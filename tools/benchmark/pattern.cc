@@ -12,7 +12,8 @@ namespace {
 
 test::Pattern Source(Data data) {
   if (data == Data::kNormal) return test::Pattern::kNormal;
-  return data == Data::kGradient ? test::Pattern::kGradients : test::Pattern::kSlowPath;
+  if (data == Data::kGradient) return test::Pattern::kGradients;
+  return data == Data::kSlowPath ? test::Pattern::kSlowPath : test::Pattern::kCancellation;
 }
 
 // Largest first, so that huge terms cancel before they can absorb small ones.
