@@ -22,18 +22,21 @@ struct DirectAtomic {
         }
       };
     };
-    
+
     const auto output = [&](int d, int64_t v) {
       return job.shares[d].output + v * kVectorElements;
     };
 
-    const auto start = [&](int64_t v) { StoreWindow(output(0, v), Load(At(job.shares[0].input, job.shares[0].elements, v))); };
+    const auto start = [&](int64_t v) {
+      StoreWindow(output(0, v), Load(At(job.shares[0].input, job.shares[0].elements, v)));
+    };
     const auto add = [&](int64_t v) {
       Vector addends[kWidth - 1];
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
         const uint16_t* from = job.shares[d].input;
-        addends[d - 1] = job.aligned ? Fetch(At<Fit::kAligned>(from, 0, v, d < job.ranks)) : Fetch(At<Fit::kShifted>(from, 0, v));
+        addends[d - 1] = job.aligned ? Fetch(At<Fit::kAligned>(from, 0, v, d < job.ranks))
+                                     : Fetch(At<Fit::kShifted>(from, 0, v));
       }
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {

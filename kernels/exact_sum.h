@@ -30,7 +30,8 @@ TRUESUM_INLINE Vector Replace(Vector result, uint32_t unsure, ElementAt element)
 // Computes the `unsure` elements of `result` anew from the addends, `stride` elements apart.
 TRUESUM_RARE Vector Settle(Vector result, uint32_t unsure, const uint16_t* addends, int64_t stride,
                            int count, int divisor) {
-  return Replace(result, unsure, [&](int i) { return WideSum(addends + i, stride, count, divisor); });
+  return Replace(result, unsure,
+                 [&](int i) { return WideSum(addends + i, stride, count, divisor); });
 }
 
 // The same for a few vectors, where fp32 is quicker.

@@ -46,12 +46,14 @@ class FastSum {
     return unsure;
   }
 
-  // A closer look at one element, whose addends are a vector apart; returns whether it set `result`.
-  // A pass adds to nearest, and leaves the rounding errors, each itself an fp32, and the sum as the
-  // next pass's terms. So their exact sum never changes, and the bounds on the errors close in on
-  // it. One pass settles a tie that a tiny addend breaks, and each cancellation takes one more.
+  // A closer look at one element, whose addends are a vector apart; returns whether it set
+  // `result`. A pass adds to nearest, and leaves the rounding errors, each itself an fp32, and the
+  // sum as the next pass's terms. So their exact sum never changes, and the bounds on the errors
+  // close in on it. One pass settles a tie that a tiny addend breaks, and each cancellation takes
+  // one more.
   template <int kCount>
-  static TRUESUM_INLINE bool Refine(const uint16_t* addends, const Divisor& divisor, uint16_t* result) {
+  static TRUESUM_INLINE bool Refine(const uint16_t* addends, const Divisor& divisor,
+                                    uint16_t* result) {
     // Scaled down, no finite sum overflows. fp32 has 16 bits to spare below the least bf16: five go
     // to this, and five to telling a mean from a tie.
     constexpr float kScale = 32;
@@ -60,16 +62,19 @@ class FastSum {
     float terms[kCount];
     TRUESUM_UNROLL
     for (int n = 0; n < kCount; ++n) {
-      terms[n] = __fmul_rn(__uint_as_float(uint32_t{addends[n * kVectorElements]} << 16), 1 / kScale);
+      terms[n] =
+          __fmul_rn(__uint_as_float(uint32_t{addends[n * kVectorElements]} << 16), 1 / kScale);
     }
-    _Pragma("unroll 1") for (int pass = 0; pass < kPasses; ++pass) {
+    TRUESUM_NO_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
       float lower = 0;
       float upper = 0;
       TRUESUM_UNROLL
       for (int n = 1; n < kCount; ++n) {
         const float sum = __fadd_rn(terms[n - 1], terms[n]);
         const float taken = __fsub_rn(sum, terms[n - 1]);
-        terms[n - 1] = __fadd_rn(__fsub_rn(terms[n - 1], __fsub_rn(sum, taken)), __fsub_rn(terms[n], taken));
+        terms[n - 1] =
+            __fadd_rn(__fsub_rn(terms[n - 1], __fsub_rn(sum, taken)), __fsub_rn(terms[n], taken));
         terms[n] = sum;
         lower = __fadd_rd(lower, terms[n - 1]);
         upper = __fadd_ru(upper, terms[n - 1]);
@@ -127,7 +132,8 @@ class FastSum {
     for (int i = 0; i < kVectorElements; ++i) quotients[i] = __fmul_rn(sums[i], divisor.reciprocal);
     if ((divisor.value & (divisor.value - 1)) != 0) {
       TRUESUM_UNROLL
-      for (int i = 0; i < kVectorElements; ++i) quotients[i] = Corrected(quotients[i], sums[i], divisor);
+      for (int i = 0; i < kVectorElements; ++i)
+        quotients[i] = Corrected(quotients[i], sums[i], divisor);
     }
     Vector rounded;
     TRUESUM_UNROLL

@@ -28,13 +28,16 @@ TRUESUM_INLINE void SumOfTwo(const void* a, const void* b, const Divisor& diviso
   Words y;
   memcpy(&x, a, kBytes);
   memcpy(&y, b, kBytes);
-  const auto evens = reinterpret_cast<Words>(reinterpret_cast<Floats>(x << 16) * divisor.reciprocal +
-                                       reinterpret_cast<Floats>(y << 16) * divisor.reciprocal);
-  const auto odds = reinterpret_cast<Words>(reinterpret_cast<Floats>(x & 0xFFFF0000U) * divisor.reciprocal +
-                                      reinterpret_cast<Floats>(y & 0xFFFF0000U) * divisor.reciprocal);
+  const auto evens =
+      reinterpret_cast<Words>(reinterpret_cast<Floats>(x << 16) * divisor.reciprocal +
+                              reinterpret_cast<Floats>(y << 16) * divisor.reciprocal);
+  const auto odds =
+      reinterpret_cast<Words>(reinterpret_cast<Floats>(x & 0xFFFF0000U) * divisor.reciprocal +
+                              reinterpret_cast<Floats>(y & 0xFFFF0000U) * divisor.reciprocal);
   // A NaN here has no low bits, so rounding leaves it one.
-  const auto rounded = reinterpret_cast<Elements>((evens + 0x7FFFU + (evens >> 16 & 1U)) >> 16 |
-                                            ((odds + 0x7FFFU + (odds >> 16 & 1U)) & 0xFFFF0000U));
+  const auto rounded =
+      reinterpret_cast<Elements>((evens + 0x7FFFU + (evens >> 16 & 1U)) >> 16 |
+                                 ((odds + 0x7FFFU + (odds >> 16 & 1U)) & 0xFFFF0000U));
   const Elements is_nan = (int16_t{kInfinity} - (rounded & 0x7FFF)) >> 15;
   const Elements result = (rounded & ~is_nan) | (is_nan & int16_t{kNan});
   memcpy(sums, &result, kBytes);
@@ -65,7 +68,8 @@ class FastSum {
 
   // The host has no step between this and the wide sum.
   template <int kCount>
-  static bool Refine(const uint16_t* /*addends*/, const Divisor& /*divisor*/, uint16_t* /*result*/) {
+  static bool Refine(const uint16_t* /*addends*/, const Divisor& /*divisor*/,
+                     uint16_t* /*result*/) {
     return false;
   }
 

@@ -11,7 +11,8 @@ void ShareForMail(const Layout& layout, Job* job) {
   constexpr int64_t kMinTileVectors = 64;
   const int64_t tile = std::min<int64_t>(
       layout.mail_slot_vectors,
-      std::max(kMinTileVectors, RoundUp(DivideUp(job->slice_vectors, layout.blocks), kWarpThreads)));
+      std::max(kMinTileVectors,
+               RoundUp(DivideUp(job->slice_vectors, layout.blocks), kWarpThreads)));
   job->tile_vectors = static_cast<uint32_t>(tile);
   job->blocks = static_cast<int>(DivideUp(job->slice_vectors, tile));
   // Where there is room, one more warp compares signatures while the others move data.

@@ -42,7 +42,7 @@ TRUESUM_INLINE void SumExactly(const LocalJob& job, int64_t vector) {
     sum.Add(Load({first.address + part * job.stride, first.left}));
   }
   Vector result;
-  const uint32_t unsure = sum.Round(job.divisor, &result) ;
+  const uint32_t unsure = sum.Round(job.divisor, &result);
   if (unsure != 0) {
     result = Settle(result, unsure, first.address, job.stride, job.count, job.divisor.value);
   }

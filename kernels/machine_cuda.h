@@ -29,9 +29,13 @@ struct Crew {
   // Without its last warp, which is then free to signal; that warp gets a place past the end.
   TRUESUM_INLINE Crew Workers() const { return {index, crews, thread, threads - kLockstepThreads}; }
 
+  // Polling leaves a warp diverged. Only for all its threads: with a mask from __activemask() taken
+  // before the polling, this has hung.
+  static TRUESUM_INLINE void RejoinWarp() { __syncwarp(); }
+
   // Orders the crew's memory accesses, and tells whether all its threads passed true.
   static TRUESUM_INLINE bool Sync(bool vote) {
-    __syncwarp();  // Polling leaves a warp diverged.
+    RejoinWarp();
     return __syncthreads_and(vote) != 0;
   }
 };
@@ -162,7 +166,8 @@ TRUESUM_INLINE Vector LoadUnaligned(const uint16_t* address) {
   asm volatile("ld.global.cs.u16 %0, [%1];" : "=r"(words[4]) : "l"(address + 7) : "memory");
   Vector v;
   TRUESUM_UNROLL
-  for (int i = 0; i < 4; ++i) v.pairs[i] = __funnelshift_r(words[i], words[i + 1], static_cast<uint32_t>(bits) * 8);
+  for (int i = 0; i < 4; ++i)
+    v.pairs[i] = __funnelshift_r(words[i], words[i + 1], static_cast<uint32_t>(bits) * 8);
   return v;
 }
 
@@ -172,7 +177,9 @@ TRUESUM_INLINE Vector LoadElements(const uint16_t* address, int elements) {
   TRUESUM_UNROLL
   for (int i = 0; i < kVectorElements; ++i) {
     asm volatile(TRUESUM_IF("%2") "ld.global.cs.u16 %0, [%1]; }"
-                 : "+r"(loaded[i]) : "l"(address + i), "r"(static_cast<int>(i < elements)) : "memory");
+                 : "+r"(loaded[i])
+                 : "l"(address + i), "r"(static_cast<int>(i < elements))
+                 : "memory");
   }
   Vector v;
   TRUESUM_UNROLL
@@ -206,11 +213,14 @@ TRUESUM_INLINE void StoreRun(uint16_t* address, int head, const Vector& v) {
   TRUESUM_UNROLL
   for (int i = 0; i < 4; ++i) next.pairs[i] = __shfl_sync(kWholeWarp, v.pairs[i], lane + 1);
   const Vector joined = Straddling(v, next, head);
-  asm volatile(TRUESUM_IF("%5") "st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(address + head),
-               "r"(joined.pairs[0]), "r"(joined.pairs[1]), "r"(joined.pairs[2]), "r"(joined.pairs[3]),
-               "r"(static_cast<int>(lane != kLast || head == 0)) : "memory");
+  asm volatile(
+      TRUESUM_IF("%5") "st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(address + head),
+      "r"(joined.pairs[0]), "r"(joined.pairs[1]), "r"(joined.pairs[2]), "r"(joined.pairs[3]),
+      "r"(static_cast<int>(lane != kLast || head == 0))
+      : "memory");
 
-  // The first eight threads store an element each: the first thread's up to `head`, then the last's.
+  // The first eight threads store an element each: the first thread's up to `head`, then the
+  // last's.
   const int from = lane < head ? 0 : kLast;
   uint32_t pair = 0;
   TRUESUM_UNROLL
@@ -218,8 +228,11 @@ TRUESUM_INLINE void StoreRun(uint16_t* address, int head, const Vector& v) {
     const uint32_t offered = __shfl_sync(kWholeWarp, v.pairs[i], from);
     if (lane / 2 == i) pair = offered;
   }
-  asm volatile(TRUESUM_IF("%2") "st.global.cs.u16 [%0], %1; }" ::"l"(address + ((from - lane) * kVectorElements + lane)),
-               "r"(pair >> (lane % 2 * 16)), "r"(static_cast<int>(lane < kVectorElements && head != 0)) : "memory");
+  asm volatile(TRUESUM_IF("%2") "st.global.cs.u16 [%0], %1; }" ::"l"(
+                   address + ((from - lane) * kVectorElements + lane)),
+               "r"(pair >> (lane % 2 * 16)),
+               "r"(static_cast<int>(lane < kVectorElements && head != 0))
+               : "memory");
 }
 #undef TRUESUM_IF
 

@@ -24,6 +24,7 @@ struct Crew {
 
   static Crew Mine() { return {}; }
   static Crew Workers() { return {}; }
+  static void RejoinWarp() {}
   static bool Sync(bool vote) { return vote; }
 };
 
@@ -105,7 +106,9 @@ TRUESUM_INLINE Vector LoadElements(const uint16_t* address, int elements) {
   return v;
 }
 
-TRUESUM_INLINE void StoreRun(uint16_t* address, int /*head*/, const Vector& v) { StoreWindow(address, v); }
+TRUESUM_INLINE void StoreRun(uint16_t* address, int /*head*/, const Vector& v) {
+  StoreWindow(address, v);
+}
 TRUESUM_INLINE bool IsRun(const uint16_t* /*address*/) { return true; }
 
 }  // namespace truesum

@@ -1,7 +1,7 @@
 // What the one-shot and two-shot algorithms share: a block's mailboxes, and the first shot.
 //
 // A block takes one tile of each slice, and a thread keeps the same places in it throughout, so
-// threads never wait for each other. Calls ("rounds") alternate between two sets of mailboxes. That
+// threads need no barrier. Calls ("rounds") alternate between two sets of mailboxes. That
 // suffices: a block sends round r + 2 only after it got round r + 1 from every peer, which sent
 // that after it had emptied round r.
 
@@ -9,7 +9,6 @@
 #define TRUESUM_KERNELS_MAILBOX_H_
 
 #include <cstdint>
-
 
 #include "kernels/exact_sum.h"
 #include "kernels/job.h"
@@ -33,8 +32,10 @@ class Mailboxes {
       : job_(job),
         crew_(crew),
         broadcast_(broadcast),
-        first_vector_(tile.first_vector), places_(tile.places), whole_places_(WholePlaces(job, tile)), 
-counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
+        first_vector_(tile.first_vector),
+        places_(tile.places),
+        whole_places_(WholePlaces(job, tile)),
+        counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
         round_(LoadRelaxed(counter_)),
         failed_(LoadRelaxed(&ControlAt(job, 0)->failed)),
         first_(LoadAddends(crew.thread)),
@@ -48,11 +49,16 @@ counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
   }
 
   // Stores vector_for(d) in the output's slices at the distances from kFirst up to kEnd.
-  template <int kFirst, int kEnd, class VectorFor>
+  template <int kFirst, int kEnd, Fit kKnown = kFit, class VectorFor>
   TRUESUM_INLINE void Write(uint32_t place, VectorFor vector_for) const {
+    if constexpr (kKnown == Fit::kShifted && !kSplit) {  // As with an odd count to scatter.
+      if (IsAligned(job_.shares[0].output))
+        return Write<kFirst, kEnd, Fit::kAligned>(place, vector_for);
+    }
     TRUESUM_UNROLL
     for (int d = kFirst; d < kEnd; ++d) {
-      if (Present<kWidth>(job_, d)) Store(In<kFit>(job_.shares[d].output, d, place), vector_for(d), job_.shares[0].output);
+      if (Present<kWidth>(job_, d))
+        Store(In<kKnown>(job_.shares[d].output, d, place), vector_for(d), job_.shares[0].output);
     }
   }
 
@@ -78,6 +84,7 @@ counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
 
   TRUESUM_INLINE void Receive(Phase phase, uint32_t place, Vector (&vectors)[kWidth]) {
     link_.Receive(Slot(0, phase, 0, place), vectors);
+    if (kFit == Fit::kShifted) Crew::RejoinWarp();  // Its stores are slow in a diverged warp.
   }
 
   // Waits for the peers' addends to this rank's slice, and sums them with its own.
@@ -98,12 +105,14 @@ counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
   };
 
   template <Fit kKnown, class Element>
-  TRUESUM_INLINE Cursor<Element> In(Element* slice, int distance, uint32_t place, bool wanted = true) const {
-    return At<kKnown>(slice, job_.shares[kSplit ? distance : 0].elements, first_vector_ + place, wanted);
+  TRUESUM_INLINE Cursor<Element> In(Element* slice, int distance, uint32_t place,
+                                    bool wanted = true) const {
+    return At<kKnown>(slice, job_.shares[kSplit ? distance : 0].elements, first_vector_ + place,
+                      wanted);
   }
 
-  // Loads vectors[d] for each distance d below kCount. Checks would cost an unaligned load more than
-  // reading an absent rank's stand-in does.
+  // Loads vectors[d] for each distance d below kCount. Checks would cost an unaligned load more
+  // than reading an absent rank's stand-in does.
   template <int kCount, Fit kKnown = kFit>
   TRUESUM_INLINE void Read(uint32_t place, Vector* vectors) const {
     if constexpr (kKnown == Fit::kRagged && kLockstepThreads > 1) {
@@ -142,7 +151,7 @@ counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
   const int64_t first_vector_;
   const uint32_t places_;
   const uint32_t whole_places_;
-  
+
   uint32_t* const counter_;
   const uint32_t round_;
   const uint32_t failed_;
@@ -158,7 +167,8 @@ TRUESUM_INLINE void WithMailboxes(const Job& job, bool broadcast, Work work) {
   const Crew crew = Crew::Mine();
   const int64_t first = int64_t{job.tile_vectors} * crew.index;
   const int64_t left = job.slice_vectors - first;
-  const Tile tile = {first, left < job.tile_vectors ? static_cast<uint32_t>(left) : job.tile_vectors};
+  const Tile tile = {first,
+                     left < job.tile_vectors ? static_cast<uint32_t>(left) : job.tile_vectors};
   const bool whole = first + tile.places <= job.whole_vectors;
   if (__builtin_expect(whole && job.aligned, 1)) {
     return work(Mailboxes<kWidth, Fit::kAligned, kSplit>(job, crew, tile, broadcast));

@@ -16,8 +16,10 @@ struct OneShot {
   static TRUESUM_INLINE void Run(const Job& job) {
     const auto shoot = [](auto&& mail) {
       mail.SendAddends();
-      mail.ForEachPlace([&](uint32_t place) { const Vector sum = mail.Reduce(place);
- mail.template Write<0, 1>(place, [&](int) { return sum; }); });
+      mail.ForEachPlace([&](uint32_t place) {
+        const Vector sum = mail.Reduce(place);
+        mail.template Write<0, 1>(place, [&](int) { return sum; });
+      });
       mail.Finish();
     };
     if (job.gather) {

@@ -13,8 +13,9 @@
 // which wait for nothing, thus avoid the two sets that a peer may still be reading. Slot 0 of a set
 // holds the owner's sums, and slot d the addends from distance d.
 //
-// Of two ranks, the owner writes its sums over the addends, and the peer its next addends over those
-// sums, each thread where it has just read. That halves the window, and the trips of a cache line.
+// Of two ranks, the owner writes its sums over the addends, and the peer its next addends over
+// those sums, each thread where it has just read. That halves the window, and the trips of a cache
+// line.
 //
 // With atomics, all peers add into slot 1 instead, and its last reader sets it back to -0.
 //
@@ -84,19 +85,20 @@ class Pipeline {
   }
 
   // Does the stage that is `lag` steps behind on the tile's first places, and tells how many.
-  TRUESUM_INLINE uint32_t WorkInSpans([[maybe_unused]] const Tile& tile, [[maybe_unused]] int lag, [[maybe_unused]] uint32_t step) const {
+  TRUESUM_INLINE uint32_t WorkInSpans([[maybe_unused]] const Tile& tile, [[maybe_unused]] int lag,
+                                      [[maybe_unused]] uint32_t step) const {
 #ifndef __CUDACC__
     if (kWidth == 2 && job_.deposit == Deposit::kStore && tile.places != 0 && Spans::Available()) {
       const uint32_t places = WholePlaces(job_, tile) / Spans::kLineVectors * Spans::kLineVectors;
       const Batch<kWidth, Fit::kAligned> start = {job_, tile, 0};
       const auto input = [&](int d) { return start.In(job_.shares[d].input, 0, d).address; };
-      
+
       const auto output = [&](int d) { return start.In(job_.shares[d].output, 0, d).address; };
- if (lag == 0) {
+      if (lag == 0) {
         Spans::Copy(Slot(start, 1, step, 1), input(1), places);
       } else if (lag == 2) {
         const auto sum = job_.gather ? Spans::Sum<true> : Spans::Sum<false>;
- sum(input(0), Slot(start, 0, step, 1), places, job_.divisor, output(0));
+        sum(input(0), Slot(start, 0, step, 1), places, job_.divisor, output(0));
       } else {
         Spans::Copy(output(1), Slot(start, 1, step, 1), places);
       }
@@ -147,7 +149,8 @@ class Pipeline {
       if (!batch.Has(row)) break;
       const int offset = row * kLockstepThreads;
       const Vector sum = ExactSum(addends[row], count, job_.divisor);
-      if (atomic && !sums_replace_addends) StoreWindow(Slot(batch, 0, step, 1) + offset, Repeat(kIdentityPair));
+      if (atomic && !sums_replace_addends)
+        StoreWindow(Slot(batch, 0, step, 1) + offset, Repeat(kIdentityPair));
       if (job_.gather) StoreWindow(Slot(batch, 0, step, kSumsSlot) + offset, sum);
       batch.Write(row, 0, sum);
     }
@@ -158,13 +161,52 @@ class Pipeline {
 
   template <class Batch>
   TRUESUM_INLINE void Gather(const Batch& batch, uint32_t step) const {
+    if constexpr (Batch::kShifted && kRows == 1) return GatherShifted(batch, step);
     Vector sums[kRows][kWidth] = {};
     batch.ForEachPeer([&](int row, int d, int offset) {
       sums[row][d] = LoadWindow(Slot(batch, d, step, kSumsSlot) + offset);
     });
     batch.ForEachPeer([&](int row, int d, int) { batch.Write(row, d, sums[row][d]); });
     if (kSumsSlot == 1 && job_.deposit != Deposit::kStore) {
-      batch.ForEachPeer([&](int, int d, int offset) { StoreWindow(Slot(batch, d, step, 1) + offset, Repeat(kIdentityPair)); });
+      batch.ForEachPeer([&](int, int d, int offset) {
+        StoreWindow(Slot(batch, d, step, 1) + offset, Repeat(kIdentityPair));
+      });
+    }
+  }
+
+  // Reading the sums off their boundary is much cheaper than storing them so. It leaves out the two
+  // ends of the tile's whole batches, a vector's worth a slice, of which threads take an element
+  // each.
+  template <class Batch>
+  TRUESUM_INLINE void GatherShifted(const Batch& batch, uint32_t step) const {
+    const int head = HeadOf(job_.shares[0].output);
+    const auto place = static_cast<int>(batch.first);
+    const auto places =
+        static_cast<int>(WholePlaces(job_, batch.tile) / kLockstepThreads * kLockstepThreads);
+    const auto sums_at = [&](int d) {
+      return reinterpret_cast<const uint16_t*>(Slot(batch, d, step, 0));
+    };
+    const auto output_at = [&](int d) { return batch.In(job_.shares[d].output, 0, d).address; };
+    const int element = place % kVectorElements;
+    const int end = element + ((element < head ? 0 : places - 1) - place) * kVectorElements;
+    const auto load_end = [&](int d) {
+      return LoadElements(sums_at(d < job_.ranks ? d : 0) + end, d < job_.ranks ? 1 : 0).pairs[0];
+    };
+
+    int distance = 1 + place / kVectorElements;
+    uint32_t at_end = load_end(distance);  // In flight with the rest.
+    if (place + 1 < places) {
+      Vector sums[kRows][kWidth] = {};
+      batch.ForEachPeer(
+          [&](int row, int d, int) { sums[row][d] = LoadUnaligned(sums_at(d) + head); });
+      batch.ForEachPeer(
+          [&](int row, int d, int) { StoreStreaming(output_at(d) + head, sums[row][d]); });
+    }
+    TRUESUM_NO_UNROLL
+    while (distance < job_.ranks) {
+      output_at(distance)[end] = static_cast<uint16_t>(at_end);
+      distance += places / kVectorElements;
+      at_end = load_end(distance);
     }
   }
 

@@ -8,10 +8,12 @@
 // For rare paths, so that unrolled loops stay small.
 #define TRUESUM_RARE __device__ __noinline__ inline
 #define TRUESUM_UNROLL _Pragma("unroll")
+#define TRUESUM_NO_UNROLL _Pragma("unroll 1")
 #else
 #define TRUESUM_INLINE inline __attribute__((always_inline))
 #define TRUESUM_RARE __attribute__((noinline)) inline
 #define TRUESUM_UNROLL _Pragma("GCC unroll 16")
+#define TRUESUM_NO_UNROLL
 #endif
 
 #endif  // TRUESUM_KERNELS_PORTABLE_H_

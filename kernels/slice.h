@@ -62,7 +62,9 @@ TRUESUM_INLINE Vector Load(const Source& source) {
   return __builtin_expect(plain, 1) ? LoadStreaming(source.address) : Fetch(source);
 }
 
-TRUESUM_RARE void StoreRunApart(uint16_t* address, Vector v) { StoreRun(address, HeadOf(address), v); }
+TRUESUM_RARE void StoreRunApart(uint16_t* address, Vector v) {
+  StoreRun(address, HeadOf(address), v);
+}
 
 // `like` is any address with the same alignment. One for many stores spares them its arithmetic.
 TRUESUM_INLINE void Store(const Target& target, const Vector& v, const uint16_t* like) {
@@ -82,7 +84,9 @@ TRUESUM_INLINE void Store(const Target& target, const Vector& v, const uint16_t*
   }
 }
 
-TRUESUM_INLINE void Store(const Target& target, const Vector& v) { Store(target, v, target.address); }
+TRUESUM_INLINE void Store(const Target& target, const Vector& v) {
+  Store(target, v, target.address);
+}
 
 }  // namespace truesum
 

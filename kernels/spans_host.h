@@ -34,7 +34,8 @@ struct Spans {
       __builtin_prefetch(theirs + line, kToWrite);
     }
     for (uint32_t line = 0; line < vectors; line += kLineVectors) {
-      if (line + kAheadVectors < vectors) __builtin_prefetch(theirs + line + kAheadVectors, kToWrite);
+      if (line + kAheadVectors < vectors)
+        __builtin_prefetch(theirs + line + kAheadVectors, kToWrite);
       for (size_t at = line; at < line + kLineVectors; at += 2) {
         Lanes<char, 2 * sizeof(Vector)>::Type sum;
         SumOfTwo<sizeof sum>(own + at * kVectorElements, theirs + at, divisor, &sum);

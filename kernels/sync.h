@@ -61,7 +61,8 @@ TRUESUM_RARE void ReportMismatch(const Job& job, int distance, Signature theirs)
 class Link {
  public:
   // Posts this rank's signature to all peers. It travels beside the data, so it adds no latency.
-  TRUESUM_INLINE Link(const Job& job, const Crew& crew) : Link(job, crew, LoadRelaxed(&ControlAt(job, 0)->failed)) {}
+  TRUESUM_INLINE Link(const Job& job, const Crew& crew)
+      : Link(job, crew, LoadRelaxed(&ControlAt(job, 0)->failed)) {}
 
   // For a caller that has read the control block's `failed` earlier in this call.
   TRUESUM_INLINE Link(const Job& job, const Crew& crew, uint32_t failed)

@@ -33,6 +33,7 @@ template <int kWidth, Fit kFit>
 struct Batch {
   static constexpr int kRows = kBatchRows<kWidth>;
   static constexpr bool kWhole = kFit != Fit::kRagged;
+  static constexpr bool kShifted = kFit == Fit::kShifted;
   const Job& job;
   Tile tile;
   uint32_t first;
@@ -64,7 +65,8 @@ struct Batch {
       const int row = i / kCount;
       const int d = kFirst + i % kCount;
       const Vector v = Fetch(In(job.shares[d].input, row, d));
-      vectors[row][d] = kFit == Fit::kAligned || Present<kWidth>(job, d) ? v : Repeat(kIdentityPair);
+      vectors[row][d] =
+          kFit == Fit::kAligned || Present<kWidth>(job, d) ? v : Repeat(kIdentityPair);
     }
   }
 
@@ -88,7 +90,8 @@ TRUESUM_INLINE uint32_t WholePlaces(const Job& job, const Tile& tile) {
 
 // Calls work(batch) for each of this thread's batches in the tile, from place `first` on.
 template <int kWidth, class Work>
-TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, const Tile& tile, Work work, uint32_t first = 0) {
+TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, const Tile& tile, Work work,
+                                 uint32_t first = 0) {
   constexpr int kRows = Batch<kWidth, Fit::kRagged>::kRows;
   const uint32_t within = crew.thread % kLockstepThreads;
   const uint32_t whole = WholePlaces(job, tile);

@@ -103,6 +103,22 @@ TEST_P(EveryRoute, HandlesAlignmentsThatDifferByRank) {
   });
 }
 
+// Whole warps, and tiles of several, take paths of their own when they are misaligned.
+TEST_P(EveryRoute, HandlesEveryMisalignmentOfLongerMessages) {
+  OnTeam([](Member& member) {
+    const size_t step = member.rank().device == kHost ? 1024 : 32768;
+    for (size_t offset = 0; offset < 8; ++offset) {
+      for (const truesum_collective collective : kCollectives) {
+        const size_t scale = collective == TRUESUM_ALL_REDUCE ? step : step / 8;
+        Call call{collective, (offset + 1) * scale + offset % 2, kOps[offset / 4], offset % 3 == 0};
+        call.send_offset = offset;
+        call.recv_offset = 7 - offset;
+        ASSERT_TRUE(member.Check(call));
+      }
+    }
+  });
+}
+
 TEST_P(EveryRoute, HandlesMessagesOfManyTiles) {
   OnTeam([](Member& member) {
     const size_t input_count = member.rank().device == kHost ? 1'500'000 : 6'000'000;
