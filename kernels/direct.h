@@ -18,7 +18,7 @@ template <class Before, class Between, class After>
 TRUESUM_INLINE void RunBetweenFlags(const Job& job, const Crew& crew, bool writes_before,
                                     Before before, Between between, After after) {
   const auto each_tile = [&](auto work) {
-    int64_t n = 0;
+    int32_t n = 0;
     for (Tile tile = TileOf(job, crew, n); tile.places != 0; tile = TileOf(job, crew, ++n)) {
       work(tile);
     }

@@ -30,8 +30,10 @@ void ShareForFlags(const Layout& layout, Job* job) {
   const int64_t steps = DivideUp(job->slice_vectors, blocks * most);
   const int64_t tile = RoundUp(DivideUp(job->slice_vectors, blocks * steps), layout.tile_grain);
   job->tile_vectors = static_cast<uint32_t>(tile);
-  job->blocks =
-      static_cast<int>(std::min<int64_t>(layout.blocks, DivideUp(job->slice_vectors, tile)));
+  const int64_t tiles = DivideUp(job->slice_vectors, tile);
+  job->blocks = static_cast<int>(std::min(blocks, tiles));
+  job->steps = static_cast<int32_t>(DivideUp(tiles, job->blocks));
+  job->blocks_in_last_step = static_cast<int>(tiles - int64_t{job->steps - 1} * job->blocks);
   job->block_threads = kBlockThreads;
 
   job->slot_vectors = layout.window_slot_vectors;

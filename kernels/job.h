@@ -44,6 +44,8 @@ struct Job {
   Alarm* alarm;
   uint16_t* whole_output;  // All of this rank's output.
   int64_t whole_elements;
+  int32_t steps;  // With flags: the most tiles that a block has.
+  int blocks_in_last_step;
   int blocks;
   int block_threads;
 };

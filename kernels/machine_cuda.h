@@ -209,16 +209,6 @@ TRUESUM_INLINE Vector Straddling(const Vector& low, const Vector& high, int skip
 TRUESUM_INLINE void StoreRun(uint16_t* address, int head, const Vector& v) {
   constexpr int kLast = kLockstepThreads - 1;
   const int lane = static_cast<int>(threadIdx.x % kLockstepThreads);
-  Vector next;
-  TRUESUM_UNROLL
-  for (int i = 0; i < 4; ++i) next.pairs[i] = __shfl_sync(kWholeWarp, v.pairs[i], lane + 1);
-  const Vector joined = Straddling(v, next, head);
-  asm volatile(
-      TRUESUM_IF("%5") "st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(address + head),
-      "r"(joined.pairs[0]), "r"(joined.pairs[1]), "r"(joined.pairs[2]), "r"(joined.pairs[3]),
-      "r"(static_cast<int>(lane != kLast || head == 0))
-      : "memory");
-
   // The first eight threads store an element each: the first thread's up to `head`, then the
   // last's.
   const int from = lane < head ? 0 : kLast;
@@ -233,6 +223,16 @@ TRUESUM_INLINE void StoreRun(uint16_t* address, int head, const Vector& v) {
                "r"(pair >> (lane % 2 * 16)),
                "r"(static_cast<int>(lane < kVectorElements && head != 0))
                : "memory");
+
+  Vector next;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) next.pairs[i] = __shfl_sync(kWholeWarp, v.pairs[i], lane + 1);
+  const Vector joined = Straddling(v, next, head);
+  asm volatile(
+      TRUESUM_IF("%5") "st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(address + head),
+      "r"(joined.pairs[0]), "r"(joined.pairs[1]), "r"(joined.pairs[2]), "r"(joined.pairs[3]),
+      "r"(static_cast<int>(lane != kLast || head == 0))
+      : "memory");
 }
 #undef TRUESUM_IF
 

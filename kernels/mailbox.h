@@ -32,9 +32,8 @@ class Mailboxes {
       : job_(job),
         crew_(crew),
         broadcast_(broadcast),
-        first_vector_(tile.first_vector),
+        first_vector_(static_cast<uint32_t>(tile.first_vector)),
         places_(tile.places),
-        whole_places_(WholePlaces(job, tile)),
         counter_(&ControlAt(job, 0)->counters.rounds[crew.index]),
         round_(LoadRelaxed(counter_)),
         failed_(LoadRelaxed(&ControlAt(job, 0)->failed)),
@@ -84,7 +83,8 @@ class Mailboxes {
 
   TRUESUM_INLINE void Receive(Phase phase, uint32_t place, Vector (&vectors)[kWidth]) {
     link_.Receive(Slot(0, phase, 0, place), vectors);
-    if (kFit == Fit::kShifted) Crew::RejoinWarp();  // Its stores are slow in a diverged warp.
+    // Unaligned stores are slow in a diverged warp.
+    if (kFit != Fit::kAligned && (place | (kLockstepThreads - 1)) < places_) Crew::RejoinWarp();
   }
 
   // Waits for the peers' addends to this rank's slice, and sums them with its own.
@@ -107,8 +107,12 @@ class Mailboxes {
   template <Fit kKnown, class Element>
   TRUESUM_INLINE Cursor<Element> In(Element* slice, int distance, uint32_t place,
                                     bool wanted = true) const {
-    return At<kKnown>(slice, job_.shares[kSplit ? distance : 0].elements, first_vector_ + place,
-                      wanted);
+    const uint32_t first = (first_vector_ + place) * kVectorElements;
+    const int32_t left =
+        kKnown == Fit::kRagged
+            ? static_cast<int32_t>(job_.shares[kSplit ? distance : 0].elements - first)
+            : kVectorElements;
+    return {slice + first, wanted ? left : 0, kKnown};
   }
 
   // Loads vectors[d] for each distance d below kCount. Checks would cost an unaligned load more
@@ -116,7 +120,9 @@ class Mailboxes {
   template <int kCount, Fit kKnown = kFit>
   TRUESUM_INLINE void Read(uint32_t place, Vector* vectors) const {
     if constexpr (kKnown == Fit::kRagged && kLockstepThreads > 1) {
-      const bool warp_is_whole = (place | (kLockstepThreads - 1)) < whole_places_;
+      const uint32_t warp_end = (place | (kLockstepThreads - 1)) + 1;
+      const bool warp_is_whole = first_vector_ + (warp_end < places_ ? warp_end : places_) <=
+                                 static_cast<uint32_t>(job_.whole_vectors);
       if (warp_is_whole) return Read<kCount, Fit::kShifted>(place, vectors);
     }
     if (kKnown != Fit::kAligned && place >= places_) return;
@@ -148,10 +154,8 @@ class Mailboxes {
   const Job& job_;
   const Crew crew_;
   const bool broadcast_;
-  const int64_t first_vector_;
+  const uint32_t first_vector_;
   const uint32_t places_;
-  const uint32_t whole_places_;
-
   uint32_t* const counter_;
   const uint32_t round_;
   const uint32_t failed_;
@@ -165,16 +169,20 @@ class Mailboxes {
 template <int kWidth, bool kSplit, class Work>
 TRUESUM_INLINE void WithMailboxes(const Job& job, bool broadcast, Work work) {
   const Crew crew = Crew::Mine();
-  const int64_t first = int64_t{job.tile_vectors} * crew.index;
-  const int64_t left = job.slice_vectors - first;
+  // What fits the mailboxes fits 32 bits.
+  const auto vectors = static_cast<uint32_t>(job.slice_vectors);
+  const auto whole_vectors = static_cast<uint32_t>(job.whole_vectors);
+  const uint32_t first = job.tile_vectors * crew.index;
   const Tile tile = {first,
-                     left < job.tile_vectors ? static_cast<uint32_t>(left) : job.tile_vectors};
-  const bool whole = first + tile.places <= job.whole_vectors;
+                     vectors - first < job.tile_vectors ? vectors - first : job.tile_vectors};
+  const bool whole = first + tile.places <= whole_vectors;
   if (__builtin_expect(whole && job.aligned, 1)) {
     return work(Mailboxes<kWidth, Fit::kAligned, kSplit>(job, crew, tile, broadcast));
   }
   if constexpr (kLockstepThreads > 1) {
-    if (whole && tile.places % kLockstepThreads == 0) {
+    // A single shot runs the same code in all blocks, or they would evict each other's.
+    const bool shifted = kSplit ? whole : whole_vectors == vectors;
+    if (shifted && tile.places % kLockstepThreads == 0) {
       return work(Mailboxes<kWidth, Fit::kShifted, kSplit>(job, crew, tile, broadcast));
     }
   }

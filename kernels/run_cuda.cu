@@ -46,7 +46,8 @@ cudaError_t LoadKernels(bool* native_atomics) {
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
     for (const Kernel kernel : {Kernel::kOneShot, Kernel::kTwoShot, Kernel::kPipeline,
                                 Kernel::kDirect, Kernel::kDirectAtomic}) {
-      if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, Select<Entry>(kernel, ranks));
+      if (error == cudaSuccess)
+        error = cudaFuncGetAttributes(&attributes, Select<Entry>(kernel, ranks));
     }
   }
   return error;

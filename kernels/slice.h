@@ -16,16 +16,18 @@ namespace truesum {
 // than the sum itself, so the algorithms are compiled once for each, and the checks fold away.
 enum class Fit { kAligned, kShifted, kRagged };
 
-// A position in a buffer, and the number of elements from there to its end.
+constexpr int32_t kFar = 1 << 30;
+
+// A position in a buffer, and the number of elements from there to its end, if less than kFar.
 template <class Element>
 struct Cursor {
   Element* address;
-  int64_t left;
+  int32_t left;
   Fit fit = Fit::kRagged;  // kShifted also promises that the whole warp has consecutive vectors.
 
   // Of the vector here.
   TRUESUM_INLINE int Elements() const {
-    return left < kVectorElements ? (left > 0 ? static_cast<int>(left) : 0) : kVectorElements;
+    return left < kVectorElements ? (left > 0 ? left : 0) : kVectorElements;
   }
 };
 using Source = Cursor<const uint16_t>;
@@ -36,7 +38,8 @@ template <Fit kFit = Fit::kRagged, class Element>
 TRUESUM_INLINE Cursor<Element> At(Element* buffer, int64_t elements, int64_t vector,
                                   bool wanted = true) {
   const int64_t left = kFit == Fit::kRagged ? elements - vector * kVectorElements : kVectorElements;
-  return {buffer + vector * kVectorElements, wanted ? left : 0, kFit};
+  const auto near = static_cast<int32_t>(left < kFar ? left : kFar);
+  return {buffer + vector * kVectorElements, wanted && left > 0 ? near : 0, kFit};
 }
 
 TRUESUM_INLINE bool IsAligned(const void* address) {

@@ -20,12 +20,21 @@ struct Tile {
   uint32_t places;  // Its number of vectors: 0 outside the slice.
 };
 
-// The block's n-th tile.
-TRUESUM_INLINE Tile TileOf(const Job& job, const Crew& crew, int64_t n) {
-  const int64_t first = (n * crew.crews + crew.index) * job.tile_vectors;
-  const int64_t left = job.slice_vectors - first;
+// What lies before vector `end` of the block's n-th tile.
+TRUESUM_INLINE Tile TileUpTo(int64_t end, const Job& job, const Crew& crew, int32_t n) {
+  const int64_t first = (int64_t{n} * crew.crews + crew.index) * job.tile_vectors;
+  const int64_t left = end - first;
   if (n < 0 || left <= 0) return {0, 0};
   return {first, left < job.tile_vectors ? static_cast<uint32_t>(left) : job.tile_vectors};
+}
+
+TRUESUM_INLINE Tile TileOf(const Job& job, const Crew& crew, int32_t n) {
+  return TileUpTo(job.slice_vectors, job, crew, n);
+}
+
+// The part of that tile whose vectors are whole in every slice.
+TRUESUM_INLINE Tile WholePartOf(const Job& job, const Crew& crew, int32_t n) {
+  return TileUpTo(job.whole_vectors, job, crew, n);
 }
 
 // The places that a thread handles at once, as rows: enough to have about eight loads in flight.
@@ -47,7 +56,7 @@ struct Batch {
     Cursor<Element> cursor = At<kFit>(slice, job.shares[distance].elements,
                                       tile.first_vector + first, Has(row, distance));
     // Apart from the rest, so that it becomes a constant offset in the instruction.
-    const int64_t offset = int64_t{row} * kLockstepThreads * kVectorElements;
+    const int offset = row * kLockstepThreads * kVectorElements;
     cursor.address += offset;
     if (kFit == Fit::kRagged) cursor.left -= offset;
     return cursor;
@@ -88,29 +97,46 @@ TRUESUM_INLINE uint32_t WholePlaces(const Job& job, const Tile& tile) {
   return left > tile.places ? tile.places : static_cast<uint32_t>(left > 0 ? left : 0);
 }
 
-// Calls work(batch) for each of this thread's batches in the tile, from place `first` on.
+// Calls work(batch) for each of this thread's batches, from place `first` on, that lies within
+// `whole`, the whole part of a tile.
+template <int kWidth, Fit kFit, class Work>
+TRUESUM_INLINE void ForEachWholeBatch(const Job& job, const Crew& crew, const Tile& whole,
+                                      Work work, uint32_t first = 0) {
+  constexpr int kRows = kBatchRows<kWidth>;
+  const uint32_t within = crew.thread % kLockstepThreads;
+  for (uint32_t base = first + (crew.thread - within) * kRows;
+       base + kRows * kLockstepThreads <= whole.places; base += kRows * crew.threads) {
+    work(Batch<kWidth, kFit>{job, whole, base + within});
+  }
+}
+
+// The same for the tile's other batches.
 template <int kWidth, class Work>
-TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, const Tile& tile, Work work,
-                                 uint32_t first = 0) {
-  constexpr int kRows = Batch<kWidth, Fit::kRagged>::kRows;
+TRUESUM_INLINE void ForEachRaggedBatch(const Job& job, const Crew& crew, const Tile& tile,
+                                       Work work) {
+  constexpr int kRows = kBatchRows<kWidth>;
   const uint32_t within = crew.thread % kLockstepThreads;
   const uint32_t whole = WholePlaces(job, tile);
-  const auto is_whole = [&](uint32_t base) { return base + kRows * kLockstepThreads <= whole; };
-  const uint32_t step = kRows * crew.threads;
-  uint32_t base = first + (crew.thread - within) * kRows;
-  if (job.aligned || kLockstepThreads == 1) {  // The host does not mind alignment.
-    for (; is_whole(base); base += step)
-      work(Batch<kWidth, Fit::kAligned>{job, tile, base + within});
-  } else if constexpr (kLockstepThreads > 1) {
-    for (; is_whole(base); base += step)
-      work(Batch<kWidth, Fit::kShifted>{job, tile, base + within});
+  for (uint32_t base = (crew.thread - within) * kRows; base < tile.places;
+       base += kRows * crew.threads) {
+    if (base + kRows * kLockstepThreads > whole)
+      work(Batch<kWidth, Fit::kRagged>{job, tile, base + within});
   }
-  for (; base < tile.places; base += step)
-    work(Batch<kWidth, Fit::kRagged>{job, tile, base + within});
+}
+
+template <int kWidth, class Work>
+TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, const Tile& tile, Work work) {
+  const Tile whole = {tile.first_vector, WholePlaces(job, tile)};
+  if (job.aligned || kLockstepThreads == 1) {  // The host does not mind alignment.
+    ForEachWholeBatch<kWidth, Fit::kAligned>(job, crew, whole, work);
+  } else if constexpr (kLockstepThreads > 1) {
+    ForEachWholeBatch<kWidth, Fit::kShifted>(job, crew, whole, work);
+  }
+  if (whole.places != job.tile_vectors) ForEachRaggedBatch<kWidth>(job, crew, tile, work);
 }
 
 // Writes NaN to the block's tiles of an output slice, from its n-th on.
-TRUESUM_RARE void Poison(const Job& job, Crew crew, int64_t n, uint16_t* slice, int64_t elements) {
+TRUESUM_RARE void Poison(const Job& job, Crew crew, int32_t n, uint16_t* slice, int64_t elements) {
   for (Tile tile = TileOf(job, crew, n); tile.places != 0; tile = TileOf(job, crew, ++n)) {
     for (uint32_t place = crew.thread; place < tile.places; place += crew.threads) {
       Store(At(slice, elements, tile.first_vector + place), Repeat(kNanPair));

@@ -46,7 +46,7 @@ class CudaDevice final : public Device {
     facts_.multiprocessors = properties.multiProcessorCount;
     memcpy(facts_.uuid, &properties.uuid, sizeof facts_.uuid);
     TRUESUM_CUDA(cudaDeviceGetPCIBusId(facts_.bus_id, sizeof facts_.bus_id, ordinal_));
-    TRUESUM_CUDA(LoadKernels( &facts_.native_atomics));
+    TRUESUM_CUDA(LoadKernels(&facts_.native_atomics));
     overlap_ = facts_.native_atomics;
     TRUESUM_CUDA(cudaStreamCreateWithFlags(&own_stream_, cudaStreamNonBlocking));
     TRUESUM_CUDA(cudaEventCreateWithFlags(&handover_, cudaEventDisableTiming));

@@ -102,7 +102,7 @@ Status PeerCarrier::ChoosePlan(Mode mode) {
   plan_ = {RouteOfSums(mode, capability, Topology::kPeerMemory).route, roster_.size(),
            ChooseThresholds(medium, roster_.size(), MailboxElements(peers_.layout),
                             roster_.members()[0].settings),
- MailboxElements(peers_.layout) / peers_.layout.blocks * int64_t{sizeof(uint16_t)}};
+           MailboxElements(peers_.layout) / peers_.layout.blocks * int64_t{sizeof(uint16_t)}};
   return {};
 }
 

@@ -64,10 +64,12 @@ Algorithm Plan::Choose(const Call& call, bool shared_buffers) const {
       // A call's own block cap can leave it fewer mailboxes than the thresholds count on.
       const int64_t slice_room = block_mail_bytes * call.max_blocks;
       if (bytes > slice_room * ranks) return Algorithm::kPipeline;
-      if (bytes <= (all_reduce ? std::min(thresholds.one_shot_all_reduce, slice_room) : thresholds.one_shot_reduce_scatter)) {
+      if (bytes <= (all_reduce ? std::min(thresholds.one_shot_all_reduce, slice_room)
+                               : thresholds.one_shot_reduce_scatter)) {
         return Algorithm::kOneShot;
       }
-      return all_reduce && bytes <= thresholds.two_shot ? Algorithm::kTwoShot : Algorithm::kPipeline;
+      return all_reduce && bytes <= thresholds.two_shot ? Algorithm::kTwoShot
+                                                        : Algorithm::kPipeline;
     }
     case Route::kPeerNativeAtomics:
       return Algorithm::kAtomicNative;

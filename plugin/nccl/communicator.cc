@@ -197,7 +197,8 @@ ncclResult_t Communicator::LaneState() {
   return held == nullptr ? ncclSuccess : held->transport.second_lane().State();
 }
 
-ncclResult_t Communicator::EndWithLane(Ending ending, const std::function<ncclResult_t()>& end_handle) {
+ncclResult_t Communicator::EndWithLane(Ending ending,
+                                       const std::function<ncclResult_t()>& end_handle) {
   const auto held = parts();
   return held == nullptr ? end_handle() : held->transport.second_lane().EndWith(ending, end_handle);
 }

@@ -37,8 +37,8 @@ ncclResult_t Made(const Library& nccl, ncclResult_t result, const ncclComm_t* ou
   return parent == nullptr ? result : SettleWhenDone(nccl, parent, result);
 }
 
-// By a communicator's first bf16 sum, another's kernel may be waiting for a rank that waits for that
-// sum. So the kernels load when NCCL's own do, before any such kernel can exist.
+// By a communicator's first bf16 sum, another's kernel may be waiting for a rank that waits for
+// that sum. So the kernels load when NCCL's own do, before any such kernel can exist.
 void LoadKernelsFor(int ordinal) {
   if (GlobalSettings().shared.mode != Mode::kOff) LoadKernelsEarly(ordinal);
 }
@@ -46,7 +46,8 @@ void LoadKernelsFor(int ordinal) {
 // `init` makes a communicator without a parent. Its ranks can launch as soon as it returns, but a
 // thread that has not used CUDA has no context until then.
 template <class Init>
-ncclResult_t Initialise(const Library& nccl, const ncclComm_t* out, const ncclConfig_t* config, Init init) {
+ncclResult_t Initialise(const Library& nccl, const ncclComm_t* out, const ncclConfig_t* config,
+                        Init init) {
   LoadKernelsFor(-1);
   const ncclResult_t result = init();
   LoadKernelsFor(-1);
@@ -101,10 +102,12 @@ ncclResult_t InitRankConfig(const Library& nccl, decltype(&ncclCommInitRankConfi
 ncclResult_t InitRankScalable(const Library& nccl, decltype(&ncclCommInitRankScalable) real,
                               ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids,
                               ncclConfig_t* config) {
-  return Initialise(nccl, out, config, [&] { return real(out, ranks, rank, id_count, ids, config); });
+  return Initialise(nccl, out, config,
+                    [&] { return real(out, ranks, rank, id_count, ids, config); });
 }
 
-ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclComm_t* out, int count, const int* devices) {
+ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclComm_t* out,
+                     int count, const int* devices) {
   const ncclResult_t result = Noted(GroupOf(nccl), real(out, count, devices));
   for (int i = 0; i < count && !Failed(result); ++i) {
     LoadKernelsFor(devices == nullptr ? i : devices[i]);
@@ -126,7 +129,8 @@ ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclCom
   if (aborts) Lookup(nccl, handle)->Stop();
   const CommunicatorPtr parent = Idle(nccl, handle);
   const auto shrink = [&] { return real(handle, excluded, count, out, config, flags); };
-  return Made(nccl, aborts ? parent->EndWithLane(Ending::kRevoke, shrink) : shrink(), out, config, parent);
+  return Made(nccl, aborts ? parent->EndWithLane(Ending::kRevoke, shrink) : shrink(), out, config,
+              parent);
 }
 
 ncclResult_t GetGrowthId(const Library& nccl, decltype(&ncclCommGetUniqueId) real,
@@ -139,7 +143,8 @@ ncclResult_t Grow(const Library& nccl, decltype(&ncclCommGrow) real, ncclComm_t 
                   const ncclUniqueId* id, int rank, ncclComm_t* out, ncclConfig_t* config) {
   const CommunicatorPtr parent = Idle(nccl, handle);
   const auto grow = [&] { return real(handle, ranks, id, rank, out, config); };
-  return parent == nullptr ? Initialise(nccl, out, config, grow) : Made(nccl, grow(), out, config, parent);
+  return parent == nullptr ? Initialise(nccl, out, config, grow)
+                           : Made(nccl, grow(), out, config, parent);
 }
 
 ncclResult_t Revoke(const Library& nccl, decltype(&ncclCommRevoke) real, ncclComm_t handle,
@@ -148,7 +153,8 @@ ncclResult_t Revoke(const Library& nccl, decltype(&ncclCommRevoke) real, ncclCom
   const CommunicatorPtr comm = Lookup(nccl, handle);
   comm->Stop();
   comm->set_draining();
-  const ncclResult_t result = Noted(GroupOf(nccl), comm->EndWithLane(Ending::kRevoke, [&] { return real(handle, flags); }));
+  const ncclResult_t result =
+      Noted(GroupOf(nccl), comm->EndWithLane(Ending::kRevoke, [&] { return real(handle, flags); }));
   if (result == ncclSuccess && GroupOf(nccl).depth == 0) comm->AwaitCalls();
   return result;
 }
@@ -175,7 +181,8 @@ ncclResult_t Finalize(const Library& nccl, decltype(&ncclCommFinalize) real, ncc
   if (comm == nullptr) return real(handle);
   if (comm->config().blocking && !Drain(comm)) return AbortedMeanwhile();
   comm->set_draining();
-  const ncclResult_t result = Noted(GroupOf(nccl), comm->EndWithLane(Ending::kFinalize, [&] { return real(handle); }));
+  const ncclResult_t result =
+      Noted(GroupOf(nccl), comm->EndWithLane(Ending::kFinalize, [&] { return real(handle); }));
   return result == ncclSuccess && !comm->CallsDone() ? ncclInProgress : result;
 }
 

@@ -16,7 +16,8 @@ ncclResult_t InitRankConfig(const Library& nccl, decltype(&ncclCommInitRankConfi
 ncclResult_t InitRankScalable(const Library& nccl, decltype(&ncclCommInitRankScalable) real,
                               ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids,
                               ncclConfig_t* config);
-ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclComm_t* out, int count, const int* devices);
+ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclComm_t* out,
+                     int count, const int* devices);
 ncclResult_t Split(const Library& nccl, decltype(&ncclCommSplit) real, ncclComm_t handle, int color,
                    int key, ncclComm_t* out, ncclConfig_t* config);
 ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclComm_t handle,

@@ -42,7 +42,8 @@ Status Transport::OpenSecondLane(const Status& objection) {
   }
   // A non-blocking split may report success as soon as it has started.
   const ncclResult_t started = lane_.StartSplit(comm_, team_.rank());
-  Status status = Complete(comm_, started == ncclSuccess ? ncclInProgress : started, "ncclCommSplit");
+  Status status =
+      Complete(comm_, started == ncclSuccess ? ncclInProgress : started, "ncclCommSplit");
   if (status.ok()) {
     lane_.Adopt();
   } else {

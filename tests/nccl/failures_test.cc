@@ -105,15 +105,15 @@ TEST_P(OnEveryRoute, SetUpDoesNotWaitForAnotherCommunicatorsKernel) {
     const GuardedBuffer message(member.device, 8);
     const auto transfer = [&] {
       cudaStream_t stream = other.stream.get();
-      CHECK_NCCL(process.rank == 0 ? ncclRecv(message.data(), 8, ncclBfloat16, 1, other.comm, stream)
-                                   : ncclSend(message.data(), 8, ncclBfloat16, 0, other.comm, stream));
+      CHECK_NCCL(process.rank == 0
+                     ? ncclRecv(message.data(), 8, ncclBfloat16, 1, other.comm, stream)
+                     : ncclSend(message.data(), 8, ncclBfloat16, 0, other.comm, stream));
     };
     transfer();  // Connects the two.
     other.stream.Synchronize();
     if (process.rank == 0) transfer();
     process.Barrier();
-    auto sum = std::async(std::launch::async, [&] {
-      return call.Run(); });
+    auto sum = std::async(std::launch::async, [&] { return call.Run(); });
     if (process.rank == 1) {
       EXPECT_EQ(sum.wait_for(std::chrono::seconds(3)), std::future_status::ready);
       transfer();

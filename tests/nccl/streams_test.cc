@@ -33,8 +33,7 @@ class Graph {
     CHECK_CUDA(cudaGraphLaunch(executable_.get(), stream.get()));
   }
 
-  private:
-  
+ private:
   std::shared_ptr<CUgraphExec_st> executable_;
 };
 

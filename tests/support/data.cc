@@ -91,8 +91,8 @@ uint16_t BuriedSubnormal(const Draw& draw, int ranks) {
 
 const char* Name(Pattern pattern) {
   static constexpr std::array<const char*, kPatterns.size()> kNames = {
-      "normal",   "random_bits", "cancellation", "ties",          "subnormals",
-      "specials", "gradients",   "slow_path", "buried_subnormals",    "small_integers"};
+      "normal",    "random_bits", "cancellation",      "ties",          "subnormals", "specials",
+      "gradients", "slow_path",   "buried_subnormals", "small_integers"};
   return kNames[static_cast<int>(pattern)];
 }
 

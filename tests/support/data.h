@@ -13,22 +13,22 @@
 namespace truesum::test {
 
 enum class Pattern {
-  kNormal,         // Mean 0, deviation 1.
-  kRandomBits,     // Any of the 65,536 patterns, NaNs included.
-  kCancellation,   // Pairs of ranks cancel, or nearly, at unrelated scales.
-  kTies,           // Sums halfway between two bf16 values, or a hair off.
-  kSubnormals,     // Subnormals and the smallest normal values.
-  kSpecials,       // Zeros, infinities, NaNs and the largest finite values.
-  kGradients,      // Heavy tails, many zeros, and a scale that differs by rank.
-  kSlowPath,       // 2^100, small values and -2^100; needs 3 ranks.
+  kNormal,            // Mean 0, deviation 1.
+  kRandomBits,        // Any of the 65,536 patterns, NaNs included.
+  kCancellation,      // Pairs of ranks cancel, or nearly, at unrelated scales.
+  kTies,              // Sums halfway between two bf16 values, or a hair off.
+  kSubnormals,        // Subnormals and the smallest normal values.
+  kSpecials,          // Zeros, infinities, NaNs and the largest finite values.
+  kGradients,         // Heavy tails, many zeros, and a scale that differs by rank.
+  kSlowPath,          // 2^100, small values and -2^100; needs 3 ranks.
   kBuriedSubnormals,  // Beneath largest values that cancel, and may overflow on the way.
-  kSmallIntegers,  // -15 to 15: up to 17 ranks, sums are exact in bf16 in any order.
+  kSmallIntegers,     // -15 to 15: up to 17 ranks, sums are exact in bf16 in any order.
 };
 
 inline constexpr std::array<Pattern, 10> kPatterns = {
-    Pattern::kNormal,    Pattern::kRandomBits, Pattern::kCancellation,
-    Pattern::kTies,      Pattern::kSubnormals, Pattern::kSpecials,
-    Pattern::kGradients, Pattern::kSlowPath, Pattern::kBuriedSubnormals, Pattern::kSmallIntegers};
+    Pattern::kNormal,           Pattern::kRandomBits,   Pattern::kCancellation, Pattern::kTies,
+    Pattern::kSubnormals,       Pattern::kSpecials,     Pattern::kGradients,    Pattern::kSlowPath,
+    Pattern::kBuriedSubnormals, Pattern::kSmallIntegers};
 
 // "normal", "random_bits", "slow_path" and so on.
 const char* Name(Pattern pattern);

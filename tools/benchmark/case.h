@@ -27,7 +27,9 @@ enum class Layout { kAligned, kMisaligned, kStaggered, kOdd, kInPlace };
 // An enum's names on the command line and in the output, in the order of its values.
 inline std::vector<std::string> Names(Collective) { return {"all_reduce", "reduce_scatter"}; }
 inline std::vector<std::string> Names(Op) { return {"sum", "avg"}; }
-inline std::vector<std::string> Names(Data) { return {"normal", "gradient", "slow_path", "cancellation"}; }
+inline std::vector<std::string> Names(Data) {
+  return {"normal", "gradient", "slow_path", "cancellation"};
+}
 inline std::vector<std::string> Names(Layout) {
   return {"aligned", "misaligned", "staggered", "odd", "in_place"};
 }
