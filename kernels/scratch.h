@@ -75,7 +75,6 @@ struct Layout {
   uint32_t mail_slot_vectors;        // A block has 2 rounds x 2 phases x `ranks` such slots.
   uint32_t window_slot_vectors;      // A block has kWindowSets x `ranks` such slots.
   uint32_t all_reduce_tile_vectors;  // At most a window slot.
-
   size_t window_offset;
   size_t bytes;
 };

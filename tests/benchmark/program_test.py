@@ -55,7 +55,7 @@ class Program(unittest.TestCase):
         )
         self.assertEqual(
             [result.get("algorithm") for result in run["results"]],
-            ["atomic_cas", None, "one_shot", "pipeline", "direct"] * 3,
+            ["atomic_cas", None, "one_shot", "pipeline", "direct"] * 4,
         )
 
     def test_thresholds_come_out_as_settings(self):

@@ -35,7 +35,7 @@ suite_nccl_nodes() {
 
 # With one hardware queue, the two lanes' kernels start in turn.
 suite_nccl_second_lane() {
-  scenarios "second lane" 'SecondLane.*:*TwoLanes'
+  scenarios "second lane" 'SecondLane.*'
   exclude='Communicators.*:Reductions.*' contract abc CUDA_DEVICE_MAX_CONNECTIONS=1
 }
 
