@@ -51,6 +51,7 @@ class FastSum {
   // sum as the next pass's terms. So their exact sum never changes, and the bounds on the errors
   // close in on it. One pass settles a tie that a tiny addend breaks, and each cancellation takes
   // one more.
+  // The addends must not all be -0, of which Round is sure.
   template <int kCount>
   static TRUESUM_INLINE bool Refine(const uint16_t* addends, const Divisor& divisor,
                                     uint16_t* result) {

@@ -1,6 +1,8 @@
 #include "plugin/nccl/second_lane.h"
 
 #include <filesystem>
+#include <future>
+#include <utility>
 
 namespace truesum::nccl {
 namespace {
@@ -61,26 +63,42 @@ ncclResult_t SecondLane::State() {
   return revoked_ && state != ncclInProgress ? ncclSuccess : state;
 }
 
-ncclResult_t SecondLane::EndWith(Ending ending, const std::function<ncclResult_t()>& end_parent) {
-  // NCCL destroys only a healthy communicator; unlike an abort, that delivers what was sent.
-  if (ending == Ending::kDestroy && State() != ncclSuccess) ending = Ending::kAbort;
-  const bool frees = ending == Ending::kDestroy || ending == Ending::kAbort;
-  std::unique_lock lock(mutex_);
-  ncclComm_t lane = revoked_ || (finalized_ && !frees) ? nullptr : comm_;
-  if (lane != nullptr) {
-    finalized_ = true;
-    revoked_ = ending == Ending::kRevoke;
-    if (frees) comm_ = nullptr;
-  }
-  lock.unlock();
-  if (lane == nullptr) return end_parent();
+ncclComm_t SecondLane::Take(Ending ending) {
+  const std::lock_guard lock(mutex_);
+  if (revoked_) return nullptr;
+  if (ending == Ending::kDestroy || ending == Ending::kAbort) return std::exchange(comm_, nullptr);
+  if (std::exchange(finalized_, true)) return nullptr;
+  revoked_ = ending == Ending::kRevoke;
+  return comm_;
+}
 
+// Only calls that cannot fail may share a group. A failure drops the group's other jobs, and the
+// abort of a communicator whose finalize or revoke was dropped never ends.
+ncclResult_t SecondLane::EndWith(Ending ending, const std::function<ncclResult_t()>& end_parent) {
+  if (ending == Ending::kFinalize || ending == Ending::kDestroy) {
+    // Unlike an abort, these deliver what was sent, but NCCL refuses them after an error.
+    const ncclResult_t parent = end_parent();
+    const bool healthy =
+        (parent == ncclSuccess || parent == ncclInProgress) && State() == ncclSuccess;
+    ncclComm_t lane = healthy ? Take(ending) : nullptr;
+    if (lane == nullptr) return parent;
+    const ncclResult_t own =
+        ending == Ending::kDestroy ? nccl_.ncclCommDestroy(lane) : nccl_.ncclCommFinalize(lane);
+    return own == ncclSuccess ? parent : own;
+  }
+
+  // Each lane's kernels may be queued behind the other's, so neither call ends before both begin.
+  ncclComm_t lane = Take(ending);
+  if (lane == nullptr) return end_parent();
+  if (ending == Ending::kRevoke) {
+    const auto awaited_on_return = std::async(std::launch::async, [&] {
+      const Device::Scope scope(team_.device(), true);
+      nccl_.ncclCommRevoke(lane, NCCL_REVOKE_DEFAULT);
+    });
+    return end_parent();
+  }
   nccl_.ncclGroupStart();
-  // A failure among these fails the group's end too.
-  if (ending == Ending::kFinalize) nccl_.ncclCommFinalize(lane);
-  if (ending == Ending::kRevoke) nccl_.ncclCommRevoke(lane, NCCL_REVOKE_DEFAULT);
-  if (ending == Ending::kDestroy) nccl_.ncclCommDestroy(lane);
-  if (ending == Ending::kAbort) nccl_.ncclCommAbort(lane);
+  nccl_.ncclCommAbort(lane);
   const ncclResult_t parent = end_parent();
   const ncclResult_t both = nccl_.ncclGroupEnd();
   return both == ncclSuccess ? parent : both;

@@ -25,7 +25,7 @@ enum class Ending : uint8_t { kFinalize, kRevoke, kDestroy, kAbort };
 // Owns the lane's communicator, which follows the program's to its end. Safe from any thread.
 class SecondLane {
  public:
-  explicit SecondLane(const Library& nccl) : nccl_(nccl) {}
+  SecondLane(const Library& nccl, Team& team) : nccl_(nccl), team_(team) {}
   // Only after the program's communicator is gone, which points into a child that failed to start,
   // and which waits for the graphs that a revoked lane no longer waits for.
   ~SecondLane();
@@ -40,12 +40,15 @@ class SecondLane {
   // As ncclCommGetAsyncError gives it.
   ncclResult_t State();
 
-  // Ends the lane in one group with `end_parent`, the program's own call. Each lane's kernels may
-  // be queued behind the other's, so neither can be waited for until both have been told.
+  // Ends the lane as `end_parent`, the program's own call, ends its communicator.
   ncclResult_t EndWith(Ending ending, const std::function<ncclResult_t()>& end_parent);
 
  private:
+  // Records the ending, and gives the communicator to do it to, or null if none is due.
+  ncclComm_t Take(Ending ending);
+
   const Library& nccl_;
+  Team& team_;
   std::mutex mutex_;
   ncclComm_t unopened_ = nullptr;  // NCCL writes it, perhaps from another thread.
   ncclComm_t comm_ = nullptr;

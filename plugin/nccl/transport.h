@@ -21,7 +21,7 @@ class Transport {
  public:
   // Once `stopped` is set, the communicator is not touched again.
   Transport(const Library& nccl, ncclComm_t comm, Team& team, const std::atomic<bool>& stopped)
-      : nccl_(nccl), comm_(comm), team_(team), stopped_(stopped), lane_(nccl) {}
+      : nccl_(nccl), comm_(comm), team_(team), stopped_(stopped), lane_(nccl, team) {}
 
   Status Open();
 

@@ -35,7 +35,7 @@ suite_memcheck() {
   local memcheck=("PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" compute-sanitizer --tool memcheck
     --report-api-errors no --error-exitcode 1)
   for n in $(rank_counts 3); do
-    cases='*.HandlesTails/*:*.HandlesAlign*:*.MatchesTheOracle*-*/default' exclude='Host*' \
+    cases='*.HandlesTails/*:*.HandlesAlign*:*.HandlesEveryMis*:*.MatchesTheOracle*-*/default' exclude='Host*' \
       without_mps run_gtest memcheck "$n" "${memcheck[@]}" tests/api/mpi_cases
   done
   cases='*-*Scatter*:*EveryDivisor*' without_mpirun \

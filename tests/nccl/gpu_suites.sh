@@ -74,7 +74,10 @@ suite_nccl_modes() { scenarios modes 'Modes.Atomic*:Audit.*:Summary.Counts*:Cost
 
 suite_nccl_soak() {
   for n in $(rank_counts 3); do run_gtest "nccl soak" "$n" "$preload" tests/nccl/soak; done
-  run_gtest "nccl soak across nodes" 3 TEST_NODES=aab TEST_SOAK_CALLS=10000 "$preload" tests/nccl/soak
+  local nodes
+  for nodes in aab abc; do
+    run_gtest "nccl soak $nodes" 3 "TEST_NODES=$nodes" TEST_SOAK_CALLS=10000 "$preload" tests/nccl/soak
+  done
 }
 
 # Usage: client NODES [VAR=VALUE]... -- PROGRAM [ARGUMENT]...

@@ -90,6 +90,19 @@ TEST(SecondLane, DeliversACallThatIsPendingAtTheEnd) {
   });
 }
 
+TEST(SecondLane, CanBeAbortedAfterAShrinkThatFailed) {
+  RunMembers(3, OnThreeNodes(), [](const Process& process, Member& member) {
+    ExpectLanes(2, member);
+    process.Barrier();
+    int itself = process.rank;
+    ncclComm_t rest = nullptr;
+    EXPECT_EQ(ncclCommShrink(member.comm, &itself, 1, &rest, nullptr, NCCL_SHRINK_ABORT),
+              ncclInvalidArgument);
+    EXPECT_EQ(member.Abort(), ncclSuccess);
+    EXPECT_EQ(Counter("bytes.scratch"), 0U);
+  });
+}
+
 TEST(SecondLane, EndsWithItsCommunicator) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
   RunRanks(3, OnThreeNodes(), [](const Process& process) {
