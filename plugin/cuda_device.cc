@@ -26,7 +26,8 @@ class CudaDevice final : public Device {
     if (handover_ != nullptr) cudaEventDestroy(handover_);
   }
 
-  Status Open() {
+  // Needs no stream, and so leaves the hardware queues of the program's streams as they were.
+  Status Load() {
     TRUESUM_TRY(Cu().status);
     int devices = 0;
     TRUESUM_CUDA(cudaGetDeviceCount(&devices));
@@ -40,13 +41,19 @@ class CudaDevice final : public Device {
     TRUESUM_CUDA(Cu().cuDevicePrimaryCtxRetain(&context_, device));
 
     const Scope scope(*this, true);
+    TRUESUM_CUDA(LoadKernels(&facts_.native_atomics));
+    return {};
+  }
+
+  Status Open() {
+    TRUESUM_TRY(Load());
+    const Scope scope(*this, true);
     cudaDeviceProp properties = {};
     TRUESUM_CUDA(cudaGetDeviceProperties(&properties, ordinal_));
     facts_.gpu = true;
     facts_.multiprocessors = properties.multiProcessorCount;
     memcpy(facts_.uuid, &properties.uuid, sizeof facts_.uuid);
     TRUESUM_CUDA(cudaDeviceGetPCIBusId(facts_.bus_id, sizeof facts_.bus_id, ordinal_));
-    TRUESUM_CUDA(LoadKernels(&facts_.native_atomics));
     overlap_ = facts_.native_atomics;
     TRUESUM_CUDA(cudaStreamCreateWithFlags(&own_stream_, cudaStreamNonBlocking));
     TRUESUM_CUDA(cudaEventCreateWithFlags(&handover_, cudaEventDisableTiming));
@@ -188,7 +195,7 @@ void LoadKernelsEarly(int ordinal) {
   dlclose(driver);
   if (!Cu().status.ok()) return;
   if (ordinal >= 0) {
-    static_cast<void>(CudaDevice(ordinal, false).Open());
+    static_cast<void>(CudaDevice(ordinal, false).Load());
     return;
   }
   CUcontext current = nullptr;

@@ -197,6 +197,7 @@ void ReadNcclSettings(Reader& read, Settings* settings) {
   read.Integer("NCCL_MAX_CTAS", 1, INT32_MAX, &settings->nccl_max_ctas);
   read.Integer("NCCL_COMM_BLOCKING", 0, 1, &settings->nccl_blocking);
   read.Integer("NCCL_COMM_SPLIT_SHARE_RESOURCES", 0, 1, &settings->nccl_split_share);
+  read.Integer("NCCL_SOCKET_NTHREADS", 1, INT32_MAX, &settings->nccl_socket_threads);
   settings->nccl_net = Lower(read.Text("NCCL_NET"));
   read.Choice<bool>("NCCL_IB_DISABLE", {{"1", true}}, &settings->rdma_disabled);
   read.Choice<bool>("NCCL_P2P_LEVEL", {{"loc", true}, {"0", true}},

@@ -50,6 +50,7 @@ struct Settings {
   int64_t nccl_blocking = kUnset;
   int64_t nccl_split_share = kUnset;
   std::string nccl_net;  // In lower case.
+  int64_t nccl_socket_threads = kUnset;
   bool rdma_disabled = false;
   bool peer_memory_disabled = false;
   bool graph_mixing = true;

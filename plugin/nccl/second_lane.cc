@@ -30,6 +30,7 @@ Status ObjectionToSecondLane(const Team& team, size_t longest_message_bytes) {
   if (static_cast<int>(team.roster().nodes().size()) < team.size()) {
     return object("a node has several ranks");
   }
+  if (settings.nccl_socket_threads != kUnset) return object("NCCL_SOCKET_NTHREADS is set");
   return UsesSockets(settings) ? Status{} : object("the network is not sockets");
 }
 

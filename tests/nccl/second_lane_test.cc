@@ -42,6 +42,7 @@ TEST(SecondLane, StaysShutIfAnyRankObjects) {
   ExpectLanes(1, OnThreeNodes({"1:TRUESUM_NETWORK_LANES=1"}));
   ExpectLanes(1, OnThreeNodes({"2:NCCL_HOSTID=b"}));
   ExpectLanes(1, OnThreeNodes({"NCCL_COMM_SPLIT_SHARE_RESOURCES=1"}));
+  ExpectLanes(1, OnThreeNodes({"NCCL_SOCKET_NTHREADS=1", "NCCL_NSOCKS_PERTHREAD=1"}));
   if (OnDouble()) ExpectLanes(1, OnThreeNodes({"2:NCCL_NET=IB"}));
 }
 
