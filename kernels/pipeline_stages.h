@@ -114,7 +114,6 @@ class Stages {
   template <class Batch>
   TRUESUM_INLINE void Reduce(const Batch& batch, uint32_t step) const {
     const bool atomic = job_.deposit != Deposit::kStore;
-
     const int count = atomic ? 2 : job_.ranks;
     Vector addends[kRows][kWidth];
     TRUESUM_UNROLL

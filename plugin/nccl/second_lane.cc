@@ -92,11 +92,13 @@ ncclResult_t SecondLane::EndWith(Ending ending, const std::function<ncclResult_t
   ncclComm_t lane = Take(ending);
   if (lane == nullptr) return end_parent();
   if (ending == Ending::kRevoke) {
-    const auto awaited_on_return = std::async(std::launch::async, [&] {
+    const auto revoked = std::async(std::launch::async, [&] {
       const Device::Scope scope(team_.device(), true);
       nccl_.ncclCommRevoke(lane, NCCL_REVOKE_DEFAULT);
     });
-    return end_parent();
+    const ncclResult_t parent = end_parent();
+    revoked.wait();
+    return parent;
   }
   nccl_.ncclGroupStart();
   nccl_.ncclCommAbort(lane);
