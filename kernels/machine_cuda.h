@@ -68,45 +68,32 @@ TRUESUM_INLINE uint32_t RoundPair(float low, float high) {
 #endif
 }
 
-TRUESUM_INLINE uint32_t LoadRelaxed(const uint32_t* address) {
-  uint32_t word = 0;
-  asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
-  return word;
-}
-
-TRUESUM_INLINE uint64_t LoadRelaxed(const uint64_t* address) {
-  uint64_t word = 0;
-  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(address) : "memory");
-  return word;
-}
-
-TRUESUM_INLINE uint32_t LoadAcquire(const uint32_t* address) {
-  uint32_t word = 0;
-  asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
-  return word;
-}
-
-TRUESUM_INLINE void StoreRelaxed(uint32_t* address, uint32_t word) {
-  asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
-}
-
-TRUESUM_INLINE void StoreRelaxed(uint64_t* address, uint64_t word) {
-  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(address), "l"(word) : "memory");
-}
-
-TRUESUM_INLINE void StoreRelease(uint32_t* address, uint32_t word) {
-  asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
-}
-
-TRUESUM_INLINE uint64_t LoadAcquire(const uint64_t* address) {
-  uint64_t word = 0;
-  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(address) : "memory");
-  return word;
-}
-
-TRUESUM_INLINE void StoreRelease(uint64_t* address, uint64_t word) {
-  asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(address), "l"(word) : "memory");
-}
+// NOLINTBEGIN(bugprone-macro-parentheses): `Word` is a type.
+#define TRUESUM_WORD_LOAD(name, order, Word, type, constraint) \
+  TRUESUM_INLINE Word name(const Word* address) {              \
+    Word word = 0;                                             \
+    asm volatile("ld." order ".sys.global." type " %0, [%1];"  \
+                 : "=" constraint(word)                        \
+                 : "l"(address)                                \
+                 : "memory");                                  \
+    return word;                                               \
+  }
+#define TRUESUM_WORD_STORE(name, order, Word, type, constraint)                                \
+  TRUESUM_INLINE void name(Word* address, Word word) {                                         \
+    asm volatile("st." order ".sys.global." type " [%0], %1;" ::"l"(address), constraint(word) \
+                 : "memory");                                                                  \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+#define TRUESUM_WORD_ACCESSES(...)                         \
+  TRUESUM_WORD_LOAD(LoadRelaxed, "relaxed", __VA_ARGS__)   \
+  TRUESUM_WORD_LOAD(LoadAcquire, "acquire", __VA_ARGS__)   \
+  TRUESUM_WORD_STORE(StoreRelaxed, "relaxed", __VA_ARGS__) \
+  TRUESUM_WORD_STORE(StoreRelease, "release", __VA_ARGS__)
+TRUESUM_WORD_ACCESSES(uint32_t, "u32", "r")
+TRUESUM_WORD_ACCESSES(uint64_t, "u64", "l")
+#undef TRUESUM_WORD_LOAD
+#undef TRUESUM_WORD_STORE
+#undef TRUESUM_WORD_ACCESSES
 
 // Needs no fence: what the stream's earlier kernels wrote is in this GPU's L2, where peers read it.
 TRUESUM_INLINE void StoreAfterEarlierCalls(uint64_t* address, uint64_t word) {
