@@ -33,7 +33,7 @@ suite_nccl_nodes() {
   short_contract aa NCCL_P2P_DISABLE=1
 }
 
-# With one hardware queue, the two lanes' kernels start in turn.
+# One hardware queue is where the two lanes' kernels are likeliest to run in turn.
 suite_nccl_second_lane() {
   scenarios "second lane" 'SecondLane.*'
   exclude='Communicators.*:Reductions.*' contract abc CUDA_DEVICE_MAX_CONNECTIONS=1
