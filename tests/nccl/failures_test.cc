@@ -124,6 +124,31 @@ TEST_P(OnEveryRoute, SetUpDoesNotWaitForAnotherCommunicatorsKernel) {
   });
 }
 
+// Growing them among waiting peers can stall a shared GPU, though too seldom to test for.
+TEST_P(OnEveryRoute, SetUpGrowsTheStacksForGoodOnASharedGpu) {
+  if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  RunMembers(2, GetParam().settings, [](const Process&, Member& member) {
+    int gpus = 0;
+    CHECK_CUDA(cudaGetDeviceCount(&gpus));
+    if (gpus > 1) Process::Skip();
+    const auto stack_bytes = [] {
+      size_t bytes = 0;
+      CHECK_CUDA(cudaDeviceGetLimit(&bytes, cudaLimitStackSize));
+      return bytes;
+    };
+    const Stream other(member.device);
+    const Call forwarded(member, {kAllReduce, 16, ncclMax});
+    const Call call(member, {kAllReduce, GetParam().count});
+    ExpectTakenAndRight(member);
+    const size_t after_set_up = stack_bytes();
+    CHECK_NCCL(forwarded.Issue(other.get()));
+    CHECK_NCCL(call.Run());
+    other.Synchronize();
+    EXPECT_TRUE(call.Right());
+    EXPECT_EQ(stack_bytes(), after_set_up);
+  });
+}
+
 TEST_P(OnEveryRoute, ExitNeedsNoTearDown) {
   const auto logs = RunMembers(3, GetParam().settings, [](const Process& process, Member& member) {
     ExpectTakenAndRight(member);

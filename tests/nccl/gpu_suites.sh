@@ -63,7 +63,7 @@ scenarios() {
 suite_nccl_failures() {
   scenarios interruptions '*EndsAWaitingCall*'
   scenarios "lost ranks" '*ALostRank*:*Left*:*SlowRank*:*ExitNeeds*'
-  scenarios "set-up" '*SetUpDoesNotWait*' CUDA_DEVICE_MAX_CONNECTIONS=32
+  scenarios "set-up" '*.SetUp*' CUDA_DEVICE_MAX_CONNECTIONS=32
   scenarios disagreements '*Disagreement*:*NonBlockingInit*'
 }
 
@@ -74,6 +74,7 @@ suite_nccl_modes() { scenarios modes 'Modes.Atomic*:Audit.*:Summary.Counts*:Cost
 
 suite_nccl_soak() {
   for n in $(rank_counts 3); do run_gtest "nccl soak" "$n" "$preload" tests/nccl/soak; done
+  run_gtest "nccl soak" 8 TEST_SOAK_CALLS=200000 "$preload" tests/nccl/soak
   local nodes
   for nodes in aab abc; do
     run_gtest "nccl soak $nodes" 3 "TEST_NODES=$nodes" TEST_SOAK_CALLS=10000 "$preload" tests/nccl/soak
