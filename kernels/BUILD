@@ -61,6 +61,7 @@ cc_library(
         "mailbox.h",
         "one_shot.h",
         "pipeline.h",
+        "pipeline_seeded.h",
         "pipeline_stages.h",
         "slice.h",
         "sync.h",

@@ -12,16 +12,14 @@
 
 namespace truesum {
 
-// Runs `before`, meets the peers, runs `between`, meets them again, and runs `after`, each on all
-// the block's tiles. A call that gives up leaves only NaN, as it cannot tell what the peers wrote.
+// Runs `before`, meets the peers, runs `between`, meets them again, and runs `after`, each on the
+// numbers of all the block's tiles. A call that gives up leaves only NaN, as it cannot tell what
+// the peers wrote.
 template <class Before, class Between, class After>
 TRUESUM_INLINE void RunBetweenFlags(const Job& job, const Crew& crew, bool writes_before,
                                     Before before, Between between, After after) {
   const auto each_tile = [&](auto work) {
-    int32_t n = 0;
-    for (Tile tile = TileOf(job, crew, n); tile.places != 0; tile = TileOf(job, crew, ++n)) {
-      work(tile);
-    }
+    for (int32_t n = 0; n < TilesOf(job, crew); ++n) work(n);
   };
   uint32_t* counter = &ControlAt(job, 0)->counters.steps[crew.index];
   const uint32_t step = LoadRelaxed(counter);
@@ -51,9 +49,9 @@ template <int kWidth>
 struct Direct {
   static TRUESUM_INLINE void Run(const Job& job) {
     const Crew crew = Crew::Mine();
-    const auto nothing = [](const Tile&) {};
-    const auto reduce = [&](const Tile& tile) {
-      ForEachBatch<kWidth>(job, crew, tile, [&](auto batch) { Reduce(job, batch); });
+    const auto nothing = [](int32_t) {};
+    const auto reduce = [&](int32_t n) {
+      ForEachBatch<kWidth>(job, crew, n, [&](auto batch) { Reduce(job, batch); });
     };
     RunBetweenFlags(job, crew, /*writes_before=*/false, nothing, reduce, nothing);
   }

@@ -16,7 +16,8 @@ struct DirectAtomic {
   static TRUESUM_INLINE void Run(const Job& job) {
     const Crew crew = Crew::Mine();
     const auto each_place = [&](auto work) {
-      return [&crew, work](const Tile& tile) {
+      return [&job, &crew, work](int32_t n) {
+        const Tile tile = TileOf(job, crew, n);
         for (uint32_t place = crew.thread; place < tile.places; place += crew.threads) {
           work(tile.first_vector + place);
         }

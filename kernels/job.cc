@@ -35,6 +35,8 @@ void ShareForFlags(const Layout& layout, Job* job) {
   job->steps = static_cast<int32_t>(DivideUp(tiles, job->blocks));
   job->blocks_in_last_step = static_cast<int>(tiles - int64_t{job->steps - 1} * job->blocks);
   job->block_threads = kBlockThreads;
+  job->full_batches =
+      job->whole_vectors == job->slice_vectors && job->slice_vectors % layout.tile_grain == 0;
 
   job->slot_vectors = layout.window_slot_vectors;
   job->area_offset = static_cast<uint32_t>(layout.window_offset);

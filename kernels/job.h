@@ -29,8 +29,9 @@ struct Share {
 struct Job {
   Kernel kernel;
   Deposit deposit;
-  bool gather;   // Every rank gets every slice's sum.
-  bool aligned;  // All inputs and outputs are on 16-byte boundaries.
+  bool gather;        // Every rank gets every slice's sum.
+  bool aligned;       // All inputs and outputs are on 16-byte boundaries.
+  bool full_batches;  // With flags: every slice is a whole number of a warp's batches.
   uint8_t ranks;
 
   uint32_t tile_vectors;  // What a block takes of a slice at a time.

@@ -6,10 +6,11 @@
 //   Load/StoreWindow          a vector of scratch that flags guard
 //   Load/StoreStreaming, LoadUnaligned, LoadElements, StoreRun
 //                             a vector of the program's buffers
+//   Prefetch                  a hint that such a vector will soon be loaded
 //   Discard                   a hint that scratch which was read is dead
 //   Pause                     what to do between two polls
 //   FastSum                   a vector's sum in fp32, which knows where it may be wrong
-//   Spans                     on the host alone: long runs of vectors
+//   Spans                     long runs of vectors, where Spans<kWidth>::kExist
 
 #ifndef TRUESUM_KERNELS_MACHINE_H_
 #define TRUESUM_KERNELS_MACHINE_H_

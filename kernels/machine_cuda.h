@@ -40,6 +40,11 @@ struct Crew {
   }
 };
 
+template <int kWidth>
+struct Spans {
+  static constexpr bool kExist = false;
+};
+
 // A kernel launched as a programmatic dependent starts early, and may touch no memory before this.
 TRUESUM_INLINE void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
@@ -101,6 +106,10 @@ TRUESUM_INLINE void StoreAfterEarlierCalls(uint64_t* address, uint64_t word) {
 }
 
 TRUESUM_INLINE void Fence() { __threadfence_system(); }
+
+TRUESUM_INLINE void Prefetch(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
 
 // Tells L2 that the cache lines under a whole warp's vectors, which it has read, need never reach
 // memory. To other threads this counts as a write.

@@ -73,6 +73,7 @@ inline void StoreAfterEarlierCalls(uint64_t* address, uint64_t word) {
   StoreRelease(address, word);
 }
 
+inline void Prefetch(const void* /*address*/) {}
 inline void Discard(const void* /*address*/) {}
 
 // With no kernel boundary between calls, mail also orders a slot's reset before its next use.

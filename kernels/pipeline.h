@@ -10,15 +10,7 @@
 //
 // Tiles take turns among four sets of slots, also from one call to the next: a set is written in
 // step j, read in step j + 2, and known to be free in step j + 4. The next call's first two tiles,
-// which wait for nothing, thus avoid the two sets that a peer may still be reading. Slot 0 of a set
-// holds the owner's sums, and slot d the addends from distance d.
-//
-// With atomics, all peers add into slot 1 instead, and the owner sets it back to -0 as it reads.
-//
-// An all-reduce of two ranks passes one slot to and fro, each thread writing where it has just
-// read. That halves the window, and the trips of a cache line. The owner writes its sums over the
-// addends in slot 1. With atomics the stages are others: the owner seeds slot 0 with its addends,
-// the peer adds its own and reads the sums, and then the owner reads them.
+// which wait for nothing, thus avoid the two sets that a peer may still be reading.
 //
 // With S bytes of input on n ranks, S(n-1)/n cross each rank's link, twice in an all-reduce.
 
@@ -27,40 +19,118 @@
 
 #include <cstdint>
 
+#include "kernels/pipeline_seeded.h"
 #include "kernels/pipeline_stages.h"
 
 namespace truesum {
 
+// One block's way through a call. With kTidy, all its batches are whole and aligned. A call of a
+// few tiles waits for every instruction between two exchanges of flags, so each kind has its own
+// loop.
+template <int kWidth, class KindOfStages, bool kTidy>
+class Steps {
+ public:
+  TRUESUM_INLINE explicit Steps(const Job& job)
+      : job_(job),
+        stages_(job),
+        crew_(Crew::Mine()),
+        workers_(crew_.Workers()),
+        tiles_(TilesOf(job, crew_)),
+        counter_(&ControlAt(job, 0)->counters.steps[crew_.index]),
+        start_(LoadRelaxed(counter_)) {}
+
+  TRUESUM_INLINE void Run() const {
+    const uint32_t failed = LoadRelaxed(&ControlAt(job_, 0)->failed);
+    if (IsWorker()) {  // While the counters load.
+      ForEachWholeBatch<kWidth, Fit::kAligned>(job_, workers_, WholePartOf(job_, workers_, 0),
+                                               [&](auto batch) { stages_.PrefetchFirst(batch); });
+    }
+    Link link(job_, crew_, failed);
+    if (link.Sync()) {
+      Work(0);
+      link.CompareSignatures();
+    }
+    const int32_t lag = job_.gather ? 4 : 2;
+    const int32_t last = tiles_ - 1 + lag;
+    int32_t j = 1;
+    for (; link.Sync(); ++j) {
+      // A lone tile leaves step 1 idle, with nothing to tell.
+      const bool signals = j != last && (tiles_ > 1 || j != 2);
+      if (signals) link.RaiseFlags(StepOf(j));
+      Work(j);
+      if (j == last) break;
+      if (signals) link.AwaitFlags(StepOf(j));
+    }
+    // Past every flag of this call, and as many sets on as it had tiles.
+    link.Finish(counter_, StepOf(tiles_) + kWindowSets);
+
+    if (link.ok()) return;
+    for (int d = 0; d < (job_.gather ? job_.ranks : 1); ++d) {
+      Poison(job_, crew_, j > lag ? j - lag : 0, job_.shares[d].output, job_.shares[d].elements);
+    }
+  }
+
+ private:
+  TRUESUM_INLINE bool IsWorker() const { return workers_.thread < workers_.threads; }
+  TRUESUM_INLINE uint32_t StepOf(int32_t j) const { return start_ + static_cast<uint32_t>(j); }
+
+  // Each fit's stages are compiled together, so that the instructions in use are too.
+  TRUESUM_INLINE void Work(int32_t j) const {
+    if (!IsWorker()) return;
+    if constexpr (kTidy) {
+      WorkOnWhole<Fit::kAligned>(j);
+    } else {
+      WithWholeFit(job_, [&](auto fit) { WorkOnWhole<decltype(fit)::value>(j); });
+      const bool whole =
+          job_.full_batches || WholePartOf(job_, workers_, j).places == job_.tile_vectors;
+      if (__builtin_expect(whole, 1)) return;
+      ForEachTile(j, [&](int, int32_t n, auto work) {
+        ForEachRaggedBatch<kWidth>(job_, workers_, n, work);
+      });
+    }
+  }
+
+  template <Fit kFit>
+  TRUESUM_INLINE void WorkOnWhole(int32_t j) const {
+    ForEachTile(j, [&](int lag, int32_t n, auto work) {
+      const Tile tile = WholePartOf(job_, workers_, n);
+      ForEachWholeBatch<kWidth, kFit>(job_, workers_, tile, work,
+                                      stages_.WorkInSpans(tile, lag, StepOf(n)));
+    });
+  }
+
+  // Calls on_tile(lag, n, work) for each stage that has a tile, the block's n-th, in step j.
+  template <class OnTile>
+  TRUESUM_INLINE void ForEachTile(int32_t j, OnTile on_tile) const {
+    stages_.ForEach([&](int lag, auto stage) {
+      const int32_t n = j - lag;
+      if (n < 0 || n >= tiles_) return;
+      on_tile(lag, n, [&](auto batch) { stage(batch, StepOf(n)); });
+    });
+  }
+
+  const Job& job_;
+  const KindOfStages stages_;
+  const Crew crew_;
+  const Crew workers_;
+  const int32_t tiles_;
+  uint32_t* const counter_;
+  const uint32_t start_;  // The block's count of steps before this call.
+};
+
 template <int kWidth>
 struct Pipeline {
   static TRUESUM_INLINE void Run(const Job& job) {
-    const Crew crew = Crew::Mine();
-    uint32_t* counter = &ControlAt(job, 0)->counters.steps[crew.index];
-    const uint32_t start = LoadRelaxed(counter);
-    Link link(job, crew);
-    const Stages<kWidth> stages(job, crew.Workers(), start);
-    const int32_t tiles = job.steps - (crew.index < job.blocks_in_last_step ? 0 : 1);
-    const auto has_tile = [&](int32_t n) { return n >= 0 && n < tiles; };
-    const int32_t last = tiles - 1 + (job.gather ? 4 : 2);
-
-    int32_t j = 0;
-    for (bool ok = link.Sync(); ok; ok = link.Sync(), ++j) {
-      const bool signals = j != last && (has_tile(j - 1) || has_tile(j - 3));
-      const uint32_t step = start + static_cast<uint32_t>(j);
-      if (signals) link.RaiseFlags(step);
-      stages.Work(j);
-      if (j == last) break;
-      if (j == 0) link.CompareSignatures();
-      if (signals) link.AwaitFlags(step);
+    if constexpr (kWidth == 2) {
+      if (job.gather && job.deposit != Deposit::kStore) return RunWith<SeededStages>(job);
     }
-    // Past every flag of this call, and as many sets on as it had tiles.
-    link.Finish(counter, start + static_cast<uint32_t>(tiles) + kWindowSets);
+    RunWith<Stages<kWidth>>(job);
+  }
 
-    if (link.ok()) return;
-    const int32_t done = j - (job.gather ? 4 : 2);
-    for (int d = 0; d < (job.gather ? job.ranks : 1); ++d) {
-      Poison(job, crew, done > 0 ? done : 0, job.shares[d].output, job.shares[d].elements);
-    }
+  template <class KindOfStages>
+  static TRUESUM_INLINE void RunWith(const Job& job) {
+    if (job.aligned && job.full_batches) return Steps<kWidth, KindOfStages, true>(job).Run();
+    Steps<kWidth, KindOfStages, false>(job).Run();
   }
 };
 

@@ -1,4 +1,10 @@
-// The work of one step of the pipeline; pipeline.h says what the stages do, and when they may.
+// The pipeline's three stages; pipeline.h says when they may run.
+//
+// Slot 0 of a set holds the owner's sums, and slot d the addends from distance d. With atomics, all
+// peers add into slot 1 instead, and the owner sets it back to -0 as it reads.
+//
+// An all-reduce of two ranks passes one slot to and fro: the owner writes its sums over the addends
+// in slot 1. That halves the window, and the trips of a cache line.
 
 #ifndef TRUESUM_KERNELS_PIPELINE_STAGES_H_
 #define TRUESUM_KERNELS_PIPELINE_STAGES_H_
@@ -9,92 +15,61 @@
 
 namespace truesum {
 
+// The batch's first place in a slot of the window at `distance`, in the set of the tile that was
+// pushed in `step`.
+template <class Batch>
+TRUESUM_INLINE Vector* Slot(const Batch& batch, int distance, uint32_t step, int slot) {
+  const Job& job = batch.job;
+  const uint32_t set = Crew::Mine().index * kWindowSets + step % kWindowSets;
+  return AreaAt(job, distance) + ((set * job.ranks + slot) * job.slot_vectors + batch.first);
+}
+
 template <int kWidth>
 class Stages {
  public:
-  // `start` is the block's count of steps before this call.
-  TRUESUM_INLINE Stages(const Job& job, const Crew& workers, uint32_t start)
-      : job_(job), workers_(workers), start_(start) {}
+  TRUESUM_INLINE explicit Stages(const Job& job) : job_(job) {}
 
-  // Step j. Each fit's stages are compiled together, so that the instructions in use are too.
-  TRUESUM_INLINE void Work(int32_t j) const {
-    if (workers_.thread >= workers_.threads) return;
-    if (job_.aligned || kLockstepThreads == 1) {  // The host does not mind alignment.
-      WorkOnWhole<Fit::kAligned>(j);
-    } else if constexpr (kLockstepThreads > 1) {
-      WorkOnWhole<Fit::kShifted>(j);
+  // Calls on_stage(lag, work) for each stage; work(batch, step) does it on the tile `lag` steps
+  // behind. The oldest first: the less time data spends in the window, the less leaves the cache.
+  template <class OnStage>
+  TRUESUM_INLINE void ForEach(OnStage on_stage) const {
+    if (job_.gather) on_stage(4, [&](auto batch, uint32_t step) { Gather(batch, step); });
+    on_stage(2, [&](auto batch, uint32_t step) { Reduce(batch, step); });
+    on_stage(0, [&](auto batch, uint32_t step) { Push(batch, step); });
+  }
+
+  template <class Batch>
+  static TRUESUM_INLINE void PrefetchFirst(const Batch& batch) {
+    batch.template PrefetchInputs<1, kWidth - 1>();
+  }
+
+  // Does the stage that is `lag` steps behind on the tile's first places, and tells how many.
+  TRUESUM_INLINE uint32_t WorkInSpans([[maybe_unused]] const Tile& tile, [[maybe_unused]] int lag,
+                                      [[maybe_unused]] uint32_t step) const {
+    using Span = Spans<kWidth>;
+    if constexpr (Span::kExist) {
+      if (job_.deposit == Deposit::kStore && tile.places != 0 && Span::Available()) {
+        const uint32_t places = tile.places / Span::kLineVectors * Span::kLineVectors;
+        const Batch<kWidth, Fit::kAligned> start = {job_, tile, 0};
+        const auto input = [&](int d) { return start.In(job_.shares[d].input, 0, d).address; };
+        const auto output = [&](int d) { return start.In(job_.shares[d].output, 0, d).address; };
+        if (lag == 0) {
+          Span::Copy(Slot(start, 1, step, 1), input(1), places);
+        } else if (lag == 2) {
+          const auto sum = job_.gather ? Span::template Sum<true> : Span::template Sum<false>;
+          sum(input(0), Slot(start, 0, step, 1), places, job_.divisor, output(0));
+        } else {
+          Span::Copy(output(1), Slot(start, 1, step, 1), places);
+        }
+        return places;
+      }
     }
-    constexpr int kGrain = kRows * kLockstepThreads;
-    const bool all_whole =
-        job_.whole_vectors == job_.slice_vectors && job_.whole_vectors % kGrain == 0;
-    if (__builtin_expect(all_whole || WholePartOf(job_, workers_, j).places == job_.tile_vectors,
-                         1))
-      return;
-    ForEachStage(j, [&](int lag, auto work) {
-      ForEachRaggedBatch<kWidth>(job_, workers_, TileOf(job_, workers_, j - lag), work);
-    });
+    return 0;
   }
 
  private:
   static constexpr int kRows = kBatchRows<kWidth>;
   static constexpr int kSumsSlot = kWidth == 2 ? 1 : 0;
-
-  template <Fit kFit>
-  TRUESUM_INLINE void WorkOnWhole(int32_t j) const {
-    ForEachStage(j, [&](int lag, auto work) {
-      const Tile tile = WholePartOf(job_, workers_, j - lag);
-      ForEachWholeBatch<kWidth, kFit>(job_, workers_, tile, work, WorkInSpans(tile, lag, j));
-    });
-  }
-
-  // The oldest first: the less time data spends in the window, the less of it leaves the cache.
-  template <class OnTile>
-  TRUESUM_INLINE void ForEachStage(int32_t j, OnTile on_tile) const {
-    const uint32_t step = start_ + static_cast<uint32_t>(j);
-    if constexpr (kWidth == 2) {
-      if (job_.gather && job_.deposit != Deposit::kStore) {
-        on_tile(4, [&](auto batch) { Collect(batch, 0, step - 4); });
-        on_tile(2, [&](auto batch) { AddToSeeds(batch, step - 2); });
-        return on_tile(0, [&](auto batch) { Seed(batch, step); });
-      }
-    }
-    if (job_.gather) on_tile(4, [&](auto batch) { Gather(batch, step - 4); });
-    on_tile(2, [&](auto batch) { Reduce(batch, step - 2); });
-    on_tile(0, [&](auto batch) { Push(batch, step); });
-  }
-
-  // Does the stage that is `lag` steps behind on the tile's first places, and tells how many.
-  TRUESUM_INLINE uint32_t WorkInSpans([[maybe_unused]] const Tile& tile, [[maybe_unused]] int lag,
-                                      [[maybe_unused]] int32_t j) const {
-#ifndef __CUDACC__
-    if (kWidth == 2 && job_.deposit == Deposit::kStore && tile.places != 0 && Spans::Available()) {
-      const uint32_t places = tile.places / Spans::kLineVectors * Spans::kLineVectors;
-      const uint32_t step = start_ + static_cast<uint32_t>(j - lag);
-      const Batch<kWidth, Fit::kAligned> start = {job_, tile, 0};
-      const auto input = [&](int d) { return start.In(job_.shares[d].input, 0, d).address; };
-      const auto output = [&](int d) { return start.In(job_.shares[d].output, 0, d).address; };
-      if (lag == 0) {
-        Spans::Copy(Slot(start, 1, step, 1), input(1), places);
-      } else if (lag == 2) {
-        const auto sum = job_.gather ? Spans::Sum<true> : Spans::Sum<false>;
-        sum(input(0), Slot(start, 0, step, 1), places, job_.divisor, output(0));
-      } else {
-        Spans::Copy(output(1), Slot(start, 1, step, 1), places);
-      }
-      return places;
-    }
-#endif
-    return 0;
-  }
-
-  // The batch's first place in a slot of the window at `distance`.
-  template <class Batch>
-  TRUESUM_INLINE Vector* Slot(const Batch& batch, int distance, uint32_t step, int slot) const {
-    return AreaAt(job_, distance) +
-           (((workers_.index * kWindowSets + step % kWindowSets) * job_.ranks + slot) *
-                job_.slot_vectors +
-            batch.first);
-  }
 
   template <class Batch>
   TRUESUM_INLINE void Push(const Batch& batch, uint32_t step) const {
@@ -181,41 +156,7 @@ class Stages {
     }
   }
 
-  // The three stages of two ranks' atomic all-reduce, in slot 0.
-  template <class Batch>
-  TRUESUM_INLINE void Seed(const Batch& batch, uint32_t step) const {
-    Vector addends[kRows][kWidth];
-    batch.template LoadInputs<0, 1>(addends);
-    batch.ForEachPeer([&](int row, int, int offset) {
-      StoreWindow(Slot(batch, 0, step, 0) + offset, addends[row][0]);
-    });
-  }
-
-  template <class Batch>
-  TRUESUM_INLINE void AddToSeeds(const Batch& batch, uint32_t step) const {
-    Vector addends[kRows][kWidth];
-    batch.template LoadInputs<1, 1>(addends);
-    batch.ForEachPeer([&](int row, int, int offset) {
-      AddAtomically(job_.deposit, Slot(batch, 1, step, 0) + offset, addends[row][1]);
-    });
-    Collect(batch, 1, step);
-  }
-
-  template <class Batch>
-  TRUESUM_INLINE void Collect(const Batch& batch, int distance, uint32_t step) const {
-    Vector sums[kRows][kWidth] = {};
-    batch.ForEachPeer([&](int row, int, int offset) {
-      sums[row][0] = LoadWindow(Slot(batch, distance, step, 0) + offset);
-    });
-    batch.ForEachPeer([&](int row, int, int) {
-      sums[row][1] = Repeat(kIdentityPair);
-      batch.Write(row, distance, ExactSum(sums[row], 2, job_.divisor));
-    });
-  }
-
   const Job& job_;
-  const Crew workers_;
-  const uint32_t start_;
 };
 
 }  // namespace truesum

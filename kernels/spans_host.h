@@ -13,7 +13,9 @@
 
 namespace truesum {
 
+template <int kWidth>
 struct Spans {
+  static constexpr bool kExist = kWidth == 2;
   static constexpr uint32_t kLineVectors = 4;  // Spans are whole multiples of this.
 
   static bool Available() { return __builtin_cpu_supports("avx2") != 0; }

@@ -5,6 +5,7 @@
 #define TRUESUM_KERNELS_TILE_H_
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/exact_sum.h"
 #include "kernels/job.h"
@@ -35,6 +36,10 @@ TRUESUM_INLINE Tile TileOf(const Job& job, const Crew& crew, int32_t n) {
 // The part of that tile whose vectors are whole in every slice.
 TRUESUM_INLINE Tile WholePartOf(const Job& job, const Crew& crew, int32_t n) {
   return TileUpTo(job.whole_vectors, job, crew, n);
+}
+
+TRUESUM_INLINE int32_t TilesOf(const Job& job, const Crew& crew) {
+  return job.steps - (crew.index < job.blocks_in_last_step ? 0 : 1);
 }
 
 // The places that a thread handles at once, as rows: enough to have about eight loads in flight.
@@ -79,6 +84,16 @@ struct Batch {
     }
   }
 
+  // Asks for what LoadInputs<kFirst, kCount> will load.
+  template <int kFirst, int kCount>
+  TRUESUM_INLINE void PrefetchInputs() const {
+    TRUESUM_UNROLL
+    for (int i = 0; i < kRows * kCount; ++i) {
+      const int d = kFirst + i % kCount;
+      Prefetch(In(job.shares[d].input, i / kCount, d).address);
+    }
+  }
+
   // Calls work(row, distance, offset) for each row and peer; `offset` is the row's from `first`.
   template <class Work>
   TRUESUM_INLINE void ForEachPeer(Work work) const {
@@ -91,10 +106,14 @@ struct Batch {
   }
 };
 
-// So many of the tile's places are whole vectors in every slice.
-TRUESUM_INLINE uint32_t WholePlaces(const Job& job, const Tile& tile) {
-  const int64_t left = job.whole_vectors - tile.first_vector;
-  return left > tile.places ? tile.places : static_cast<uint32_t>(left > 0 ? left : 0);
+// Calls work(fit), where fit.value is how the job's whole vectors fit.
+template <class Work>
+TRUESUM_INLINE void WithWholeFit(const Job& job, Work work) {
+  if (job.aligned || kLockstepThreads == 1) {  // The host does not mind alignment.
+    work(std::integral_constant<Fit, Fit::kAligned>());
+  } else if constexpr (kLockstepThreads > 1) {
+    work(std::integral_constant<Fit, Fit::kShifted>());
+  }
 }
 
 // Calls work(batch) for each of this thread's batches, from place `first` on, that lies within
@@ -110,13 +129,13 @@ TRUESUM_INLINE void ForEachWholeBatch(const Job& job, const Crew& crew, const Ti
   }
 }
 
-// The same for the tile's other batches.
+// The same for the other batches of the block's n-th tile.
 template <int kWidth, class Work>
-TRUESUM_INLINE void ForEachRaggedBatch(const Job& job, const Crew& crew, const Tile& tile,
-                                       Work work) {
+TRUESUM_INLINE void ForEachRaggedBatch(const Job& job, const Crew& crew, int32_t n, Work work) {
   constexpr int kRows = kBatchRows<kWidth>;
   const uint32_t within = crew.thread % kLockstepThreads;
-  const uint32_t whole = WholePlaces(job, tile);
+  const Tile tile = TileOf(job, crew, n);
+  const uint32_t whole = WholePartOf(job, crew, n).places;
   for (uint32_t base = (crew.thread - within) * kRows; base < tile.places;
        base += kRows * crew.threads) {
     if (base + kRows * kLockstepThreads > whole)
@@ -125,14 +144,12 @@ TRUESUM_INLINE void ForEachRaggedBatch(const Job& job, const Crew& crew, const T
 }
 
 template <int kWidth, class Work>
-TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, const Tile& tile, Work work) {
-  const Tile whole = {tile.first_vector, WholePlaces(job, tile)};
-  if (job.aligned || kLockstepThreads == 1) {  // The host does not mind alignment.
-    ForEachWholeBatch<kWidth, Fit::kAligned>(job, crew, whole, work);
-  } else if constexpr (kLockstepThreads > 1) {
-    ForEachWholeBatch<kWidth, Fit::kShifted>(job, crew, whole, work);
-  }
-  if (whole.places != job.tile_vectors) ForEachRaggedBatch<kWidth>(job, crew, tile, work);
+TRUESUM_INLINE void ForEachBatch(const Job& job, const Crew& crew, int32_t n, Work work) {
+  const Tile whole = WholePartOf(job, crew, n);
+  WithWholeFit(job, [&](auto fit) {
+    ForEachWholeBatch<kWidth, decltype(fit)::value>(job, crew, whole, work);
+  });
+  if (whole.places != job.tile_vectors) ForEachRaggedBatch<kWidth>(job, crew, n, work);
 }
 
 // Writes NaN to the block's tiles of an output slice, from its n-th on.

@@ -54,7 +54,6 @@ class CudaDevice final : public Device {
     facts_.multiprocessors = properties.multiProcessorCount;
     memcpy(facts_.uuid, &properties.uuid, sizeof facts_.uuid);
     TRUESUM_CUDA(cudaDeviceGetPCIBusId(facts_.bus_id, sizeof facts_.bus_id, ordinal_));
-    overlap_ = facts_.native_atomics;
     TRUESUM_CUDA(cudaStreamCreateWithFlags(&own_stream_, cudaStreamNonBlocking));
     TRUESUM_CUDA(cudaEventCreateWithFlags(&handover_, cudaEventDisableTiming));
     return order_.Open();
@@ -108,7 +107,8 @@ class CudaDevice final : public Device {
   }
 
   Status Run(const Job& job, void* stream) override {
-    TRUESUM_CUDA(Launch(job, overlap_, Stream(stream)));
+    // Both came with sm_90.
+    TRUESUM_CUDA(Launch(job, /*overlap=*/facts_.native_atomics, Stream(stream)));
     return {};
   }
 
@@ -183,7 +183,6 @@ class CudaDevice final : public Device {
   const int ordinal_;
   CUcontext context_ = nullptr;
   DeviceFacts facts_ = {};
-  bool overlap_ = false;
   cudaStream_t own_stream_ = nullptr;
   cudaEvent_t handover_ = nullptr;
   StreamOrder order_;
