@@ -35,12 +35,14 @@ class SeededStages {
   static constexpr int kRows = kBatchRows<2>;
 
   template <class Batch>
-  static TRUESUM_INLINE void Seed(const Batch& batch, uint32_t step) {
+  TRUESUM_INLINE void Seed(const Batch& batch, uint32_t step) const {
     Vector addends[kRows][2];
     batch.template LoadInputs<0, 1>(addends);
     batch.ForEachPeer([&](int row, int, int offset) {
       StoreWindow(Slot(batch, 0, step, 0) + offset, addends[row][0]);
     });
+    // For AddToSeeds. A longer call has better uses for the cache.
+    if (Batch::kWhole && job_.steps <= 2) batch.template PrefetchInputs<1, 1>();
   }
 
   template <class Batch>

@@ -56,6 +56,7 @@ class Stages {
         if (lag == 0) {
           Span::Copy(Slot(start, 1, step, 1), input(1), places);
         } else if (lag == 2) {
+          // NOLINTNEXTLINE(misc-redundant-expression): it overlooks the template arguments.
           const auto sum = job_.gather ? Span::template Sum<true> : Span::template Sum<false>;
           sum(input(0), Slot(start, 0, step, 1), places, job_.divisor, output(0));
         } else {

@@ -237,7 +237,8 @@ TEST_P(AtomicRoute, RoundsEachAdditionAndAgreesAcrossRanks) {
     const Rank& rank = member.rank();
     constexpr size_t kPeriod = 509;
     const int adders = std::min(rank.size, 3);  // The others add -0.
-    for (const Pattern pattern : {Pattern::kNormal, Pattern::kTies, Pattern::kSubnormals}) {
+    for (const Pattern pattern : {Pattern::kNormal, Pattern::kTies, Pattern::kSubnormals,
+                                  Pattern::kSpecials, Pattern::kRandomBits}) {
       const Data data{pattern, adders};
       const Elements mine =
           rank.index < adders ? data.Input(rank.index, kPeriod) : Elements{0x8000};
