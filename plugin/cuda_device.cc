@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <mutex>
 
 #include "kernels/run_cuda.h"
 #include "plugin/cuda_driver.h"
@@ -188,19 +189,37 @@ class CudaDevice final : public Device {
   StreamOrder order_;
 };
 
-void LoadKernelsEarly(int ordinal) {
+namespace {
+
+void ReserveStacks(size_t bytes) {
+  // Setting the limit again would wait for what another thread has launched since.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  size_t reserved = 0;
+  if (cudaDeviceGetLimit(&reserved, cudaLimitStackSize) == cudaSuccess && reserved < bytes) {
+    cudaDeviceSetLimit(cudaLimitStackSize, bytes);
+  }
+}
+
+}  // namespace
+
+void PrepareGpuEarly(int ordinal, size_t stack_bytes) {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   if (driver == nullptr) return;
   dlclose(driver);
   if (!Cu().status.ok()) return;
   if (ordinal >= 0) {
-    static_cast<void>(CudaDevice(ordinal, false).Load());
-    return;
+    CudaDevice device(ordinal, false);
+    if (!device.Load().ok()) return;
+    const Device::Scope scope(device, true);
+    return ReserveStacks(stack_bytes);
   }
   CUcontext current = nullptr;
-  bool native_atomics = false;
   Cu().cuCtxGetCurrent(&current);
-  if (current != nullptr) LoadKernels(&native_atomics);
+  if (current == nullptr) return;
+  bool native_atomics = false;
+  LoadKernels(&native_atomics);
+  ReserveStacks(stack_bytes);
 }
 
 Status OpenGpu(int ordinal, bool graph_mixing, std::unique_ptr<Device>* device) {

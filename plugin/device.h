@@ -100,9 +100,10 @@ class Device {
 std::unique_ptr<Device> OpenHost();
 Status OpenGpu(int ordinal, bool graph_mixing, std::unique_ptr<Device>* device);
 
-// Spares a later OpenGpu its wait for the running kernels. For a GPU, or with -1 for the thread's
-// current one if it has one. It never starts CUDA, and leaves any failure for OpenGpu to report.
-void LoadKernelsEarly(int ordinal);
+// Does now what would later wait for the running kernels: loads truesum's, and gives GPU threads at
+// least `stack_bytes` of stack. For a GPU, or with -1 for the thread's current one if it has one.
+// It never starts CUDA, and leaves any failure for OpenGpu to report.
+void PrepareGpuEarly(int ordinal, size_t stack_bytes);
 
 // Allocates memory that counts towards "bytes.scratch" while it lives.
 Status AllocateScratch(Device& device, size_t bytes, Memory* memory, Descriptor* handle = nullptr);

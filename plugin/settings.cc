@@ -204,6 +204,7 @@ void ReadNcclSettings(Reader& read, Settings* settings) {
                     &settings->peer_memory_disabled);
   read.Choice<bool>("NCCL_P2P_DISABLE", {{"1", true}}, &settings->peer_memory_disabled);
   read.Choice<bool>("NCCL_GRAPH_MIXING_SUPPORT", {{"0", false}}, &settings->graph_mixing);
+  read.Choice<bool>("NCCL_MULTI_RANK_GPU_ENABLE", {{"1", true}}, &settings->ranks_may_share_a_gpu);
   read.Choice<LogLevel>("NCCL_DEBUG",
                         {{"none", LogLevel::kNone},
                          {"info", LogLevel::kInfo},

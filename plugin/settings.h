@@ -54,6 +54,7 @@ struct Settings {
   bool rdma_disabled = false;
   bool peer_memory_disabled = false;
   bool graph_mixing = true;
+  bool ranks_may_share_a_gpu = false;
   std::string host_id;
   LogLevel log_level = LogLevel::kWarn;
 

@@ -78,7 +78,6 @@ Status Communicator::Join(void* stream) {
     return transport.GatherOnHost(mine, all, bytes);
   };
   TRUESUM_TRY(team.Join(gather, config_.max_ctas, {}));
-  if (team.roster().most_ranks_on_a_gpu() > 1) TRUESUM_TRY(transport.RehearseFollowing());
   uses_network_ = !team.obstacle().ok();
   if (uses_network_) TRUESUM_TRY(OpenNetworkRoute(team, transport, ObstacleToSplit(stream)));
   id_ = team.roster().id();

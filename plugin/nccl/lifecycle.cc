@@ -39,8 +39,14 @@ ncclResult_t Made(const Library& nccl, ncclResult_t result, const ncclComm_t* ou
 
 // By a communicator's first bf16 sum, another's kernel may be waiting for a rank that waits for
 // that sum. So the kernels load when NCCL's own do, before any such kernel can exist.
-void LoadKernelsFor(int ordinal) {
-  if (GlobalSettings().shared.mode != Mode::kOff) LoadKernelsEarly(ordinal);
+//
+// Likewise for the stacks that NCCL's first send would enlarge: on a shared GPU that can wait for
+// a peer's kernel, which waits for this rank.
+void Prepare(int ordinal) {
+  constexpr size_t kSendStackBytes = 2048;
+  const Settings& settings = GlobalSettings();
+  if (settings.shared.mode == Mode::kOff) return;
+  PrepareGpuEarly(ordinal, settings.ranks_may_share_a_gpu ? kSendStackBytes : 0);
 }
 
 // `init` makes a communicator without a parent. Its ranks can launch as soon as it returns, but a
@@ -48,9 +54,9 @@ void LoadKernelsFor(int ordinal) {
 template <class Init>
 ncclResult_t Initialise(const Library& nccl, const ncclComm_t* out, const ncclConfig_t* config,
                         Init init) {
-  LoadKernelsFor(-1);
+  Prepare(-1);
   const ncclResult_t result = init();
-  LoadKernelsFor(-1);
+  Prepare(-1);
   return Made(nccl, result, out, config);
 }
 
@@ -110,7 +116,7 @@ ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclC
                      int count, const int* devices) {
   const ncclResult_t result = Noted(GroupOf(nccl), real(out, count, devices));
   for (int i = 0; i < count && !Failed(result); ++i) {
-    LoadKernelsFor(devices == nullptr ? i : devices[i]);
+    Prepare(devices == nullptr ? i : devices[i]);
     Made(nccl, result, out + i, nullptr);
   }
   return result;

@@ -154,11 +154,4 @@ Status Transport::FollowNccl(void* stream) {
   return Flush(stream);
 }
 
-Status Transport::RehearseFollowing() {
-  Status first_failure;
-  TRUESUM_TRY(Agree(FollowNccl(team_.device().own_stream()), team_.size(), team_.allgather(),
-                    &first_failure));
-  return first_failure;
-}
-
 }  // namespace truesum::nccl

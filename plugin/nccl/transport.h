@@ -43,9 +43,6 @@ class Transport {
   // Makes `stream` wait for all that NCCL has been given on this communicator, by sending a few
   // bytes to this rank itself. An event would do only if recorded after every forwarded call.
   Status FollowNccl(void* stream);
-  // Collective. A process's first send enlarges its GPU threads' stacks, for which CUDA waits until
-  // running kernels end. On a shared GPU those can be a peer's, which wait for this rank.
-  Status RehearseFollowing();
 
  private:
   struct Message {

@@ -140,6 +140,8 @@ TEST(Settings, OfNcclAreHonouredAndNeverRefused) {
   EXPECT_TRUE(Accepted("NCCL_P2P_LEVEL", "LOC").peer_memory_disabled);
   EXPECT_FALSE(Accepted("NCCL_P2P_LEVEL", "NVL").peer_memory_disabled);
   EXPECT_FALSE(Accepted("NCCL_GRAPH_MIXING_SUPPORT", "0").graph_mixing);
+  EXPECT_TRUE(Accepted("NCCL_MULTI_RANK_GPU_ENABLE", "1").ranks_may_share_a_gpu);
+  EXPECT_FALSE(Accepted("NCCL_MULTI_RANK_GPU_ENABLE", "0").ranks_may_share_a_gpu);
   EXPECT_EQ(Accepted("NCCL_DEBUG", "INFO").log_level, LogLevel::kInfo);
   EXPECT_EQ(Accepted("NCCL_DEBUG", "VERSION").log_level, LogLevel::kWarn);
 }

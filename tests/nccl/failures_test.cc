@@ -64,6 +64,29 @@ class OnEveryRoute : public testing::TestWithParam<Route> {
       EXPECT_EQ(member.Abort(), ncclSuccess);
     });
   }
+
+  // Rank 0 issues its side of `pending` before the first sum, and rank 1 after it.
+  static void ExpectSetUpBeside(ncclResult_t (*pending)(int, uint16_t*, const Member&)) {
+    if (OnDouble()) GTEST_SKIP() << kNoGpu;
+    RunMembers(2, GetParam().settings, [&](const Process& process, Member& member) {
+      const Member other(NewId(process), process.rank, 2);
+      const Call call(member, {kAllReduce, GetParam().count});
+      const GuardedBuffer message(member.device, 8);
+      const auto issue = [&] { CHECK_NCCL(pending(process.rank, message.data(), other)); };
+      issue();  // Connects the two.
+      other.stream.Synchronize();
+      if (process.rank == 0) issue();
+      process.Barrier();
+      auto sum = std::async(std::launch::async, [&] { return call.Run(); });
+      if (process.rank == 1) {
+        EXPECT_EQ(sum.wait_for(std::chrono::seconds(3)), std::future_status::ready);
+        issue();
+      }
+      CHECK_NCCL(sum.get());
+      other.stream.Synchronize();
+      EXPECT_TRUE(call.Right());
+    });
+  }
 };
 
 INSTANTIATE_TEST_SUITE_P(Failures, OnEveryRoute,
@@ -97,40 +120,25 @@ TEST_P(OnEveryRoute, ShrinkingWithAbortEndsAWaitingCallAndTheRestGoOn) {
 }
 
 // As in pipeline parallelism: rank 0 has posted a receive, whose send comes after the first sum.
-TEST_P(OnEveryRoute, SetUpDoesNotWaitForAnotherCommunicatorsKernel) {
-  if (OnDouble()) GTEST_SKIP() << kNoGpu;
-  RunMembers(2, GetParam().settings, [](const Process& process, Member& member) {
-    const Member other(NewId(process), process.rank, 2);
-    const Call call(member, {kAllReduce, GetParam().count});
-    const GuardedBuffer message(member.device, 8);
-    const auto transfer = [&] {
-      cudaStream_t stream = other.stream.get();
-      CHECK_NCCL(process.rank == 0
-                     ? ncclRecv(message.data(), 8, ncclBfloat16, 1, other.comm, stream)
-                     : ncclSend(message.data(), 8, ncclBfloat16, 0, other.comm, stream));
-    };
-    transfer();  // Connects the two.
-    other.stream.Synchronize();
-    if (process.rank == 0) transfer();
-    process.Barrier();
-    auto sum = std::async(std::launch::async, [&] { return call.Run(); });
-    if (process.rank == 1) {
-      EXPECT_EQ(sum.wait_for(std::chrono::seconds(3)), std::future_status::ready);
-      transfer();
-    }
-    CHECK_NCCL(sum.get());
-    other.stream.Synchronize();
-    EXPECT_TRUE(call.Right());
+TEST_P(OnEveryRoute, SetUpDoesNotWaitForAnotherCommunicatorsReceive) {
+  ExpectSetUpBeside([](int rank, uint16_t* data, const Member& other) {
+    cudaStream_t stream = other.stream.get();
+    return rank == 0 ? ncclRecv(data, 8, ncclBfloat16, 1, other.comm, stream)
+                     : ncclSend(data, 8, ncclBfloat16, 0, other.comm, stream);
+  });
+}
+
+TEST_P(OnEveryRoute, SetUpDoesNotWaitForAnotherCommunicatorsCollective) {
+  ExpectSetUpBeside([](int, uint16_t* data, const Member& other) {
+    return ncclAllReduce(data, data, 8, ncclBfloat16, ncclMax, other.comm, other.stream.get());
   });
 }
 
 // Growing them among waiting peers can stall a shared GPU, though too seldom to test for.
-TEST_P(OnEveryRoute, SetUpGrowsTheStacksForGoodOnASharedGpu) {
+TEST_P(OnEveryRoute, SetUpAndLaterCallsGrowNoStacksOnASharedGpu) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  if (Environment("NCCL_MULTI_RANK_GPU_ENABLE") != "1") GTEST_SKIP() << "no GPU is shared";
   RunMembers(2, GetParam().settings, [](const Process&, Member& member) {
-    int gpus = 0;
-    CHECK_CUDA(cudaGetDeviceCount(&gpus));
-    if (gpus > 1) Process::Skip();
     const auto stack_bytes = [] {
       size_t bytes = 0;
       CHECK_CUDA(cudaDeviceGetLimit(&bytes, cudaLimitStackSize));
@@ -139,13 +147,13 @@ TEST_P(OnEveryRoute, SetUpGrowsTheStacksForGoodOnASharedGpu) {
     const Stream other(member.device);
     const Call forwarded(member, {kAllReduce, 16, ncclMax});
     const Call call(member, {kAllReduce, GetParam().count});
+    const size_t at_first = stack_bytes();
     ExpectTakenAndRight(member);
-    const size_t after_set_up = stack_bytes();
     CHECK_NCCL(forwarded.Issue(other.get()));
     CHECK_NCCL(call.Run());
     other.Synchronize();
     EXPECT_TRUE(call.Right());
-    EXPECT_EQ(stack_bytes(), after_set_up);
+    EXPECT_EQ(stack_bytes(), at_first);
   });
 }
 
