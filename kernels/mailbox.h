@@ -1,9 +1,10 @@
 // What the one-shot and two-shot algorithms share: a block's mailboxes, and the first shot.
 //
 // A block takes one tile of each slice, and a thread keeps the same places in it throughout, so
-// threads need no barrier. Calls ("rounds") alternate between two sets of mailboxes. That
-// suffices: a block sends round r + 2 only after it got round r + 1 from every peer, which sent
-// that after it had emptied round r.
+// threads need no barrier. Calls ("rounds") alternate between two sets of mailboxes for addends.
+// That suffices: a block sends round r + 2 only after it got round r + 1 from every peer, which
+// sent that after it had emptied round r. Sums need just one set, as they answer their round's
+// addends.
 
 #ifndef TRUESUM_KERNELS_MAILBOX_H_
 #define TRUESUM_KERNELS_MAILBOX_H_
@@ -38,8 +39,7 @@ class Mailboxes {
         round_(LoadRelaxed(counter_)),
         failed_(LoadRelaxed(&ControlAt(job, 0)->failed)),
         first_(LoadAddends(crew.thread)),
-        link_(job, crew, failed_),
-        first_slot_((crew.index * 2 + round_ % 2) * 2 * job.ranks) {}
+        link_(job, crew, failed_) {}
 
   // Calls work(place) for each of this thread's places in the block's tile.
   template <class Work>
@@ -147,8 +147,8 @@ class Mailboxes {
 
   // In the scratch at distance `at`, the slot for what that rank gets from its distance `from`.
   TRUESUM_INLINE Vector* Slot(int at, Phase phase, int from, uint32_t place) const {
-    return AreaAt(job_, at) +
-           ((first_slot_ + phase * job_.ranks + from) * job_.slot_vectors + place);
+    const uint32_t set = crew_.index * kMailSets + (phase == kSums ? 2 : round_ % 2);
+    return AreaAt(job_, at) + ((set * job_.ranks + from) * job_.slot_vectors + place);
   }
 
   const Job& job_;
@@ -161,7 +161,6 @@ class Mailboxes {
   const uint32_t failed_;
   const Addends first_;
   Link link_;
-  const uint32_t first_slot_;
 };
 
 // Calls work(mailboxes), compiled without the checks of bounds and alignment that the block's tile

@@ -11,7 +11,8 @@ size_t WindowBytesPerSlotVector(const Layout& layout) {
 
 Layout Divide(Layout layout, size_t mail_bytes, size_t window_slot_vectors) {
   // Slots begin on cache lines.
-  const size_t mail_slot = mail_bytes / (sizeof(Vector) * layout.blocks * 4 * layout.ranks) / 8 * 8;
+  const size_t mail_slot =
+      mail_bytes / (sizeof(Vector) * layout.blocks * kMailSets * layout.ranks) / 8 * 8;
   layout.mail_slot_vectors = static_cast<uint32_t>(mail_slot);
   layout.window_slot_vectors = static_cast<uint32_t>(window_slot_vectors);
   layout.all_reduce_tile_vectors = layout.window_slot_vectors;
@@ -23,7 +24,7 @@ Layout Divide(Layout layout, size_t mail_bytes, size_t window_slot_vectors) {
 }  // namespace
 
 Layout GpuLayout(int ranks, int blocks, bool shared_gpu) {
-  constexpr size_t kMailBytes = size_t{16} << 20;
+  constexpr size_t kMailBytes = size_t{12} << 20;
   constexpr size_t kMaxWindowBytes = size_t{32} << 20;
   constexpr size_t kWorkerWarps = kBlockThreads / kWarpThreads - 1;
   Layout layout = {};
@@ -48,7 +49,7 @@ Layout HostLayout(int ranks) {
   layout.ranks = ranks;
   layout.blocks = 1;
   layout.tile_grain = 8;
-  return Divide(layout, size_t{256} << 10, RoundUp(kStepVectors / ranks, layout.tile_grain));
+  return Divide(layout, size_t{192} << 10, RoundUp(kStepVectors / ranks, layout.tile_grain));
 }
 
 }  // namespace truesum

@@ -21,6 +21,7 @@ constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
 constexpr int kWarpThreads = 32;
+constexpr int kMailSets = 3;
 constexpr int kWindowSets = 4;
 
 // A thread takes this many vectors of each slice at once, to have about eight loads in flight.
@@ -72,7 +73,7 @@ struct Layout {
   int blocks;
 
   int tile_grain;                    // In vectors: what a warp takes at once.
-  uint32_t mail_slot_vectors;        // A block has 2 rounds x 2 phases x `ranks` such slots.
+  uint32_t mail_slot_vectors;        // A block has kMailSets x `ranks` such slots.
   uint32_t window_slot_vectors;      // A block has kWindowSets x `ranks` such slots.
   uint32_t all_reduce_tile_vectors;  // At most a window slot.
   size_t window_offset;
