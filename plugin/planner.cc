@@ -10,6 +10,7 @@ namespace {
 struct LinkModel {
   int64_t mail_bytes;  // For one shot of mail.
   int64_t flag_bytes;  // For one exchange of flags, which mail avoids at the cost of its resets.
+  int64_t two_shot_bytes = 2 * flag_bytes;
 };
 
 constexpr int64_t kKiB = 1024;
@@ -18,8 +19,8 @@ LinkModel ModelOf(Medium medium, int ranks) {
   switch (medium) {
     case Medium::kHostMemory:
       return {kKiB / 2, kKiB / 2};
-    case Medium::kOneGpu:  // Measured. The ranks divide one memory's bandwidth.
-      return {600 * kKiB, 4096 * kKiB / ranks};
+    case Medium::kOneGpu:  // Measured. The ranks divide one memory's bandwidth and one cache.
+      return {600 * kKiB, 4096 * kKiB / ranks, 5120 * kKiB / ranks};
     case Medium::kGpuLinks:  // NVLink: 2 us for mail and 4 us for flags, at 300 GB/s.
       return {600 * kKiB, 1200 * kKiB};
     case Medium::kNetwork:  // 10 us at 25 GB/s.
@@ -41,8 +42,7 @@ Thresholds ChooseThresholds(Medium medium, int ranks, int64_t slice_elements,
 
   // One shot sends (n-1)S where two send 2S(n-1)/n, and saves one latency.
   const int64_t surplus = int64_t{ranks - 1} * (ranks - 2);
-  const int64_t two_shot = 2 * link.flag_bytes;
-  const int64_t at_two_ranks = network ? slice_bytes : two_shot;
+  const int64_t at_two_ranks = network ? slice_bytes : 2 * link.flag_bytes;
   const int64_t one_shot = surplus == 0 ? at_two_ranks : link.mail_bytes * ranks / surplus;
 
   Thresholds limits = {};
@@ -50,7 +50,7 @@ Thresholds ChooseThresholds(Medium medium, int ranks, int64_t slice_elements,
       pick(network ? settings.exchange_bytes : settings.one_shot_bytes, one_shot, slice_bytes);
   limits.one_shot_reduce_scatter =
       pick(settings.one_shot_bytes, 4 * link.flag_bytes, slice_bytes * ranks);
-  limits.two_shot = pick(settings.two_shot_bytes, two_shot, slice_bytes * ranks);
+  limits.two_shot = pick(settings.two_shot_bytes, link.two_shot_bytes, slice_bytes * ranks);
   limits.indirect = pick(settings.one_shot_bytes, link.flag_bytes, slice_bytes * ranks);
   return limits;
 }
