@@ -20,17 +20,11 @@ cc_library(
     visibility = ["//:__subpackages__"],
 )
 
-# Whether to compile the general kernels for GPUs too. They have not yet run on one.
+# This has no effect. It is accepted so that the builds that set it keep working.
 bool_flag(
     name = "general_gpu_kernels",
-    build_setting_default = False,
+    build_setting_default = True,
     visibility = ["//visibility:public"],
-)
-
-config_setting(
-    name = "has_general_gpu_kernels",
-    flag_values = {":general_gpu_kernels": "true"},
-    visibility = [":__subpackages__"],
 )
 
 [alias(

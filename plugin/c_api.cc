@@ -137,10 +137,7 @@ Status Translate(const truesum_call* asked, const Team& team, Call* call) {
     TRUESUM_TRY(NotNull(asked->scale, "the scale of op 2, which only truesum_run takes,"));
     call->scalar = ScalarFrom(asked->scale, call->type);
   }
-  if (!call->general() || team.has_general_kernels()) return {};
-  return {TRUESUM_UNSUPPORTED,
-          StrFormat("this build has no GPU kernels for a %s %s with op %s", Name(call->type),
-                    Name(call->shape.collective), Name(call->op))};
+  return {};
 }
 
 truesum_status RunCall(truesum_team* handle, const truesum_call* asked, void* stream) {

@@ -88,8 +88,7 @@ typedef struct truesum_call {
 
 // Runs any collective on any type, whatever TRUESUM_TYPES is, and otherwise as the two above do.
 // Buffers are aligned to one element. A scaled sum is the exact sum of each rank's elements times
-// that rank's scalar, rounded once. On a GPU, all that those two cannot do is TRUESUM_UNSUPPORTED,
-// unless the library was built with --//kernels:general_gpu_kernels.
+// that rank's scalar, rounded once.
 truesum_status truesum_run(truesum_team* team, const truesum_call* call, void* stream);
 
 // The team's first failure, which is sticky, or TRUESUM_SUCCESS. On a GPU, ask after synchronising
@@ -128,7 +127,7 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 // "bytes.scratch" (held now). "bytes.sent_on_second_lane" is always 0.
 truesum_status truesum_counter(const char* name, uint64_t* value);
 
-// What truesum does on a GPU with each case whose type is among TRUESUM_TYPES, as tab-separated
+// What truesum does with each case whose type is among TRUESUM_TYPES, as tab-separated
 // lines under a line of column names: collective, op, type, mode, capability, topology, route,
 // reason.
 const char* truesum_support_table(void);

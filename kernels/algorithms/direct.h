@@ -58,7 +58,7 @@ struct Direct {
         batch.ForEachPeer([&](int row, int d) { batch.Write(row, d, sums[row]); });
     };
     const Tile whole = WholePartOf(job, block, n);
-    WithWholeFit(job, [&](auto fit) {
+    WithWholeFit<Format>(job, [&](auto fit) {
       ForEachWholeBatch<Format, kWidth, decltype(fit)::value>(job, block, whole, reduce);
     });
     if (whole.places != job.tile_vectors) ForEachRaggedBatch<Format, kWidth>(job, block, n, reduce);

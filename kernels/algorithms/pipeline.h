@@ -102,7 +102,7 @@ class Pipeline {
     if constexpr (kTidy) {
       WorkOnWhole<Fit::kAligned>(j);
     } else {
-      WithWholeFit(job_, [&](auto fit) { WorkOnWhole<decltype(fit)::value>(j); });
+      WithWholeFit<Format>(job_, [&](auto fit) { WorkOnWhole<decltype(fit)::value>(j); });
       const bool whole =
           job_.full_batches || WholePartOf(job_, workers_, j).places == job_.tile_vectors;
       if (__builtin_expect(whole, 1)) return;
@@ -147,12 +147,21 @@ class Pipeline {
   TRUESUM_INLINE bool Clears() const {
     return Format::kGeneral && job_.deposit == Deposit::kStoreAndClear;
   }
-  TRUESUM_INLINE bool IsAtomic() const {
-    return Format::kHasAtomics && job_.deposit != Deposit::kStore && !Clears();
-  }
+  TRUESUM_INLINE bool IsAtomic() const { return job_.deposit != Deposit::kStore && !Clears(); }
 
+  template <class Known>
+  static TRUESUM_INLINE void AddAs(Deposit deposit, Vector* to, const Vector& v) {
+    if constexpr (Known::kHasAtomics) {
+      if (deposit == Deposit::kCasAtomic) return AddBySwapping<Known>(to, v);
+      Known::template AddAtomically<Atomics::kBest>(to, v);
+    }
+  }
+  template <class Known>
   static TRUESUM_RARE void AddBySwapping(Vector* to, Vector v) {
-    Format::template AddAtomically<Atomics::kCas>(to, v);
+    Known::template AddAtomically<Atomics::kCas>(to, v);
+  }
+  static TRUESUM_OUT_OF_LINE void AddAnyType(Type type, Deposit deposit, Vector* to, Vector v) {
+    WithFormat(type, [&](auto format) { AddAs<decltype(format)>(deposit, to, v); });
   }
 
   template <class Batch>
@@ -164,13 +173,14 @@ class Pipeline {
         StoreWindow(Slot(batch, row, d, n, Opposite(job_, d)), addends[row][d]);
       });
     }
-    if constexpr (Format::kHasAtomics) {
-      batch.ForEachPeer([&](int row, int d) {
-        Vector* slot = Slot(batch, row, d, n, kAtomicSlot);
-        if (job_.deposit == Deposit::kCasAtomic) return AddBySwapping(slot, addends[row][d]);
-        Format::template AddAtomically<Atomics::kBest>(slot, addends[row][d]);
-      });
-    }
+    batch.ForEachPeer([&](int row, int d) {
+      Vector* slot = Slot(batch, row, d, n, kAtomicSlot);
+      if constexpr (Format::kGeneral) {
+        AddAnyType(job_.type, job_.deposit, slot, addends[row][d]);
+      } else {
+        AddAs<Format>(job_.deposit, slot, addends[row][d]);
+      }
+    });
   }
 
   template <class Batch>
@@ -178,7 +188,7 @@ class Pipeline {
     const bool atomic = IsAtomic();
     Vector addends[kRows][kWidth];
     TRUESUM_UNROLL
-    for (int row = 0; row < kRows; ++row) Clear<Format>(addends[row]);
+    for (int row = 0; row < kRows; ++row) Fill(addends[row], IdentityWord<Format>(job_.type));
     batch.ForEachPeer([&](int row, int d) {
       if (d > 1 && atomic) return;
       addends[row][d] = LoadWindow(Slot(batch, row, 0, n, d == 1 && atomic ? kAtomicSlot : d));
@@ -244,8 +254,8 @@ class Pipeline {
   // Returns how many of the tile's places that has done.
   TRUESUM_INLINE uint32_t WorkInSpans([[maybe_unused]] int stage, [[maybe_unused]] const Tile& tile,
                                       [[maybe_unused]] int32_t n) const {
-    using Sum = FastSum<Format>;
-    if constexpr (kWidth == 2 && Sum::kSumsSpans) {
+    if constexpr (kWidth == 2 && kLockstepThreads == 1 && !Format::kGeneral) {
+      using Sum = FastSum<Format>;
       if (job_.deposit != Deposit::kStore || tile.places == 0 || !Sum::CanSumSpans()) return 0;
       const uint32_t places = tile.places / Sum::kLineVectors * Sum::kLineVectors;
       const Batch<Format, kWidth, Fit::kAligned> span = {job_, tile, 0};

@@ -10,10 +10,6 @@ package(default_visibility = [
 cc_library(
     name = "types",
     hdrs = ["types.h"],
-    defines = select({
-        "//kernels:has_general_gpu_kernels": ["TRUESUM_GENERAL_KERNELS_ON_GPU=true"],
-        "//conditions:default": ["TRUESUM_GENERAL_KERNELS_ON_GPU=false"],
-    }),
 )
 
 cc_library(

@@ -16,7 +16,6 @@ class BoundedSum {
   using Element = typename Format::Element;
   static_assert(Format::kFractionBits <= 10, "fp32 must be more than twice as precise");
   static constexpr bool kRefines = true;
-  static constexpr bool kSumsSpans = false;
 
   TRUESUM_INLINE explicit BoundedSum(const Vector& first) {
     TRUESUM_UNROLL
@@ -60,23 +59,20 @@ class BoundedSum {
     return unsure;
   }
 
-  // Takes a closer look at one element, whose addends lie a vector apart and are not all -0.
+  // Takes a closer look at one element, whose terms are multiples of 2^-133 and not all -0.
   // Returns whether `result` is now proven right. Each pass applies Knuth's two-sum along the
   // terms, which keeps their exact sum but leaves all terms except the last as rounding errors. The
   // bounds on those errors close in: one pass settles a tie, and each cancellation takes one more.
-  template <int kCount>
-  static TRUESUM_INLINE bool Refine(const Element* addends, const Divisor& divisor,
-                                    Element* result) {
-    // Scaled down, no finite sum overflows. fp32 has at least 16 bits to spare below the format's
-    // smallest value. Five of them go to this, and five to telling a mean from a tie.
+  template <int kCount, class Term>
+  static TRUESUM_INLINE bool Refine(Term term, const Divisor& divisor, Element* result) {
+    // Scaled down, no finite sum overflows. fp32 has 16 bits to spare below the terms. Five of them
+    // go to this, and five to telling a mean from a tie.
     constexpr float kScale = 32;
     constexpr int kPasses = 16;
     static_assert(kCount <= 16);
     float terms[kCount];
     TRUESUM_UNROLL
-    for (int n = 0; n < kCount; ++n) {
-      terms[n] = MultiplyNearest(ToFloat<Format>(addends[n * kElements]), 1 / kScale);
-    }
+    for (int n = 0; n < kCount; ++n) terms[n] = MultiplyNearest(term(n), 1 / kScale);
     TRUESUM_NO_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       float lower = 0;

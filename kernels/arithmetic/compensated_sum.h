@@ -13,8 +13,6 @@ namespace truesum {
 
 class CompensatedSum {
  public:
-  static constexpr bool kSumsSpans = false;
-
   TRUESUM_INLINE explicit CompensatedSum(const Vector& first) {
     TRUESUM_UNROLL
     for (int i = 0; i < 4; ++i) parts_[i] = {FloatOfBits(first.words[i]), 0, 0};

@@ -55,8 +55,10 @@ TRUESUM_RARE Vector Reconsider(Vector result, uint32_t unsure, const Vector* add
   if constexpr (FastSum<Format>::kRefines) {
     result = Replace<Element>(result, unsure, [&](int i) {
       Element refined = 0;
-      if (FastSum<Format>::template Refine<kWidth>(elements + i, divisor, &refined))
-        unsure ^= 1U << i;
+      const auto term = [&](int n) {
+        return ToFloat<Format>(elements[n * kPerVector<Element> + i]);
+      };
+      if (FastSum<Format>::template Refine<kWidth>(term, divisor, &refined)) unsure ^= 1U << i;
       return refined;
     });
     if (unsure == 0) return result;
@@ -83,11 +85,10 @@ TRUESUM_INLINE Vector ExactSum(const Vector (&addends)[kWidth], int count, const
   return Reconsider<Format, kWidth>(result, unsure, copy, count, divisor);
 }
 
-// Sets all the vectors to -0.
-template <class Format, int kCount>
-TRUESUM_INLINE void Clear(Vector (&vectors)[kCount]) {
+template <int kCount>
+TRUESUM_INLINE void Fill(Vector (&vectors)[kCount], uint32_t word) {
   TRUESUM_UNROLL
-  for (int i = 0; i < kCount; ++i) vectors[i] = Repeat(Format::kIdentityWord);
+  for (int i = 0; i < kCount; ++i) vectors[i] = Repeat(word);
 }
 
 }  // namespace truesum

@@ -38,7 +38,7 @@ struct BinaryFormat {
   static constexpr bool kGeneral = false;
 };
 
-// Given this in place of a format, the code also handles scalars and roots; see types.h.
+// Given this in place of a format, the arithmetic also handles scalars; see types.h.
 template <class Format>
 struct General : Format {
   static constexpr bool kGeneral = true;
@@ -168,6 +168,37 @@ template <>
 struct FormatOf<Type::kFp8E4m3> : Fp8Format<Type::kFp8E4m3> {};
 template <>
 struct FormatOf<Type::kFp8E5m2> : Fp8Format<Type::kFp8E5m2> {};
+
+// The general kernels of the algorithms have this in place of a format. They move bytes, and learn
+// the type from the job. A set for each type would take five times the space and the time to load.
+struct AnyFormat {
+  using Element = uint8_t;
+  static constexpr bool kGeneral = true;
+};
+
+// Returns work(format), for the general variant of the type's format.
+template <int kFirst = 0, class Work>
+TRUESUM_INLINE auto WithFormat(Type type, Work work) {
+  constexpr auto kType = static_cast<Type>(kFirst);
+  if constexpr (kFirst + 1 < kTypeCount) {
+    if (type != kType) return WithFormat<kFirst + 1>(type, work);
+  }
+  return work(General<FormatOf<kType>>());
+}
+
+// These return the word of a format, or for AnyFormat that of `type`.
+template <class Format>
+TRUESUM_INLINE uint32_t IdentityWord([[maybe_unused]] Type type) {
+  if constexpr (std::is_same_v<Format, AnyFormat>) {
+    return WithFormat(type, [](auto format) { return decltype(format)::kIdentityWord; });
+  } else {
+    return Format::kIdentityWord;
+  }
+}
+template <class Format>
+TRUESUM_INLINE uint32_t NanWord(Type type) {
+  return ~IdentityWord<Format>(type);
+}
 
 // Returns element i of a vector as a float.
 template <class Format>

@@ -4,6 +4,8 @@
 #ifndef TRUESUM_KERNELS_ARITHMETIC_GENERAL_SUM_H_
 #define TRUESUM_KERNELS_ARITHMETIC_GENERAL_SUM_H_
 
+#include <utility>
+
 #include "kernels/arithmetic/exact_sum.h"
 
 namespace truesum {
@@ -24,55 +26,115 @@ TRUESUM_INLINE uint32_t TrySum(int count, Addend addend, bool scaled, ScalarOf s
   return sum.Round(divisor, result);
 }
 
+// Tries BoundedSum's closer look at an element of at most kMost products, if fp32 holds them all.
+template <class Format, int kMost, class Element>
+TRUESUM_INLINE bool RefineProducts(const Element* values, int64_t stride, int count,
+                                   const float* scalars, const Divisor& divisor, Element* result) {
+  // A product of narrow types has at most 22 bits, so none of one this large lies below 2^-133.
+  constexpr float kLeast = 0x1p-110F;
+  float products[kMost];
+  bool exact = count <= kMost;
+  TRUESUM_NO_UNROLL
+  for (int n = 0; n < kMost; ++n) {
+    const float value = n < count ? ToFloat<Format>(values[n * stride]) : 0;
+    const float scalar = n < count && scalars != nullptr ? scalars[n] : 1;
+    products[n] = MultiplyNearest(value, scalar);
+    exact &= std::isfinite(products[n]) &&
+             (fabsf(products[n]) >= kLeast || value == 0 || scalar == 0 || scalar == 1);
+  }
+  return exact && BoundedSum<Format>::template Refine<kMost>([&](int n) { return products[n]; },
+                                                             divisor, result);
+}
+
 // Does what Settle does, for any format. `scalars` may be null.
-template <class Format, class Element>
+template <class Format, int kMost = 16, class Element>
 TRUESUM_RARE Vector SettleProducts(Vector result, uint32_t unsure, const Element* addends,
-                                   int64_t stride, int count, const float* scalars, int divisor) {
+                                   int64_t stride, int count, const float* scalars,
+                                   Divisor divisor) {
   return Replace<Element>(result, unsure, [&](int i) {
-    return WideSumOfProducts<Format>(addends + i, stride, count, scalars, divisor);
+    if constexpr (Format::kPerWord > 1) {
+      Element refined = 0;
+      if (RefineProducts<Format, kMost>(addends + i, stride, count, scalars, divisor, &refined))
+        return refined;
+    }
+    return WideSumOfProducts<Format>(addends + i, stride, count, scalars, divisor.value);
   });
 }
 
 // The host gains nothing from unrolling a general sum, so there all widths share this one.
 template <class Format, class Element = typename Format::Element>
-TRUESUM_RARE Vector SumInMemory(const Vector* addends, int count, const float* scalars,
-                                Divisor divisor) {
+TRUESUM_OUT_OF_LINE Vector SumInMemory(const Vector* addends, int count, const float* scalars,
+                                       Divisor divisor) {
+  if constexpr (Format::kPerWord > 1) {
+    if (count == 2 && scalars == nullptr && divisor.value <= 2)
+      return FastSum<Format>::OfTwo(addends[0], addends[1], divisor);
+  }
   Vector result;
   const uint32_t unsure = TrySum<Format>(
       count, [&](int i) { return addends[i]; }, scalars != nullptr,
       [&](int i) { return scalars[i]; }, divisor, &result);
+  if (unsure == 0) return result;
   return SettleProducts<Format>(result, unsure, reinterpret_cast<const Element*>(addends),
-                                kPerVector<Element>, count, scalars, divisor.value);
+                                kPerVector<Element>, count, scalars, divisor);
 }
 
-// Returns the sum of the addends times their scalars, over the divisor. Unless `scaled`, all
-// scalars must be 1, as those from `count` on always must.
-template <class Format, int kWidth>
-TRUESUM_INLINE Vector ExactSum(const Vector (&addends)[kWidth], int count, bool scaled,
-                               const float (&scalars)[kWidth], const Divisor& divisor) {
-  using Element = typename Format::Element;
-  if constexpr (kWidth == 2 && Format::kPerWord > 1) {
-    if (!scaled) return FastSum<Format>::OfTwo(addends[0], addends[1], divisor);
-  }
-  if constexpr (kLockstepThreads == 1) {
-    return SumInMemory<Format>(addends, count, scaled ? scalars : nullptr, divisor);
-  } else {
+template <class Same, size_t kIndex>
+using OneFor = Same;
+
+// One copy of this serves all the sums of a GPU's kernel. Each term is a parameter of its own,
+// since those travel in registers and an array would not.
+template <size_t... kIndex>
+TRUESUM_OUT_OF_LINE Vector SumInRegisters(Type type, int count, bool scaled, Divisor divisor,
+                                          OneFor<Vector, kIndex>... addend,
+                                          OneFor<float, kIndex>... scalar) {
+  constexpr int kWidth = sizeof...(kIndex);
+  const Vector addends[] = {addend...};
+  const float scalars[] = {scalar...};
+  Vector result;
+  const uint32_t unsure = WithFormat(type, [&](auto format) -> uint32_t {
+    using Format = decltype(format);
+    if constexpr (kWidth == 2 && Format::kPerWord > 1) {
+      if (!scaled) {
+        result = FastSum<Format>::OfTwo(addends[0], addends[1], divisor);
+        return 0;
+      }
+    }
     // A narrow type's product costs no more than its addition, so one copy of the code serves both.
-    Vector result;
-    const uint32_t unsure = TrySum<Format>(
+    return TrySum<Format>(
         kWidth, [&](int i) { return addends[i]; }, scaled || Format::kPerWord > 1,
         [&](int i) { return scalars[i]; }, divisor, &result);
-    if (__builtin_expect(unsure == 0, 1)) return result;
+  });
+  if (__builtin_expect(unsure == 0, 1)) return result;
 
-    Vector copy[kWidth];
-    float factors[kWidth];
-    TRUESUM_UNROLL
-    for (int i = 0; i < kWidth * 4; ++i) {
-      copy[i / 4].words[i % 4] = addends[i / 4].words[i % 4];
-      factors[i / 4] = scalars[i / 4];
-    }
-    return SettleProducts<Format>(result, unsure, reinterpret_cast<const Element*>(copy),
-                                  kPerVector<Element>, count, factors, divisor.value);
+  // The rare path gets a copy, made word by word, so that the terms stay in registers.
+  Vector copy[kWidth];
+  float factors[kWidth];
+  TRUESUM_UNROLL
+  for (int i = 0; i < kWidth * 4; ++i) {
+    copy[i / 4].words[i % 4] = addends[i / 4].words[i % 4];
+    factors[i / 4] = scalars[i / 4];
+  }
+  return WithFormat(type, [&](auto format) {
+    using Element = typename decltype(format)::Element;
+    return SettleProducts<decltype(format), kWidth>(result, unsure,
+                                                    reinterpret_cast<const Element*>(copy),
+                                                    kPerVector<Element>, count, factors, divisor);
+  });
+}
+
+// Returns the sum of the addends times their scalars, over the divisor. The addends from `count` on
+// must be -0. Their scalars must be 1, as all must unless the sum is `scaled`.
+template <size_t... kIndex>
+TRUESUM_INLINE Vector ExactSum(std::index_sequence<kIndex...> /*width*/, Type type,
+                               const Vector* addends, int count, bool scaled, const float* scalars,
+                               const Divisor& divisor) {
+  if constexpr (kLockstepThreads > 1) {
+    return SumInRegisters<kIndex...>(type, count, scaled, divisor, addends[kIndex]...,
+                                     scalars[kIndex]...);
+  } else {
+    return WithFormat(type, [&](auto format) {
+      return SumInMemory<decltype(format)>(addends, count, scaled ? scalars : nullptr, divisor);
+    });
   }
 }
 

@@ -17,7 +17,6 @@ template <class Format>
 class SimdSum {
  public:
   static constexpr bool kRefines = false;
-  static constexpr bool kSumsSpans = true;
 
   TRUESUM_INLINE explicit SimdSum(const Vector& first) {
     Unpack(first, sums_);

@@ -45,9 +45,6 @@ constexpr bool NeedsGeneralKernels(Type type, bool scaled, bool rooted) {
   return type != Type::kBf16 || scaled || rooted;
 }
 
-// The host always has them. BUILD says whether a GPU does.
-constexpr bool kGeneralKernelsOnGpu = TRUESUM_GENERAL_KERNELS_ON_GPU;
-
 // A sum is divided by 1, or by the rank count for a mean.
 struct Divisor {
   int value;

@@ -6,6 +6,8 @@
 #ifndef TRUESUM_KERNELS_ARITHMETIC_WIDE_SUM_H_
 #define TRUESUM_KERNELS_ARITHMETIC_WIDE_SUM_H_
 
+#include <cmath>
+
 #include "kernels/arithmetic/formats.h"
 #include "kernels/machine/machine.h"
 
@@ -29,14 +31,20 @@ TRUESUM_INLINE typename Format::Element RoundUnits(uint64_t magnitude, int scale
   return bits <= Format::kLargest ? bits : Format::kOverflow;
 }
 
-// Returns a sum over `divisor`, rounded once, or `zero` if it is zero. Limb i counts in steps of
-// 2^(i * kLimbBits + scale) units. Only the top bits of the sum are divided, as a Quotient.
-template <class Format, int kLimbBits, class Quotient, int kLimbs>
-TRUESUM_INLINE typename Format::Element RoundLimbs(const int64_t (&limbs)[kLimbs], int scale,
-                                                   int divisor, uint32_t zero) {
+// The top bits of a sum over its divisor: `magnitude` and `scale` are as RoundUnits takes them.
+struct Quotient {
+  uint64_t magnitude;  // This is 0 if the sum is.
+  int scale;
+  bool negative;
+};
+
+// Limb i counts in steps of 2^(i * kLimbBits) units. Only the top bits of the sum are divided, as a
+// Dividend. The result is long enough to round to kFractionBits.
+template <int kFractionBits, int kLimbBits, class Dividend, int kLimbs>
+TRUESUM_INLINE Quotient DivideLimbs(const int64_t (&limbs)[kLimbs], int divisor) {
   constexpr int kHeadBits = 62 - kLimbBits;
-  constexpr int kTopBits = sizeof(Quotient) == 4 ? 32 : 62;
-  static_assert(int64_t{kMaxAddends} << (Format::kFractionBits + 4) <= int64_t{1} << kHeadBits,
+  constexpr int kTopBits = sizeof(Dividend) == 4 ? 32 : 62;
+  static_assert(int64_t{kMaxAddends} << (kFractionBits + 4) <= int64_t{1} << kHeadBits,
                 "a quotient would be too short to round");
   uint32_t digits[kLimbs];
   int64_t head = 0;
@@ -50,7 +58,7 @@ TRUESUM_INLINE typename Format::Element RoundLimbs(const int64_t (&limbs)[kLimbs
   // Digits join `head` from the top until it is long enough. The rest only tell whether it is
   // exact.
   constexpr int64_t kEnough = int64_t{1} << kHeadBits;
-  scale += kLimbBits * kLimbs;
+  int scale = kLimbBits * kLimbs;
   uint32_t rest = 0;
   TRUESUM_UNROLL
   for (int i = kLimbs - 1; i >= 0; --i) {
@@ -61,21 +69,28 @@ TRUESUM_INLINE typename Format::Element RoundLimbs(const int64_t (&limbs)[kLimbs
       rest |= digits[i];
     }
   }
-  if (head == 0) return zero;
+  if (head == 0) return {};
   if (rest != 0) head |= 1;
 
   const auto magnitude = static_cast<uint64_t>(head < 0 ? -head : head);
   const int zeros = CountLeadingZeros(magnitude);
   const uint64_t normal = magnitude << zeros;
-  auto top = static_cast<Quotient>(normal >> (64 - kTopBits));
+  auto top = static_cast<Dividend>(normal >> (64 - kTopBits));
   bool inexact = static_cast<uint32_t>(normal & (~uint64_t{0} >> kTopBits)) != 0;
   if (divisor != 1) {
-    inexact |= top % static_cast<Quotient>(divisor) != 0;
-    top /= static_cast<Quotient>(divisor);
+    inexact |= top % static_cast<Dividend>(divisor) != 0;
+    top /= static_cast<Dividend>(divisor);
   }
-  const typename Format::Element rounded =
-      RoundUnits<Format>(top | (inexact ? 1U : 0U), scale + (64 - kTopBits) - zeros);
-  return rounded | (head < 0 ? Format::kSignBit : 0);
+  return {top | (inexact ? 1U : 0U), scale + (64 - kTopBits) - zeros, head < 0};
+}
+
+// Returns the quotient times 2^scale, rounded once, or `zero` if it is zero.
+template <class Format>
+TRUESUM_INLINE typename Format::Element RoundQuotient(const Quotient& quotient, int scale,
+                                                      uint32_t zero) {
+  if (quotient.magnitude == 0) return zero;
+  return RoundUnits<Format>(quotient.magnitude, quotient.scale + scale) |
+         (quotient.negative ? Format::kSignBit : 0);
 }
 
 // A finite value is significand * 2^shift units.
@@ -114,38 +129,62 @@ TRUESUM_INLINE Element WideSum(const Element* values, int64_t stride, int count,
         int64_t{units.significand} * int64_t{uint32_t{1} << units.shift % 32};
   }
   if (infinity != 0) return infinity;
-  return RoundLimbs<Format, 32, uint32_t>(limbs, 0, divisor, common_bits);
+  return RoundQuotient<Format>(DivideLimbs<Format::kFractionBits, 32, uint32_t>(limbs, divisor), 0,
+                               common_bits);
 }
 
-// Does the same for any format, with each value multiplied by its scalar if there are `scalars`.
-// Every value is an fp32 too, so every product is a whole number of that type's units squared.
-template <class Format, class Element = typename Format::Element>
-TRUESUM_RARE Element WideSumOfProducts(const Element* values, int64_t stride, int count,
-                                       const float* scalars, int divisor) {
+// An exact sum of products of finite floats. Every type's values are floats too, so all share it.
+class ProductSum {
+ public:
   using Fp32 = FormatOf<Type::kFp32>;
-  constexpr int kLimbBits = 16;
-  int64_t limbs[(2 << Fp32::kExponentBits) / kLimbBits + 2] = {};
-  uint32_t common_sign = kFloatSignBit;
-  float not_finite = 0;
-  for (int i = 0; i < count; ++i) {
-    const float factors[] = {ToFloat<Format>(values[i * stride]),
-                             scalars != nullptr ? scalars[i] : 1};
-    const uint32_t bits[] = {BitsOfFloat(factors[0]), BitsOfFloat(factors[1])};
-    common_sign &= bits[0] ^ bits[1];
-    if ((~bits[0] & kFloatInfinity) == 0 || (~bits[1] & kFloatInfinity) == 0)
-      not_finite += factors[0] * factors[1];
-    const Units<Fp32> a(bits[0]);
-    const Units<Fp32> b(bits[1]);
+  static constexpr int kUnitExponent = 2 * Fp32::kUnitExponent;
+
+  TRUESUM_OUT_OF_LINE void Clear() {
+    for (int64_t& limb : limbs_) limb = 0;
+  }
+
+  TRUESUM_OUT_OF_LINE void Add(float value, float scalar) {
+    const Units<Fp32> a(BitsOfFloat(value));
+    const Units<Fp32> b(BitsOfFloat(scalar));
     const int64_t product = int64_t{a.significand} * b.significand;
     const uint32_t shift = a.shift + b.shift;
     const int64_t step = int64_t{1} << shift % kLimbBits;
-    limbs[shift / kLimbBits] += (product & UINT32_MAX) * step;
-    limbs[shift / kLimbBits + 32 / kLimbBits] += (product >> 32) * step;
+    limbs_[shift / kLimbBits] += (product & UINT32_MAX) * step;
+    limbs_[shift / kLimbBits + 32 / kLimbBits] += (product >> 32) * step;
   }
+
+  TRUESUM_OUT_OF_LINE Quotient Over(int divisor) const {
+    return DivideLimbs<Fp32::kFractionBits, kLimbBits, uint64_t>(limbs_, divisor);
+  }
+
+ private:
+  static constexpr int kLimbBits = 16;
+  int64_t limbs_[(2 << Fp32::kExponentBits) / kLimbBits + 2];
+};
+
+// Does what WideSum does for any format, with each value times its scalar if there are `scalars`.
+template <class Format, class Element = typename Format::Element>
+TRUESUM_INLINE Element WideSumOfProducts(const Element* values, int64_t stride, int count,
+                                         const float* scalars, int divisor) {
+  const auto for_each = [&](auto work) {
+    TRUESUM_NO_UNROLL
+    for (int i = 0; i < count; ++i)
+      work(ToFloat<Format>(values[i * stride]), scalars != nullptr ? scalars[i] : 1);
+  };
+  // This comes first, because after an overflow in training whole buffers are not finite.
+  uint32_t common_sign = kFloatSignBit;
+  float not_finite = 0;
+  for_each([&](float value, float scalar) {
+    common_sign &= BitsOfFloat(value) ^ BitsOfFloat(scalar);
+    if (!std::isfinite(value) || !std::isfinite(scalar)) not_finite += value * scalar;
+  });
   if (not_finite != 0) return FromFloat<Format>(not_finite);
-  return RoundLimbs<Format, kLimbBits, uint64_t>(limbs,
-                                                 2 * Fp32::kUnitExponent - Format::kUnitExponent,
-                                                 divisor, common_sign != 0 ? Format::kSignBit : 0);
+
+  ProductSum sum;
+  sum.Clear();
+  for_each([&](float value, float scalar) { sum.Add(value, scalar); });
+  return RoundQuotient<Format>(sum.Over(divisor), ProductSum::kUnitExponent - Format::kUnitExponent,
+                               common_sign != 0 ? Format::kSignBit : 0);
 }
 
 }  // namespace truesum

@@ -4,6 +4,5 @@
 namespace truesum {
 template <class Format, int kWidth>
 struct CodeOf<Kernel::kDirect, Format, kWidth> : Direct<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisType, kThisIsGeneral, Kernel::kDirect>(
-    int ranks);
+template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kDirect>(int ranks);
 }  // namespace truesum

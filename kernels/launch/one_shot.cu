@@ -4,6 +4,5 @@
 namespace truesum {
 template <class Format, int kWidth>
 struct CodeOf<Kernel::kOneShot, Format, kWidth> : OneShot<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisType, kThisIsGeneral, Kernel::kOneShot>(
-    int ranks);
+template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kOneShot>(int ranks);
 }  // namespace truesum

@@ -4,6 +4,5 @@
 namespace truesum {
 template <class Format, int kWidth>
 struct CodeOf<Kernel::kPipeline, Format, kWidth> : Pipeline<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisType, kThisIsGeneral, Kernel::kPipeline>(
-    int ranks);
+template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kPipeline>(int ranks);
 }  // namespace truesum

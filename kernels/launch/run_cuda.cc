@@ -30,28 +30,28 @@ cudaError_t Start(const void* kernel, const void* job, int blocks, int threads,
 
 }  // namespace
 
-cudaError_t LoadKernels(bool* native_atomics) {
+cudaError_t LoadKernels(KernelFacts* facts) {
   cudaFuncAttributes attributes = {};
   cudaError_t error = cudaSuccess;
   const auto load = [&](const void* entry) {
-    if (error == cudaSuccess && entry != nullptr) error = cudaFuncGetAttributes(&attributes, entry);
+    if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, entry);
+    facts->stack_bytes = std::max(facts->stack_bytes, attributes.localSizeBytes);
   };
-  const auto load_all = [&](Type type, bool general) {
-    load(FindLocalEntry<Backend::kCuda>(type, general));
+  for (const bool general : {false, true}) {
+    for (int type = 0; type < kTypeCount; ++type)
+      load(FindLocalEntry<Backend::kCuda>(general, static_cast<Type>(type)));
     for (int kernel = 0; kernel < kKernelCount; ++kernel) {
       for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2)
-        load(FindEntry<Backend::kCuda>(type, general, static_cast<Kernel>(kernel), ranks));
+        load(FindEntry<Backend::kCuda>(general, static_cast<Kernel>(kernel), ranks));
     }
-  };
-  load_all(Type::kBf16, false);
-  for (int type = 0; type < kTypeCount; ++type) load_all(static_cast<Type>(type), true);
-  *native_atomics = attributes.ptxVersion >= 90;
+  }
+  facts->native_atomics = attributes.ptxVersion >= 90;
   return error;
 }
 
 cudaError_t Launch(const Job& job, const LaunchOptions& options, cudaStream_t stream) {
-  return Start(FindEntry<Backend::kCuda>(job.type, job.general(), job.kernel, job.ranks), &job,
-               job.blocks, job.block_threads, options, stream);
+  return Start(FindEntry<Backend::kCuda>(job.general(), job.kernel, job.ranks), &job, job.blocks,
+               job.block_threads, options, stream);
 }
 
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream) {
@@ -59,7 +59,7 @@ cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream) {
   const bool tally = job.kind == LocalJob::Kind::kTally;
   const int64_t bytes = job.elements * InfoOf(job.type).element_bytes;
   const int64_t wanted = tally ? 1 : DivideUp(bytes, kBlockThreads * sizeof(Vector));
-  return Start(FindLocalEntry<Backend::kCuda>(job.type, job.general()), &job,
+  return Start(FindLocalEntry<Backend::kCuda>(job.general(), job.type), &job,
                static_cast<int>(std::min<int64_t>(wanted, max_blocks)),
                tally ? kTallyThreads : kBlockThreads, {}, stream);
 }

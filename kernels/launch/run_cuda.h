@@ -10,10 +10,14 @@
 
 namespace truesum {
 
+struct KernelFacts {
+  bool native_atomics = false;  // The loaded code has the bf16 atomic instruction.
+  size_t stack_bytes = 0;       // No kernel needs more for a thread.
+};
+
 // Loads all kernels into the current context. The first time, that waits for every running kernel,
-// even one that is itself waiting for this thread, so it must come early. `native_atomics` tells
-// whether the loaded code has the bf16 atomic instruction.
-cudaError_t LoadKernels(bool* native_atomics);
+// even one that is itself waiting for this thread, so it must come early.
+cudaError_t LoadKernels(KernelFacts* facts);
 
 struct LaunchOptions {
   // Lets the launch begin while the stream's previous kernel ends. It needs sm_90 code.

@@ -20,11 +20,11 @@ void Call(const void* entry, const Work& job) {
 }  // namespace
 
 void RunOnHost(const Job& job) {
-  Call(FindEntry<Backend::kHost>(job.type, job.general(), job.kernel, job.ranks), job);
+  Call(FindEntry<Backend::kHost>(job.general(), job.kernel, job.ranks), job);
 }
 
 void RunOnHost(const LocalJob& job) {
-  Call(FindLocalEntry<Backend::kHost>(job.type, job.general()), job);
+  Call(FindLocalEntry<Backend::kHost>(job.general(), job.type), job);
 }
 
 }  // namespace truesum

@@ -4,6 +4,5 @@
 namespace truesum {
 template <class Format, int kWidth>
 struct CodeOf<Kernel::kTwoShot, Format, kWidth> : TwoShot<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisType, kThisIsGeneral, Kernel::kTwoShot>(
-    int ranks);
+template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kTwoShot>(int ranks);
 }  // namespace truesum

@@ -1,5 +1,5 @@
 // Turns an algorithm into entries. BUILD compiles each .cu file of this folder for CUDA and for the
-// host, once as a plain kernel and once for each type as a general one.
+// host, once as plain kernels and once as general ones.
 
 #ifndef TRUESUM_KERNELS_LAUNCH_UNIT_H_
 #define TRUESUM_KERNELS_LAUNCH_UNIT_H_
@@ -10,11 +10,9 @@
 
 namespace truesum {
 
-constexpr Type kThisType = Type::TRUESUM_TYPE;
 constexpr bool kThisIsGeneral = TRUESUM_GENERAL;
 
-template <Type kType, bool kGeneral>
-using Variant = std::conditional_t<kGeneral, General<FormatOf<kType>>, FormatOf<kType>>;
+using PlainFormat = FormatOf<Type::kBf16>;
 
 #ifdef __CUDACC__
 constexpr Backend kThisBackend = Backend::kCuda;
@@ -39,12 +37,13 @@ template <Kernel kKernel, class Format, int kWidth>
 struct CodeOf;
 
 // Loops over ranks are unrolled to a width, which is the rank count rounded up to a power of two.
-template <Backend kBackend, Type kType, bool kGeneral, Kernel kKernel>
+template <Backend kBackend, bool kGeneral, Kernel kKernel>
 const void* CollectiveEntry(int ranks) {
   static_assert(kMaxPeerRanks == 16);
   const int power = (ranks > 2 ? 1 : 0) + (ranks > 4 ? 1 : 0) + (ranks > 8 ? 1 : 0);
   return WithConstant<4>(power, [](auto p) {
-    using Code = CodeOf<kKernel, Variant<kType, kGeneral>, 2 << decltype(p)::value>;
+    using Format = std::conditional_t<kGeneral, AnyFormat, PlainFormat>;
+    using Code = CodeOf<kKernel, Format, 2 << decltype(p)::value>;
     return reinterpret_cast<const void*>(&Entry<kBackend, Code, Job>);
   });
 }

@@ -95,7 +95,7 @@ class Local {
       const uint32_t present = (1U << first.Elements()) - 1;
       if (unsure != 0) {
         result = SettleProducts<Format>(result, unsure & present, first.address, job.stride,
-                                        job.count, scalars, job.divisor.value);
+                                        job.count, scalars, job.divisor);
       }
     } else {
       FastSum<Format> sum(Load(first));

@@ -132,9 +132,38 @@ TRUESUM_VECTOR_ACCESSES(LoadStreaming, StoreStreaming, "global.cs")
 // Opens a predicated instruction, for places where the compiler itself would branch.
 #define TRUESUM_IF(operand) "{ .reg .pred p; setp.ne.b32 p, " operand ", 0; @p "
 
-// Loads the first `elements` of a vector one by one, and fills the rest with zeros.
+// Loads up to 16 bytes from any address, and fills the rest of the vector with zeros. It reads
+// nothing past them, and before them only the rest of the first one's word.
+TRUESUM_INLINE Vector LoadBytes(const void* from, int bytes) {
+  const int skip = static_cast<int>(reinterpret_cast<uintptr_t>(from) % 4);
+  const char* start = static_cast<const char*>(from) - skip;
+  const int end = bytes == 0 ? 0 : skip + bytes;
+  const auto load = [&](auto width, int at, bool wanted) {
+    uint32_t word = 0;
+    asm volatile(TRUESUM_IF("%2") "ld.global.cs.u%3 %0, [%1]; }"
+                 : "+r"(word)
+                 : "l"(start + at), "r"(static_cast<int>(wanted)), "n"(8 * sizeof width)
+                 : "memory");
+    return word;
+  };
+  uint32_t words[5] = {};
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) words[i] = load(uint32_t{}, 4 * i, i < end / 4);
+  const uint32_t pair = load(uint16_t{}, end & ~3, (end & 2) != 0);
+  const uint32_t last = load(uint8_t{}, end & ~1, (end & 1) != 0);
+  const uint32_t tail = pair | last << (end & 2) * 8;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 5; ++i) words[i] |= i == end / 4 ? tail : 0;
+  Vector v;
+  TRUESUM_UNROLL
+  for (int i = 0; i < 4; ++i) v.words[i] = __funnelshift_r(words[i], words[i + 1], skip * 8);
+  return v;
+}
+
+// Loads the first `elements` of a vector, and fills the rest with zeros.
 template <class Element>
 TRUESUM_INLINE Vector LoadElements(const Element* from, int elements) {
+  if constexpr (sizeof(Element) == 1) return LoadBytes(from, elements);
   constexpr int kPerWord = kPerVector<Element> / 4;
   uint32_t loaded[kPerVector<Element>] = {};
   TRUESUM_UNROLL

@@ -7,14 +7,13 @@
 
 #ifdef __CUDACC__
 #define TRUESUM_INLINE __device__ __forceinline__
-// Rare paths are kept out of line, so that unrolled loops stay small.
-#define TRUESUM_RARE __device__ __noinline__ inline
+#define TRUESUM_OUT_OF_LINE __device__ __noinline__ inline
 #define TRUESUM_UNROLL _Pragma("unroll")
 #define TRUESUM_NO_UNROLL _Pragma("unroll 1")
 #else
 // Callers are flattened instead, since that stops at an always_inline function's lambdas.
 #define TRUESUM_INLINE inline
-#define TRUESUM_RARE __attribute__((noinline, flatten)) inline
+#define TRUESUM_OUT_OF_LINE __attribute__((noinline, flatten)) inline
 #define TRUESUM_NO_UNROLL
 // The general kernels spend their time in the arithmetic, so more code would only be slow to build.
 #if TRUESUM_GENERAL
@@ -25,6 +24,9 @@
 #define TRUESUM_UNROLL _Pragma("GCC unroll 16")
 #endif
 #endif
+
+// Rare paths are kept out of line, so that unrolled loops stay small.
+#define TRUESUM_RARE TRUESUM_OUT_OF_LINE
 
 namespace truesum {
 

@@ -18,7 +18,7 @@ class Adder {
     for (float& scalar : scalars_) scalar = 1;
     if (!job.scaled) return;
     call_ = LoadRelaxed(Counter(job, block)) + 1;
-    scalars_[0] = ValueOf<Format>(job.scalar);
+    scalars_[0] = WithFormat(job.type, [&](auto f) { return ValueOf<decltype(f)>(job.scalar); });
   }
 
   TRUESUM_INLINE void Post(const Job& job, const Link& link) const {
@@ -34,7 +34,8 @@ class Adder {
 
   // The addends go by distance, and those from `count` on must be -0.
   TRUESUM_INLINE Vector Sum(const Job& job, const Vector (&addends)[kWidth], int count) const {
-    return ExactSum<Format>(addends, count, job.scaled, scalars_, job.divisor);
+    return ExactSum(std::make_index_sequence<kWidth>(), job.type, addends, count, job.scaled,
+                    scalars_, job.divisor);
   }
 
   // This takes what Link::Finish has returned, and returns that too.

@@ -14,6 +14,11 @@ namespace truesum {
 // fit.
 enum class Fit { kAligned, kShifted, kRagged };
 
+// The host ignores alignment. The general kernels treat what is not aligned as ragged, since their
+// ragged loads are nearly as quick.
+template <class Format>
+constexpr bool kHasShiftedFit = kLockstepThreads > 1 && !Format::kGeneral;
+
 // A position in a buffer, and the number of elements from there to its end.
 template <class Element>
 struct Cursor {
@@ -69,6 +74,20 @@ TRUESUM_RARE void StoreRunOutOfLine(Element* to, Vector v) {
   StoreRun(to, HeadOf<Element>(to), v);
 }
 
+template <class Element>
+TRUESUM_INLINE void StoreElements(Element* to, int elements, const Vector& v) {
+  TRUESUM_UNROLL
+  for (int i = 0; i < kPerVector<Element>; ++i) {
+    if (i < elements) to[i] = ElementOf<Element>(v, i);
+  }
+}
+
+template <class Element>
+TRUESUM_RARE void StoreAnyhow(Element* to, int elements, Vector v) {
+  if (elements == kPerVector<Element> && IsRun(to)) return StoreRun(to, HeadOf<Element>(to), v);
+  StoreElements(to, elements, v);
+}
+
 // `like` may be any address with the same alignment. Many stores that share one share its checks.
 template <class Element>
 TRUESUM_INLINE void Store(const Cursor<Element>& to, const Vector& v, const void* like) {
@@ -77,14 +96,12 @@ TRUESUM_INLINE void Store(const Cursor<Element>& to, const Vector& v, const void
     if (whole) StoreRun(to.address, HeadOf<Element>(like), v);
   } else if (__builtin_expect(whole && (to.fit == Fit::kAligned || IsAligned(like)), 1)) {
     StoreStreaming(to.address, v);
+  } else if constexpr (sizeof(Element) == 1) {
+    if (to.left > 0) StoreAnyhow(to.address, to.Elements(), v);  // Inline, this is a lot of code.
   } else if (whole && IsRun(to.address)) {
     StoreRunOutOfLine(to.address, v);
   } else {
-    const int elements = to.Elements();
-    TRUESUM_UNROLL
-    for (int i = 0; i < kPerVector<Element>; ++i) {
-      if (i < elements) to.address[i] = ElementOf<Element>(v, i);
-    }
+    StoreElements(to.address, to.Elements(), v);
   }
 }
 

@@ -59,7 +59,6 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.deposit = reduction.deposit;
   job.collective = shape.collective;
   job.ranks = shape.ranks;
-  job.count = shape.count;
   job.type = reduction.type;
   job.divisor = MakeDivisor(reduction.divisor);
   job.signature = reduction.signature;
@@ -67,6 +66,8 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.receives = shape.Receives(peers.rank);
   job.scaled = reduction.scaled;
   job.scalar = reduction.scalar;
+  const int64_t scale = job.general() ? element_bytes : 1;
+  job.count = shape.count * scale;
   // A rank that receives nothing may have no output, so its input stands in for one.
   job.whole_output =
       job.receives ? reduction.recv[peers.rank] : const_cast<void*>(reduction.send[peers.rank]);
@@ -86,7 +87,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     auto* output = static_cast<char*>(direct && divided ? reduction.recv[peer] : job.whole_output);
     input += slice.input_offset * element_bytes;
     output += slice.output_offset * element_bytes;
-    job.shares[distance] = {peers.scratch[peer], input, output, slice.elements};
+    job.shares[distance] = {peers.scratch[peer], input, output, slice.elements * scale};
     job.windows[distance] = reinterpret_cast<Vector*>(
         reduction.large_window ? peers.large_windows[peer]
                                : peers.scratch[peer] + peers.layout.window_offset);
@@ -95,6 +96,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   }
   std::fill(job.shares + shape.ranks, job.shares + kMaxPeerRanks, job.shares[0]);
   job.aligned = address_bits % sizeof(Vector) == 0;
+  if (job.general() && !job.aligned) job.whole_vectors = 0;  // See kHasShiftedFit.
 
   Layout allowed = peers.layout;
   allowed.blocks = std::min(allowed.blocks, reduction.max_blocks);

@@ -22,19 +22,21 @@ enum class Deposit : uint8_t { kStore, kNativeAtomic, kCasAtomic, kStoreAndClear
 struct Share {
   char* scratch;
   const void* input;
-  void* output;  // It is equally far from a 16-byte boundary at every distance.
-  int64_t elements;
+  void* output;      // It is equally far from a 16-byte boundary at every distance.
+  int64_t elements;  // The general kernels' elements are bytes, here and in Job::count.
 };
 
 // Each cache line of a kernel's parameters that a small call reads adds about 0.1 microseconds. So
 // what those calls need comes first, and no field may be added before `shares`.
 struct Job {
-  Kernel kernel;
+  Type type;
   Deposit deposit;
   Collective collective;
   bool aligned;       // All inputs and outputs are on 16-byte boundaries.
   bool full_batches;  // Every slice is a whole number of a warp's batches.
   uint8_t ranks;
+  bool receives;  // If not, this rank writes no output.
+  bool scaled;
   uint32_t tile_vectors;  // A block takes this much of a slice at a time.
   uint32_t slot_vectors;
   Divisor divisor;
@@ -50,12 +52,8 @@ struct Job {
   int blocks;
   int block_threads;
   int group_blocks;  // Of each group of this many, one block stays to wait for a late peer.
-  Type type;
+  Kernel kernel;
   Vector* windows[kMaxPeerRanks];  // They go by distance.
-
-  // Only the general kernels read these.
-  bool receives;  // If not, this rank writes no output.
-  bool scaled;
   Scalar scalar;
 
   constexpr Shape shape() const { return {collective, ranks, count}; }

@@ -90,7 +90,7 @@ class Mailboxes {
     if (kBriefly && !link_.ok()) return false;
     TRUESUM_UNROLL
     for (int d = 1; d < kWidth; ++d) {
-      if (!kBriefly && !link_.ok()) vectors[d] = Repeat(Format::kNanWord);
+      if (!kBriefly && !link_.ok()) vectors[d] = Repeat(NanWord<Format>(job_.type));
       if (Present<kWidth>(job_, d)) StoreMail(slots + d * job_.slot_vectors, Repeat(kEmptyMail));
     }
     return true;
@@ -103,7 +103,7 @@ class Mailboxes {
     if (Format::kGeneral && place < places_) adder_.template Await<kBriefly>(job_, link_);
     for (; place < places_; place += block_.threads) {
       Vector addends[kWidth];
-      Clear<Format>(addends);
+      Fill(addends, IdentityWord<Format>(job_.type));
       addends[0] = first_.of[0];
       if (place != static_cast<uint32_t>(block_.thread)) Read<1>(place, addends);
       if (!Receive<kBriefly>(kAddends, place, addends)) break;
@@ -135,7 +135,7 @@ class Mailboxes {
   // absent rank, since that costs less than a check.
   template <int kCount, Fit kKnown = kFit>
   TRUESUM_INLINE void Read(uint32_t place, Vector* vectors) const {
-    if constexpr (kKnown == Fit::kRagged && kLockstepThreads > 1) {
+    if constexpr (kKnown == Fit::kRagged && kHasShiftedFit<Format>) {
       const uint32_t warp_end = (place | (kLockstepThreads - 1)) + 1;
       const bool warp_is_whole = first_vector_ + (warp_end < places_ ? warp_end : places_) <=
                                  static_cast<uint32_t>(job_.whole_vectors);
@@ -145,8 +145,8 @@ class Mailboxes {
     TRUESUM_UNROLL
     for (int d = 0; d < kCount; ++d) {
       const bool wanted = kKnown != Fit::kAligned || (place < places_ && Present<kWidth>(job_, d));
-      vectors[d] =
-          Fetch(In<kKnown>(InputAt<Format>(job_, d), d, place, wanted), Format::kIdentityWord);
+      vectors[d] = Fetch(In<kKnown>(InputAt<Format>(job_, d), d, place, wanted),
+                         IdentityWord<Format>(job_.type));
     }
   }
 
@@ -201,7 +201,7 @@ TRUESUM_INLINE auto WithMailboxes(const Job& job, bool broadcast, Work work) {
   if (__builtin_expect(whole && job.aligned, 1)) {
     return work(Mailboxes<Format, kWidth, Fit::kAligned, kDivided>(job, block, tile, broadcast));
   }
-  if constexpr (kLockstepThreads > 1) {
+  if constexpr (kHasShiftedFit<Format>) {
     // One shot runs the same code in all its blocks, or they would evict each other's.
     const bool shifted =
         kDivided ? whole : whole_vectors == static_cast<uint32_t>(job.slice_vectors);

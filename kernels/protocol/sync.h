@@ -105,13 +105,15 @@ class Link {
   // Receive.
   template <class Format>
   TRUESUM_INLINE void Send(Vector* slot, Vector v) const {
-    // An empty word is all NaNs, and is sent as other NaNs. For most formats one instruction does
-    // it.
-    constexpr bool kNextIsNan = ((kEmptyMail - 1) & Format::kMagnitudeBits) >= Format::kLeastNan;
+    // An empty word is all NaNs in every type, and is sent as other NaNs.
     TRUESUM_UNROLL
     for (uint32_t& word : v.words) {
-      if (kNextIsNan) word = word < kEmptyMail - 1 ? word : kEmptyMail - 1;
-      if (!kNextIsNan && word == kEmptyMail) word = Format::kNanWord;
+      if constexpr (Format::kGeneral) {
+        if (word == kEmptyMail) word = NanWord<Format>(job_.type);
+      } else {
+        static_assert(((kEmptyMail - 1) & Format::kMagnitudeBits) >= Format::kLeastNan);
+        word = word < kEmptyMail - 1 ? word : kEmptyMail - 1;  // This is one instruction.
+      }
     }
     if (ok_) StoreMail(slot, v);
   }

@@ -77,9 +77,9 @@ struct Batch {
     for (int i = 0; i < kRows * kCount; ++i) {
       const int row = i / kCount;
       const int d = kFirst + i % kCount;
-      const Vector v = Fetch(Input(row, d), Format::kIdentityWord);
+      const Vector v = Fetch(Input(row, d), IdentityWord<Format>(job.type));
       const bool valid = kFit == Fit::kAligned || Present<kWidth>(job, d);
-      vectors[row][d] = valid ? v : Repeat(Format::kIdentityWord);
+      vectors[row][d] = valid ? v : Repeat(IdentityWord<Format>(job.type));
     }
   }
 
@@ -104,12 +104,12 @@ struct Batch {
   }
 };
 
-// Calls work(fit), where fit.value is how the job's whole vectors fit. The host ignores alignment.
-template <class Work>
+// Calls work(fit), where fit.value is how the job's whole vectors fit.
+template <class Format, class Work>
 TRUESUM_INLINE void WithWholeFit(const Job& job, Work work) {
-  if (job.aligned || kLockstepThreads == 1) {
+  if (job.aligned || !kHasShiftedFit<Format>) {
     work(std::integral_constant<Fit, Fit::kAligned>());
-  } else if constexpr (kLockstepThreads > 1) {
+  } else if constexpr (kHasShiftedFit<Format>) {
     work(std::integral_constant<Fit, Fit::kShifted>());
   }
 }
@@ -147,7 +147,8 @@ template <class Format, class Element>
 TRUESUM_RARE void Poison(const Job& job, Block block, int32_t n, Element* slice, int64_t elements) {
   for (Tile tile = TileOf(job, block, n); tile.places != 0; tile = TileOf(job, block, ++n)) {
     for (uint32_t place = block.thread; place < tile.places; place += block.threads) {
-      Store(At(slice, elements, tile.first_vector + place), Repeat(Format::kNanWord), slice);
+      Store(At(slice, elements, tile.first_vector + place), Repeat(NanWord<Format>(job.type)),
+            slice);
     }
   }
 }

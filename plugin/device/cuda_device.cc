@@ -14,6 +14,19 @@
 #include "plugin/device/streams.h"
 
 namespace truesum {
+namespace {
+
+// A launch that needs more stack than CUDA has reserved first waits for all running kernels.
+void ReserveStack(size_t bytes) {
+  // Setting the limit again would wait for what another thread has launched since.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  size_t reserved = 0;
+  if (cudaDeviceGetLimit(&reserved, cudaLimitStackSize) == cudaSuccess && reserved < bytes)
+    cudaDeviceSetLimit(cudaLimitStackSize, bytes);
+}
+
+}  // namespace
 
 class CudaDevice final : public Device {
  public:
@@ -55,7 +68,10 @@ class CudaDevice final : public Device {
   Status Load() {
     const Scope scope(*this, true);
     TRUESUM_TRY(CheckDriverVersion());
-    TRUESUM_CUDA(LoadKernels(&facts_.native_atomics));
+    KernelFacts kernels;
+    TRUESUM_CUDA(LoadKernels(&kernels));
+    ReserveStack(kernels.stack_bytes);
+    facts_.native_atomics = kernels.native_atomics;
     options_.overlap = facts_.native_atomics;  // Both came with sm_90.
     return {};
   }
@@ -209,16 +225,9 @@ void PrepareCurrentGpu(size_t stack_bytes) {
   CUcontext current = nullptr;
   if (Cu().status.ok()) Cu().cuCtxGetCurrent(&current);
   if (current == nullptr) return;
-  bool native_atomics = false;
-  LoadKernels(&native_atomics);
-
-  // Setting the limit again would wait for what another thread has launched since.
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  size_t reserved = 0;
-  if (cudaDeviceGetLimit(&reserved, cudaLimitStackSize) == cudaSuccess && reserved < stack_bytes) {
-    cudaDeviceSetLimit(cudaLimitStackSize, stack_bytes);
-  }
+  KernelFacts kernels;
+  LoadKernels(&kernels);
+  ReserveStack(std::max(stack_bytes, kernels.stack_bytes));
 }
 
 Status OpenGpu(int ordinal, const Settings& settings, std::unique_ptr<Device>* device) {

@@ -39,7 +39,6 @@ struct Call {
   size_t input_bytes() const { return Bytes(shape.input_elements()); }
   size_t output_bytes() const { return Bytes(shape.count); }
   bool scaled() const { return op == Op::kPreMulSum; }
-  bool general() const { return NeedsGeneralKernels(type, scaled(), shape.rooted()); }
   int divisor() const { return op == Op::kAvg ? shape.ranks : 1; }
   const char* Input(int64_t element) const {
     return static_cast<const char*>(send) + Bytes(element);

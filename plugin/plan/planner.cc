@@ -128,8 +128,7 @@ Plan PlanNetworkRoute(const TeamFacts& team, bool frugal) {
   // The exact sum keeps two chunks in scratch. Node sums keep a node's addends (under two chunks,
   // if nodes are uneven), that node's sums in fp32, and all nodes' sums at their owner.
   const int64_t chunks_held = plan.route == Route::kNetworkExact ? 2 : 6;
-  const bool scales = team.most_ranks_on_a_gpu == 0 || kGeneralKernelsOnGpu;
-  const int64_t scalar_bytes = scales ? team.ranks * int64_t{sizeof(float)} : 0;
+  const int64_t scalar_bytes = team.ranks * int64_t{sizeof(float)};
   const int64_t budget = (frugal ? 2048 * kKiB : 2 * kMaxChunkBytes) - scalar_bytes;
   const int64_t chunk_bytes = std::min(team.settings.chunk_bytes, budget / chunks_held);
   const int64_t grain = kSliceAlignment * kWidestElementBytes;

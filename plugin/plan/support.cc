@@ -40,13 +40,8 @@ constexpr Row kRows[] = {
      {Route::kNccl, "prod", "truesum computes sums and means, not products", true}},
     {[](const Case& c) { return !c.chosen; },
      {Route::kNccl, "not_chosen", "TRUESUM_TYPES does not name this type"}},
-    {[](const Case& c) { return !c.general_kernels && c.op == Op::kPreMulSum; },
-     {Route::kNccl, "premul_sum",
-      "this build has no GPU kernels for pre-multiplied sums, or the op is unknown", true}},
-    {[](const Case& c) { return !c.general_kernels && c.collective == Collective::kReduce; },
-     {Route::kNccl, "reduce", "this build has no GPU kernels for ncclReduce", true}},
-    {[](const Case& c) { return !c.general_kernels && c.type != Type::kBf16; },
-     {Route::kNccl, "no_gpu_kernels", "this build has GPU kernels for bf16 alone", true}},
+    {[](const Case& c) { return c.op == Op::kPreMulSum && !c.knows_scalar; },
+     {Route::kNccl, "premul_sum", "truesum did not see this op being made", true}},
     {[](const Case& c) { return c.mode == Mode::kAudit; },
      {Route::kNccl, "audit", "TRUESUM_MODE is audit: NCCL computes and truesum samples"}},
     {[](const Case& c) { return c.topology == Topology::kTooManyRanks; },
@@ -111,8 +106,8 @@ std::string SupportTable() {
     std::string line;
     const Decision& decision = Decide(
         {Take<Collective>(kCollectiveNames, &number, &line), Take<Op>(kOpNames, &number, &line),
-         Take<Type>(kTypeNames, &number, &line), Take<Mode>(kModeNames, &number, &line), true,
-         kGeneralKernelsOnGpu, Take<Capability>(kCapabilityNames, &number, &line),
+         Take<Type>(kTypeNames, &number, &line), Take<Mode>(kModeNames, &number, &line), true, true,
+         Take<Capability>(kCapabilityNames, &number, &line),
          Take<Topology>(kTopologyNames, &number, &line)});
     if (number != 0) return table;
     table += StrFormat("%s%s\t%s\n", line.c_str(), Name(decision.route), decision.reason);

@@ -43,8 +43,8 @@ struct Case {
   Op op;
   Type type;
   Mode mode;
-  bool chosen = true;           // TRUESUM_TYPES names the type.
-  bool general_kernels = true;  // The ranks have them, and know the scalar if there is one.
+  bool chosen = true;        // TRUESUM_TYPES names the type.
+  bool knows_scalar = true;  // If there is one.
   // Whether a call goes to NCCL never depends on these two, so that is known before any set-up.
   Capability capability = Capability::kNoAtomics;
   Topology topology = Topology::kOneRank;
@@ -59,7 +59,7 @@ struct Decision {
   int row = 0;
 };
 
-constexpr int kSupportRows = 19;
+constexpr int kSupportRows = 17;
 
 const Decision& Decide(const Case& asked);
 const Decision& DecisionAt(int row);
@@ -85,7 +85,7 @@ constexpr bool AddsAtomically(Type type, Op op) {
   return InfoOf(type).has_atomics && op != Op::kPreMulSum;
 }
 
-// Every case on a GPU and of a chosen type, as truesum_support_table documents.
+// Every case of a chosen type, as truesum_support_table documents.
 std::string SupportTable();
 
 }  // namespace truesum

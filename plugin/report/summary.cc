@@ -176,10 +176,8 @@ std::string AdviceOnTypes(const Settings& settings) {
     if (Forwarded(TypeSet{1} << type, NotChosen().row).calls != 0) missed |= TypeSet{1} << type;
   }
   if (missed == 0 || Taken(kAllTypes).calls != 0 || !Computes(settings.shared.mode)) return "";
-  const bool needs_build = !kGeneralKernelsOnGpu && missed != SetOf(Type::kBf16);
-  return StrFormat("no sum was taken: those of %s went to NCCL, and need TRUESUM_TYPES=%s%s",
-                   Names(missed).c_str(), Names(missed | settings.shared.types).c_str(),
-                   needs_build ? " and, on a GPU, a build with kernels for more than bf16" : "");
+  return StrFormat("no sum was taken: those of %s went to NCCL, and need TRUESUM_TYPES=%s",
+                   Names(missed).c_str(), Names(missed | settings.shared.types).c_str());
 }
 
 void TrackTallies(const ErrorTally* tallies) {

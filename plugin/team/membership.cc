@@ -83,9 +83,7 @@ Member DescribeSelf(const Settings& settings, const DeviceFacts& device, Status 
                  settings.force_cas,
                  settings.strict,
                  {}};
-  // Builds with different kernels would take different calls.
-  snprintf(self.version, sizeof self.version, "%s%s", TRUESUM_VERSION,
-           kGeneralKernelsOnGpu ? "+general" : "");
+  snprintf(self.version, sizeof self.version, "%s", TRUESUM_VERSION);
   KeepFirst(&status, IdentifyNode(settings, &self.node));
   self.status = PackedStatus::Of(settings.error.ok() ? status : settings.error);
   settings.peer_memory_veto.copy(self.peer_memory_veto, sizeof self.peer_memory_veto - 1);

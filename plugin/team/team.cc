@@ -52,7 +52,6 @@ void Team::Open(int rank, int size, int ordinal, bool use_gpu) {
   const std::lock_guard lock(mutex_);
   rank_ = rank;
   size_ = size;
-  on_host_ = ordinal < 0;
   device_ = std::move(device);
 }
 

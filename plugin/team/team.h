@@ -29,8 +29,6 @@ class Team {
   // where it tells the others. A team that will compute nothing on its GPU need not `use_gpu`.
   void Open(int rank, int size, int ordinal, bool use_gpu = true);
   bool has_device() const { return device_ != nullptr; }
-  // It does not depend on whether the device has opened, and so is the same on all ranks.
-  bool has_general_kernels() const { return on_host_ || kGeneralKernelsOnGpu; }
   const Status& device_status() const { return device_status_; }
 
   // Collective; see Membership::Gather. `own` is any other reason why this rank cannot take part.
@@ -65,7 +63,6 @@ class Team {
   Failure failure_;
   int rank_ = -1;
   int size_ = 0;
-  bool on_host_ = false;
   Status device_status_;
   Membership membership_;
   std::atomic<bool> has_run_{false};

@@ -55,7 +55,7 @@ def describe(inventory: dict[str, Any]) -> str:
             *_gpu_lines(inventory),
             f"NCCL: {found}",
             "",
-            "Support table (route: reason), on a GPU, for the types that TRUESUM_TYPES names.",
+            "Support table (route: reason), for the types that TRUESUM_TYPES names.",
             "A condition that is not named does not matter.",
             support.format_table(native.support_table()),
         ]
@@ -76,13 +76,6 @@ def _passes(job: Job) -> dict[str, str]:
     return passes
 
 
-def _takes_every_sum(job: Job) -> bool:
-    """The host does. The support table tells whether this build's GPU kernels do."""
-    header, *rows = native.support_table()
-    kind, route = header.index("type"), header.index("route")
-    return not job.gpus or any(row[kind] == "fp32" and row[route] != "nccl" for row in rows)
-
-
 def check(request: Request) -> int:
     # Only exact results can be verified. A misspelt mode stays, and is reported as a fault.
     if os.environ.get("TRUESUM_MODE", "").strip().lower() in MODES:
@@ -98,7 +91,7 @@ def check(request: Request) -> int:
         for side, where in _passes(job).items():
             say(f"\nVerifying {job.launch.ranks} ranks {where}. These are not benchmark timings.")
             status = job.run("truesum check", ["--sides", side, *_FLAGS])
-            if status == 0 and _takes_every_sum(job):
+            if status == 0:
                 say("\nVerifying every type, with scaled sums and reduce.")
                 status = job.run("truesum check", ["--sides", side, *_GENERAL_FLAGS], quiet=True)
             if status != 0:

@@ -8,10 +8,6 @@ namespace {
 
 constexpr size_t kMostBytes = 256 << 10;
 
-bool GpusHaveGeneralKernels() {
-  return strstr(truesum_support_table(), "no GPU kernels") == nullptr;
-}
-
 truesum_call Describe(TypedCall& call) {
   const TypedSpec& spec = call.spec();
   return {sizeof(truesum_call), spec.collective, spec.type,  spec.op,      spec.root,
@@ -30,13 +26,7 @@ TypedCall Prepare(Member& member, const TypedSpec& spec) {
           member.Allocate(TypedCall::BytesFor(spec, rank.size), false)};
 }
 
-class Types : public RanksTest {
- protected:
-  void SetUp() override {
-    if (GetParam().on_gpu && !GpusHaveGeneralKernels()) GTEST_SKIP() << "needs general GPU kernels";
-    RanksTest::SetUp();
-  }
-};
+using Types = RanksTest;
 
 // In atomic mode, exact calls and atomic ones take turns in the same window.
 TEST_P(Types, AreRightInAnyMixture) {
@@ -146,7 +136,6 @@ using TypedArguments = RanksTest;
 TEST_P(TypedArguments, ThatAreBadNameTheCauseAndLeaveTheTeamUsable) {
   OnTeam([&](Member& member) {
     TypedCall call = Prepare(member, {TRUESUM_FP32, kToRoot, kScaledSum, 100, 0, true});
-    const bool has_kernels = !GetParam().on_gpu || GpusHaveGeneralKernels();
     const auto refuses = [&](const char* word, auto change) {
       truesum_call bad = Describe(call);
       change(bad);
@@ -159,16 +148,11 @@ TEST_P(TypedArguments, ThatAreBadNameTheCauseAndLeaveTheTeamUsable) {
     refuses("op -1", [](truesum_call& bad) { bad.op = -1; });
     refuses("collective 3", [](truesum_call& bad) { bad.collective = 3; });
     refuses("scale", [](truesum_call& bad) { bad.scale = nullptr; });
-    if (has_kernels) {
-      refuses("root -1", [](truesum_call& bad) { bad.root = -1; });
-      refuses("root", [&](truesum_call& bad) { bad.root = member.rank().size; });
-      refuses("4-byte", [&](truesum_call& bad) { bad.send = call.send() + 2; });
-      EXPECT_TRUE(Succeeded(RunOn(member, Describe(call))));
-      EXPECT_TRUE(call.Right());
-    } else {
-      EXPECT_TRUE(
-          FailedWith(RunOn(member, Describe(call)), TRUESUM_UNSUPPORTED, {"GPU kernels", "fp32"}));
-    }
+    refuses("root -1", [](truesum_call& bad) { bad.root = -1; });
+    refuses("root", [&](truesum_call& bad) { bad.root = member.rank().size; });
+    refuses("4-byte", [&](truesum_call& bad) { bad.send = call.send() + 2; });
+    EXPECT_TRUE(Succeeded(RunOn(member, Describe(call))));
+    EXPECT_TRUE(call.Right());
     TypedCall plain = Prepare(member, {});
     EXPECT_TRUE(Succeeded(RunOn(member, Describe(plain))));
     EXPECT_TRUE(plain.Right());

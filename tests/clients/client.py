@@ -67,12 +67,6 @@ def calls(*kinds):
     return total
 
 
-def has_general_gpu_kernels():
-    table = ctypes.CDLL(None).truesum_support_table
-    table.restype = ctypes.c_char_p
-    return b"no GPU kernels" not in table()
-
-
 def _bits(value):
     return struct.unpack("<I", struct.pack("<f", value))[0] >> 16
 

@@ -5,7 +5,6 @@ Run it on an even number of ranks, with TRUESUM_TYPES=all.
 
 import argparse
 import inspect
-import sys
 
 import client
 import torch
@@ -141,6 +140,4 @@ class Training(client.Case):
 
 
 if __name__ == "__main__":
-    if not client.has_general_gpu_kernels():
-        sys.exit(77)
     client.main()

@@ -43,12 +43,11 @@ suite_nccl_fp32() {
   short_contract aaaabbbb TRUESUM_MODE=fp32
 }
 
-# Its cases skip themselves unless the bundle has the general GPU kernels.
 suite_nccl_types() {
   local nodes
   for nodes in a aa aaa aaaaaaaa aab; do cases='Types.*' contract "$nodes" TRUESUM_TYPES=all; done
   cases='Types.*' contract aaab TRUESUM_TYPES=all TRUESUM_MODE=fp32
-  scenarios types 'Type*:ScaledOps.*:WithoutGeneralKernels.*'
+  scenarios types 'Type*:ScaledOps.*'
 }
 
 suite_nccl_installed() { contract abc "$(installed_path)"; }
@@ -110,7 +109,6 @@ client() {
 
 suite_pytorch() { client aaaa -- torch_client.py; }
 
-# It skips itself unless the bundle has the general GPU kernels.
 suite_pytorch_types() { client aaaa TRUESUM_TYPES=all -- torch_training.py; }
 
 suite_pytorch_nodes() {

@@ -13,17 +13,6 @@ inline constexpr ncclDataType_t kNcclTypes[] = {ncclBfloat16, ncclFloat16, ncclF
                                                 ncclFloat8e4m3, ncclFloat8e5m2};
 enum { kBf16, kFp16, kFp32, kE4m3, kE5m2 };
 
-inline constexpr char kNoGeneralKernels[] = "needs general GPU kernels";
-
-inline bool GpusHaveGeneralKernels() {
-  const auto table =
-      reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "truesum_support_table"));
-  return strstr(table(), "no GPU kernels") == nullptr;
-}
-
-// Whether truesum takes more than unscaled bf16 all-reduces and reduce-scatters here.
-inline bool HasGeneralKernels() { return OnDouble() || GpusHaveGeneralKernels(); }
-
 inline TypedCall Prepare(const Member& member, const TypedSpec& spec) {
   return {spec, member.rank, member.size, member.device};
 }

@@ -90,15 +90,14 @@ ncclResult_t Consider(const Library& nccl, const Request& request, Type type,
                request.send,
                request.recv,
                request.stream};
-  Case asked = {request.collective,           call.op, type,
-                GlobalSettings().shared.mode, true,    team.has_general_kernels()};
+  Case asked = {request.collective, call.op, type, GlobalSettings().shared.mode};
 
   // NCCL is left to answer for a bad root, and for a scalar of another type.
   if (ready.ok() && (request.root < 0 || request.root >= team.size())) return forward();
   if (call.scaled()) {
     const std::optional<ScaledOp> known = comm->scaled_ops().Find(request.op);
     if (!known) {
-      asked.general_kernels = false;
+      asked.knows_scalar = false;
     } else if (known->type == type) {
       call.scalar = known->scalar;
     } else {

@@ -75,8 +75,8 @@ Ranks::Ranks(int device, int size, int blocks) : device_(device), streams_(size)
     peers_.push_back(peers);
   }
   if (device == kHost) return;
-  bool native_atomics = false;
-  CHECK_CUDA(LoadKernels(&native_atomics));
+  KernelFacts kernels;
+  CHECK_CUDA(LoadKernels(&kernels));
   for (cudaStream_t& stream : streams_) {
     CHECK_CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   }

@@ -51,11 +51,6 @@ void ForEachSum(const FloatType& type, Check check) {
 
 class Types : public DeviceTest {
  protected:
-  void SetUp() override {
-    if (device() != kHost && !kGeneralKernelsOnGpu) GTEST_SKIP() << "needs general GPU kernels";
-    DeviceTest::SetUp();
-  }
-
   static Values32 Sum(const FloatType& type, const Values32& parts, int count,
                       const Values32& scalars, int divisor) {
     const auto elements = static_cast<int64_t>(parts.size() / count);

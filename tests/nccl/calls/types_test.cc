@@ -9,11 +9,6 @@ namespace {
 
 class Types : public WorldTest {
  protected:
-  void SetUp() override {
-    if (!HasGeneralKernels()) GTEST_SKIP() << kNoGeneralKernels;
-    WorldTest::SetUp();
-  }
-
   // Only exact mode gives the right bits for any data.
   static TypedSpec ForMode(TypedSpec spec) {
     spec.small_integers = !Environment("TRUESUM_MODE").empty();

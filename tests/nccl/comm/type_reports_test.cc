@@ -103,43 +103,12 @@ TEST(TypeSetting, ThatDiffersFailsTheSameCallsOnAllRanks) {
 }
 
 TEST(TypeSetting, MayLeaveOutBf16) {
-  if (!HasGeneralKernels()) GTEST_SKIP() << kNoGeneralKernels;
   RunMembers(2, {"TRUESUM_TYPES= FP32"}, [](const Process&, Member& member) {
     Completed(member, {kBf16});
     EXPECT_TRUE(Completed(member, {kFp32}).Right());
     EXPECT_EQ(Counter("calls.taken"), 1U);
     EXPECT_EQ(Counter("calls.not_chosen"), 1U);
   });
-}
-
-// The double can claim a GPU that is not there. These sums need none, since NCCL computes them.
-TEST(WithoutGeneralKernels, TheirSumsGoToNcclWithOneWarningEachOrAreRefused) {
-  if (GpusHaveGeneralKernels()) GTEST_SKIP() << "this build has general GPU kernels";
-  const std::vector<TypedSpec> specs = {{kBf16, kToRoot, kPlainSum, 100, 1, false, 0, 0, true},
-                                        {kBf16, kToAll, kScaledSum, 100, 0, false, 0, 0, true},
-                                        {kFp32, kScattered, kPlainSum, 100, 0, false, 0, 0, true}};
-  const auto logs = RunMembers(2, {"FAKE_NCCL_DEVICE=4096", "TRUESUM_TYPES=all", kJson},
-                               [&](const Process&, Member& member) {
-                                 for (int i = 0; i < 6; ++i)
-                                   EXPECT_TRUE(Completed(member, specs[i % 3]).Right());
-                               });
-  if (IsSkipped()) return;
-  EXPECT_THAT(
-      LinesWith(logs[0], "WARN"),
-      ElementsAre(HasSubstr("ncclReduce"), HasSubstr("multiplied"), HasSubstr("bf16 alone")));
-  EXPECT_EQ(Summary(logs[0]).at("forwarded"), json({{"reduce", Traffic(2, 400)},
-                                                    {"premul_sum", Traffic(2, 400)},
-                                                    {"no_gpu_kernels", Traffic(2, 1600)}}));
-
-  RunMembers(2, {"FAKE_NCCL_DEVICE=4096", "TRUESUM_TYPES=all", "TRUESUM_STRICT=1"},
-             [&](const Process&, Member& member) {
-               for (const TypedSpec& spec : specs) {
-                 TypedCall call = Prepare(member, spec);
-                 EXPECT_EQ(Issue(member, call), ncclInvalidUsage);
-                 EXPECT_THAT(ncclGetLastError(member.comm),
-                             AllOf(HasSubstr("GPU kernels"), HasSubstr("TRUESUM_STRICT")));
-               }
-             });
 }
 
 // Across nodes, set-up comes at the end of the group, when the program has destroyed its ops.
@@ -182,7 +151,6 @@ TEST(ScaledOps, AreDestroyedWithoutWaitingForAPeer) {
 }
 
 TEST(TypeAudit, MeasuresEachTypeApartWithScalarsAndRoots) {
-  if (!HasGeneralKernels()) GTEST_SKIP() << kNoGeneralKernels;
   const auto logs = RunMembers(
       3, {"TRUESUM_MODE=audit", "TRUESUM_TYPES=fp32,fp16", "TRUESUM_AUDIT_EVERY=2", kJson},
       [](const Process&, Member& member) {

@@ -19,15 +19,17 @@ std::vector<std::string> Split(const std::string& text, char separator) {
   return parts;
 }
 
+constexpr Case kUnknownOp = {Collective::kAllReduce, Op::kPreMulSum, Type::kBf16,
+                             Mode::kExact,           true,           /*knows_scalar=*/false};
+
 // What the manual promises, from the outside in.
 std::string PromisedRoute(Line& line) {
   const std::string& mode = line["mode"];
   const std::string& topology = line["topology"];
   const bool scaled = line["op"] == "premul_sum";
-  const bool plain = line["type"] == "bf16" && !scaled && line["collective"] != "reduce";
   const bool ours = line["type"] != "other" &&
-                    (line["op"] == "sum" || line["op"] == "avg" || scaled) &&
-                    (plain || kGeneralKernelsOnGpu) && mode != "off" && mode != "audit";
+                    (line["op"] == "sum" || line["op"] == "avg" || scaled) && mode != "off" &&
+                    mode != "audit";
   const bool atomic =
       mode == "atomic" && !scaled && (line["type"] == "bf16" || line["type"] == "fp16");
   if (!ours) return "nccl";
@@ -48,17 +50,8 @@ TEST(SupportTable, GivesEveryCaseItsPromisedRouteAndAReason) {
   const std::vector<std::string> columns = Split(lines.at(0), '\t');
   // Collectives, ops, types, modes, capabilities and topologies.
   ASSERT_EQ(std::set(lines.begin() + 1, lines.end()).size(), 3 * 6 * 6 * 5 * 3 * 5);
-  // The table has only chosen types, and only this build's kernels.
-  std::set<std::string> reasons = {NotChosen().reason};
-  for (const bool kernels : {false, true}) {
-    for (const Case& sum : {Case{Collective::kReduce, Op::kSum, Type::kFp32, Mode::kAtomic},
-                            {Collective::kAllReduce, Op::kPreMulSum, Type::kBf16, Mode::kAtomic},
-                            {Collective::kAllReduce, Op::kSum, Type::kFp32, Mode::kAtomic}}) {
-      reasons.insert(Decide({sum.collective, sum.op, sum.type, sum.mode, true, kernels,
-                             Capability::kCasAtomics, Topology::kPeerMemory})
-                         .reason);
-    }
-  }
+  // The table has only chosen types and known scalars.
+  std::set<std::string> reasons = {NotChosen().reason, Decide(kUnknownOp).reason};
   for (size_t i = 1; i < lines.size(); ++i) {
     const std::vector<std::string> cells = Split(lines[i], '\t');
     ASSERT_EQ(cells.size(), columns.size()) << lines[i];
@@ -82,11 +75,11 @@ TEST(SupportTable, RowsHaveTheirOwnNumbersAndKeys) {
 
 TEST(SupportTable, FlagsTheSumsThatNcclMayMisround) {
   const auto flagged = [](Collective collective, Op op, Type type, Mode mode) {
-    return Decide({collective, op, type, mode, true, /*general_kernels=*/false}).breaks_promise;
+    return Decide({collective, op, type, mode}).breaks_promise;
   };
-  EXPECT_TRUE(flagged(Collective::kReduce, Op::kSum, Type::kBf16, Mode::kExact));
-  EXPECT_TRUE(flagged(Collective::kAllReduce, Op::kPreMulSum, Type::kBf16, Mode::kExact));
-  EXPECT_TRUE(flagged(Collective::kAllReduce, Op::kSum, Type::kFp32, Mode::kExact));
+  EXPECT_TRUE(flagged(Collective::kReduce, Op::kProd, Type::kBf16, Mode::kExact));
+  EXPECT_TRUE(Decide(kUnknownOp).breaks_promise);
+  EXPECT_FALSE(flagged(Collective::kReduce, Op::kPreMulSum, Type::kFp32, Mode::kExact));
   EXPECT_FALSE(NotChosen().breaks_promise);
   EXPECT_FALSE(flagged(Collective::kAllReduce, Op::kMax, Type::kBf16, Mode::kExact));
   EXPECT_FALSE(flagged(Collective::kReduce, Op::kSum, kOtherType, Mode::kExact));
