@@ -5,9 +5,10 @@
 #include <string>
 
 #include "plugin/base/version.h"
-#include "plugin/peer/peer_route.h"
+#include "plugin/peer/node_route.h"
 #include "plugin/plan/support.h"
 #include "plugin/report/counters.h"
+#include "plugin/report/last_route.h"
 #include "plugin/report/reporter.h"
 #include "plugin/truesum.h"
 
@@ -77,8 +78,10 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
 
   // From here on a failure is told to the other ranks, which would otherwise wait for this one.
   const Status own = CheckOptions(device, options);
-  auto handle = std::make_unique<truesum_team>(
-      SettingsWith(own.ok() && options != nullptr ? options->settings : nullptr));
+  Settings settings = SettingsWith(own.ok() && options != nullptr ? options->settings : nullptr);
+  // That route is NCCL's, and the variable may be meant for another part of the program.
+  if (settings.shared.route == RouteWish::kNetwork) settings.shared.route = RouteWish::kAuto;
+  auto handle = std::make_unique<truesum_team>(std::move(settings));
   Team& team = handle->team;
   team.Open(rank, size, own.ok() ? device : -1);
   NoteActivity(rank);
@@ -91,7 +94,7 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
   TRUESUM_TRY(team.Join(gather, own, &outcome));
   TRUESUM_TRY(outcome);
   TRUESUM_TRY(
-      team.failure().Set(OpenPeerRoute(team, gather, handle->buffers, Growth::kAtOnce, &outcome)));
+      team.failure().Set(OpenNodeRoute(team, gather, handle->buffers, Growth::kAtOnce, &outcome)));
   if (!outcome.ok())
     return {TRUESUM_UNSUPPORTED, "the ranks cannot share memory: " + outcome.message};
   *out = handle.release();
@@ -264,6 +267,15 @@ const char* truesum_support_table() {
   Guarded([&] {
     static const auto* table = new std::string(truesum::SupportTable());
     text = table->c_str();
+    return Status{};
+  });
+  return text;
+}
+
+const char* truesum_last_route() {
+  thread_local char text[1024];
+  Guarded([] {
+    snprintf(text, sizeof text, "%s", truesum::LastRoute().c_str());
     return Status{};
   });
   return text;

@@ -103,7 +103,8 @@ truesum_status truesum_team_destroy(truesum_team* team);
 
 // Collective, with the same `bytes` everywhere. Allocates memory that the team's ranks reach
 // directly, so that large calls on it skip the copy through scratch. A call that uses such memory
-// must use the same buffer, at the same offset, on every rank.
+// must use the same buffer, at the same offset, on every rank. A team without peer memory gets
+// ordinary memory.
 truesum_status truesum_buffer_alloc(truesum_team* team, size_t bytes, void** buffer);
 
 // Waits for this rank's calls, then frees the buffer. Not collective.
@@ -131,6 +132,11 @@ truesum_status truesum_counter(const char* name, uint64_t* value);
 // lines under a line of column names: collective, op, type, mode, capability, topology, route,
 // reason.
 const char* truesum_support_table(void);
+
+// Which route this process's latest team or communicator of several ranks has taken, why, and over
+// which links; or "" if none has a route yet. It is for people to read, and valid until this thread
+// asks again.
+const char* truesum_last_route(void);
 
 // The cause of this thread's latest failure; valid until its next one.
 const char* truesum_last_error(void);

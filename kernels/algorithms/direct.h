@@ -18,7 +18,7 @@ struct Direct {
     const uint64_t state = BeginCall(job);
     const uint32_t step = LoadRelaxed(counter);
     Adder<Format, kWidth> adder(job, block);
-    Link link(job, block, state);
+    Link link(job, block, state, ControlAt(job, 0));
     adder.Post(job, link);
     const bool opened = link.ok();
     link.ExchangeOpenings(step + 1);

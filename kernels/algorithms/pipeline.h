@@ -13,7 +13,8 @@
 // step j, read in step j + 2, and known to be free in step j + 4. The next call's first two tiles,
 // which wait for nothing, thus avoid the two sets that a peer may still be reading.
 //
-// With S bytes of input on n ranks, a rank sends S(n-1)/n, and reads as much if it gathers.
+// With S bytes of input on n ranks, a rank sends S(n-1)/n, and reads as much if it gathers. On
+// boards it also reads its own window across the bus, and writes its sums there once for all.
 
 #ifndef TRUESUM_KERNELS_ALGORITHMS_PIPELINE_H_
 #define TRUESUM_KERNELS_ALGORITHMS_PIPELINE_H_
@@ -64,7 +65,7 @@ class Pipeline {
       ForEachWholeBatch<Format, kWidth, Fit::kAligned>(job_, workers_,
                                                        WholePartOf(job_, workers_, 0), prefetch);
     }
-    Link link(job_, block_, state_);
+    Link link(job_, block_, state_, InboxOf<Format>(job_));
     if (link.Sync()) {
       adder_.Post(job_, link);
       Work<kTidy>(0);
@@ -144,6 +145,13 @@ class Pipeline {
     return job_.windows[distance] + first + row * kLockstepThreads;
   }
 
+  static TRUESUM_INLINE Vector Take(const Vector* slot) {
+    return Format::kGeneral ? LoadAnyWindow(slot) : LoadWindow(slot);
+  }
+  static TRUESUM_INLINE void Put(Vector* slot, const Vector& v) {
+    Format::kGeneral ? StoreAnyWindow(slot, v) : StoreWindow(slot, v);
+  }
+
   TRUESUM_INLINE bool Clears() const {
     return Format::kGeneral && job_.deposit == Deposit::kStoreAndClear;
   }
@@ -169,9 +177,8 @@ class Pipeline {
     Vector addends[kRows][kWidth];
     batch.template LoadInputs<1, kWidth - 1>(addends);
     if (!IsAtomic()) {
-      return batch.ForEachPeer([&](int row, int d) {
-        StoreWindow(Slot(batch, row, d, n, Opposite(job_, d)), addends[row][d]);
-      });
+      return batch.ForEachPeer(
+          [&](int row, int d) { Put(Slot(batch, row, d, n, Opposite(job_, d)), addends[row][d]); });
     }
     batch.ForEachPeer([&](int row, int d) {
       Vector* slot = Slot(batch, row, d, n, kAtomicSlot);
@@ -191,18 +198,18 @@ class Pipeline {
     for (int row = 0; row < kRows; ++row) Fill(addends[row], IdentityWord<Format>(job_.type));
     batch.ForEachPeer([&](int row, int d) {
       if (d > 1 && atomic) return;
-      addends[row][d] = LoadWindow(Slot(batch, row, 0, n, d == 1 && atomic ? kAtomicSlot : d));
+      addends[row][d] = Take(Slot(batch, row, 0, n, d == 1 && atomic ? kAtomicSlot : d));
     });
     batch.template LoadInputs<0, 1>(addends);
     TRUESUM_UNROLL
     for (int row = 0; row < kRows; ++row) {
       if (!batch.Has(row)) break;
       const Vector sum = adder_.Sum(job_, addends[row], atomic ? 2 : job_.ranks);
-      if (atomic || Clears())
-        StoreWindow(Slot(batch, row, 0, n, kAtomicSlot), Repeat(kEmptyAtomicSlot));
-      if (job_.shape().gathers()) StoreWindow(Slot(batch, row, 0, n, kSumsSlot), sum);
+      if (atomic || Clears()) Put(Slot(batch, row, 0, n, kAtomicSlot), Repeat(kEmptyAtomicSlot));
+      if (job_.shape().gathers()) Put(Slot(batch, row, 0, n, kSumsSlot), sum);
       if (Receives<Format>(job_)) batch.Write(row, 0, sum);
     }
+    if (Format::kGeneral && job_.on_boards()) return;
     if (Batch::kWhole && !atomic && !Clears() && !(kSumsSlot == 1 && job_.shape().gathers())) {
       batch.ForEachPeer([&](int row, int d) { Discard(Slot(batch, row, 0, n, d)); });
     }
@@ -213,7 +220,7 @@ class Pipeline {
     if constexpr (Batch::kShifted && kRows == 1) return GatherShifted(batch, n);
     Vector sums[kRows][kWidth] = {};
     batch.ForEachPeer(
-        [&](int row, int d) { sums[row][d] = LoadWindow(Slot(batch, row, d, n, kSumsSlot)); });
+        [&](int row, int d) { sums[row][d] = Take(Slot(batch, row, d, n, kSumsSlot)); });
     batch.ForEachPeer([&](int row, int d) { batch.Write(row, d, sums[row][d]); });
   }
 

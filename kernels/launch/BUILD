@@ -16,7 +16,7 @@ UNITS = [(
 ) for name in CODE for general, variant in enumerate([
     "plain",
     "general",
-])]
+]) if general or name != "board"]
 
 cc_library(
     name = "job",

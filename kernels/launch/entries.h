@@ -15,6 +15,8 @@ enum class Backend { kHost, kCuda };
 
 template <Backend kBackend, bool kGeneral, Kernel kKernel>
 const void* CollectiveEntry(int ranks);
+template <Backend kBackend>
+const void* BoardEntry(int ranks);
 template <Backend kBackend, bool kGeneral>
 const void* LocalEntry(Type type);
 
@@ -34,6 +36,12 @@ const void* FindEntry(bool general, Kernel kernel, int ranks) {
     return general ? CollectiveEntry<kBackend, true, decltype(k)::value>(ranks)
                    : CollectiveEntry<kBackend, false, decltype(k)::value>(ranks);
   });
+}
+
+template <Backend kBackend>
+const void* FindEntry(const Job& job) {
+  if (job.on_boards() && job.by_mail()) return BoardEntry<kBackend>(job.ranks);
+  return FindEntry<kBackend>(job.general(), job.kernel, job.ranks);
 }
 
 template <Backend kBackend>

@@ -45,13 +45,14 @@ cudaError_t LoadKernels(KernelFacts* facts) {
         load(FindEntry<Backend::kCuda>(general, static_cast<Kernel>(kernel), ranks));
     }
   }
+  for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) load(BoardEntry<Backend::kCuda>(ranks));
   facts->native_atomics = attributes.ptxVersion >= 90;
   return error;
 }
 
 cudaError_t Launch(const Job& job, const LaunchOptions& options, cudaStream_t stream) {
-  return Start(FindEntry<Backend::kCuda>(job.general(), job.kernel, job.ranks), &job, job.blocks,
-               job.block_threads, options, stream);
+  return Start(FindEntry<Backend::kCuda>(job), &job, job.blocks, job.block_threads, options,
+               stream);
 }
 
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream) {

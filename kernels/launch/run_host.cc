@@ -19,9 +19,7 @@ void Call(const void* entry, const Work& job) {
 
 }  // namespace
 
-void RunOnHost(const Job& job) {
-  Call(FindEntry<Backend::kHost>(job.general(), job.kernel, job.ranks), job);
-}
+void RunOnHost(const Job& job) { Call(FindEntry<Backend::kHost>(job), job); }
 
 void RunOnHost(const LocalJob& job) {
   Call(FindLocalEntry<Backend::kHost>(job.general(), job.type), job);

@@ -37,13 +37,19 @@ template <Kernel kKernel, class Format, int kWidth>
 struct CodeOf;
 
 // Loops over ranks are unrolled to a width, which is the rank count rounded up to a power of two.
-template <Backend kBackend, bool kGeneral, Kernel kKernel>
-const void* CollectiveEntry(int ranks) {
+template <class Work>
+const void* WithWidth(int ranks, Work work) {
   static_assert(kMaxPeerRanks == 16);
   const int power = (ranks > 2 ? 1 : 0) + (ranks > 4 ? 1 : 0) + (ranks > 8 ? 1 : 0);
-  return WithConstant<4>(power, [](auto p) {
+  return WithConstant<4>(
+      power, [&](auto p) { return work(std::integral_constant<int, 2 << decltype(p)::value>()); });
+}
+
+template <Backend kBackend, bool kGeneral, Kernel kKernel>
+const void* CollectiveEntry(int ranks) {
+  return WithWidth(ranks, [](auto width) {
     using Format = std::conditional_t<kGeneral, AnyFormat, PlainFormat>;
-    using Code = CodeOf<kKernel, Format, 2 << decltype(p)::value>;
+    using Code = CodeOf<kKernel, Format, decltype(width)::value>;
     return reinterpret_cast<const void*>(&Entry<kBackend, Code, Job>);
   });
 }

@@ -29,9 +29,21 @@ struct Block {
   // The block without its last warp, whose threads then have numbers past the end.
   TRUESUM_INLINE Block Workers() const { return {index, blocks, thread, threads - kWarpThreads}; }
 
+  // That last warp. The other threads then have numbers outside it.
+  TRUESUM_INLINE Block LastWarp() const {
+    return {index, blocks, thread - (threads - kWarpThreads), kWarpThreads};
+  }
+  TRUESUM_INLINE bool HasThisThread() const { return thread >= 0 && thread < threads; }
+
   // Polling leaves a warp diverged, and this vote brings it together. All its threads must call it:
   // a mask taken from __activemask() before the polling can hang.
   static TRUESUM_INLINE bool AllInWarp(bool vote) { return __all_sync(kWholeWarp, vote) != 0; }
+
+  // Returns the first of the warp's threads that votes true, or -1. All of them must call it.
+  TRUESUM_INLINE int FirstInWarp(bool vote) const {
+    const uint32_t votes = __ballot_sync(kWholeWarp, vote);
+    return votes == 0 ? -1 : thread - thread % kWarpThreads + __ffs(static_cast<int>(votes)) - 1;
+  }
 
   // A barrier that orders the block's memory accesses. Returns whether all threads voted true.
   static TRUESUM_INLINE bool Sync(bool vote) {
@@ -56,6 +68,11 @@ constexpr uint32_t kSpinsPerReport = 2048;
 
 // Runs between two polls. A GPU thread that waits for a load already leaves its core to others.
 TRUESUM_INLINE void Pause(uint32_t /*spins*/) {}
+
+// Runs between two polls of host memory, each of which takes a share of the bus.
+TRUESUM_INLINE void Rest(uint32_t spins) {
+  if (spins >= 32) __nanosleep(spins < 256 ? 1000 : 4000);
+}
 
 TRUESUM_INLINE int CountLeadingZeros(uint64_t word) { return __clzll(static_cast<int64_t>(word)); }
 
@@ -126,6 +143,8 @@ TRUESUM_INLINE void Discard([[maybe_unused]] const void* address) {
 TRUESUM_VECTOR_ACCESSES(LoadMail, StoreMail, "relaxed.sys.global")
 // Flags order the accesses to the window.
 TRUESUM_VECTOR_ACCESSES(LoadWindow, StoreWindow, "global.cg")
+// These also suit a window in host memory, where no cache of a GPU's may answer for it.
+TRUESUM_VECTOR_ACCESSES(LoadAnyWindow, StoreAnyWindow, "relaxed.sys.global")
 // The program's data passes only once, and evicting it first keeps the window in L2.
 TRUESUM_VECTOR_ACCESSES(LoadStreaming, StoreStreaming, "global.cs")
 

@@ -22,6 +22,9 @@ struct Block {
   static Block Mine() { return {}; }
   static Block InPlaceOf(int /*other*/) { return {}; }
   static Block Workers() { return {}; }
+  static Block LastWarp() { return {}; }
+  static bool HasThisThread() { return true; }
+  static int FirstInWarp(bool vote) { return vote ? 0 : -1; }
   static bool AllInWarp(bool vote) { return vote; }
   static bool Sync(bool vote) { return vote; }
 };
@@ -40,6 +43,8 @@ inline void Pause(uint32_t spins) {
     sched_yield();
   }
 }
+
+inline void Rest(uint32_t /*spins*/) {}
 
 inline int CountLeadingZeros(uint64_t word) { return __builtin_clzll(word); }
 
@@ -98,6 +103,8 @@ TRUESUM_INLINE Vector LoadWindow(const void* from) {
   return v;
 }
 TRUESUM_INLINE void StoreWindow(void* to, const Vector& v) { memcpy(to, &v, sizeof v); }
+TRUESUM_INLINE Vector LoadAnyWindow(const void* from) { return LoadWindow(from); }
+TRUESUM_INLINE void StoreAnyWindow(void* to, const Vector& v) { StoreWindow(to, v); }
 TRUESUM_INLINE Vector LoadStreaming(const void* from) { return LoadWindow(from); }
 TRUESUM_INLINE void StoreStreaming(void* to, const Vector& v) { StoreWindow(to, v); }
 TRUESUM_INLINE Vector LoadUnaligned(const void* from) { return LoadWindow(from); }

@@ -28,6 +28,7 @@ class Adder {
   template <bool kBriefly = false>
   TRUESUM_INLINE void Await(const Job& job, Link& link) {
     if (!job.scaled) return;
+    link.RelayScalars(call_);
     link.AwaitScalars<kBriefly, kWidth>(
         call_, [&](int d, uint32_t bits) { scalars_[d] = FloatOfBits(bits); });
   }

@@ -14,9 +14,11 @@ void ShareForMail(const Layout& layout, Job* job) {
                RoundUp(DivideUp(job->slice_vectors, layout.blocks), kWarpThreads)));
   job->tile_vectors = static_cast<uint32_t>(tile);
   job->blocks = static_cast<int>(DivideUp(job->slice_vectors, tile));
-  // Where there is room, one more warp compares signatures while the others move data.
-  job->block_threads = static_cast<int>(
-      std::min<int64_t>(kBlockThreads, RoundUp(tile, kWarpThreads) + kWarpThreads));
+  // Where there is room, one more warp compares signatures while the others move data. A board
+  // needs yet another, to empty it.
+  const int64_t helpers = layout.board ? 2 * kWarpThreads : kWarpThreads;
+  job->block_threads =
+      static_cast<int>(std::min<int64_t>(kBlockThreads, RoundUp(tile, kWarpThreads) + helpers));
   job->slot_vectors = layout.mail_slot_vectors;
   // The block that stays sums its group's tiles in turn, which takes about a microsecond for each.
   job->group_blocks = static_cast<int>(std::min<int64_t>(8, DivideUp(1024, tile)));
@@ -66,6 +68,8 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.receives = shape.Receives(peers.rank);
   job.scaled = reduction.scaled;
   job.scalar = reduction.scalar;
+  job.inbox = peers.scratch[peers.rank];
+  char* own_scratch = job.shares[0].scratch = peers.layout.board ? peers.control : job.inbox;
   const int64_t scale = job.general() ? element_bytes : 1;
   job.count = shape.count * scale;
   // A rank that receives nothing may have no output, so its input stands in for one.
@@ -87,7 +91,8 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     auto* output = static_cast<char*>(direct && divided ? reduction.recv[peer] : job.whole_output);
     input += slice.input_offset * element_bytes;
     output += slice.output_offset * element_bytes;
-    job.shares[distance] = {peers.scratch[peer], input, output, slice.elements * scale};
+    job.shares[distance] = {distance == 0 ? own_scratch : peers.scratch[peer], input, output,
+                            slice.elements * scale};
     job.windows[distance] = reinterpret_cast<Vector*>(
         reduction.large_window ? peers.large_windows[peer]
                                : peers.scratch[peer] + peers.layout.window_offset);
@@ -100,7 +105,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
 
   Layout allowed = peers.layout;
   allowed.blocks = std::min(allowed.blocks, reduction.max_blocks);
-  if (job.kernel == Kernel::kOneShot || job.kernel == Kernel::kTwoShot) {
+  if (job.by_mail()) {
     ShareForMail(allowed, &job);
   } else {
     // The direct kernel uses no window, but its tiles are best as long as the large one's.

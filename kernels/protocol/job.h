@@ -1,4 +1,4 @@
-// A job is one rank's part in one collective on peer memory, in the form that the kernels take.
+// A job is one rank's part in one collective inside a node, in the form that the kernels take.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_JOB_H_
 #define TRUESUM_KERNELS_PROTOCOL_JOB_H_
@@ -55,9 +55,16 @@ struct Job {
   Kernel kernel;
   Vector* windows[kMaxPeerRanks];  // They go by distance.
   Scalar scalar;
+  char* inbox;  // This rank's scratch. If that is a board, shares[0] has the other Control instead.
 
+  constexpr bool on_boards() const { return inbox != shares[0].scratch; }
+  constexpr bool by_mail() const {
+    return kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot;
+  }
   constexpr Shape shape() const { return {collective, ranks, count}; }
-  bool general() const { return NeedsGeneralKernels(type, scaled, shape().rooted()); }
+  bool general() const {
+    return on_boards() || NeedsGeneralKernels(type, scaled, shape().rooted());
+  }
 };
 static_assert(offsetof(Job, shares) == 64);
 
@@ -68,6 +75,7 @@ struct Peers {
   Alarm* alarm;
   char* scratch[kMaxPeerRanks];
   char* large_windows[kMaxPeerRanks];  // They are null until the team has them.
+  char* control;                       // If the scratch is a board, this is the other Control.
 };
 
 // A call, with all that the planner has chosen for it.

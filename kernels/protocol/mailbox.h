@@ -31,7 +31,7 @@ class Mailboxes {
         round_(LoadRelaxed(counter_)),
         first_(LoadAddends(block.thread)),
         adder_(job, block),
-        link_(job, block, state_) {
+        link_(job, block, state_, ControlAt(job, 0)) {
     adder_.Post(job, link_);
   }
 
@@ -181,13 +181,6 @@ class Mailboxes {
   Adder<Format, kWidth> adder_;
   Link link_;
 };
-
-// Returns the block's one tile. Whatever fits the mailboxes also fits 32 bits.
-TRUESUM_INLINE Tile MailTileOf(const Job& job, const Block& block) {
-  const uint32_t first = job.tile_vectors * block.index;
-  const uint32_t left = static_cast<uint32_t>(job.slice_vectors) - first;
-  return {first, left < job.tile_vectors ? left : job.tile_vectors};
-}
 
 // Returns work(mailboxes), compiled without the checks of bounds and alignment that the block's
 // tile does not need. That matters because a short call spends most of its time fetching

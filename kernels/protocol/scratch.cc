@@ -32,8 +32,9 @@ Window GpuWindow(const Layout& layout, size_t most_bytes, bool shared_gpu) {
 
 Layout WithMail(Layout layout, size_t mail_bytes) {
   // Slots begin on cache lines.
+  const int sets = layout.board ? kBoardSets : kMailSets;
   const size_t mail_slot =
-      mail_bytes / (sizeof(Vector) * layout.blocks * kMailSets * layout.ranks) / 8 * 8;
+      mail_bytes / (sizeof(Vector) * layout.blocks * sets * layout.ranks) / 8 * 8;
   layout.mail_slot_vectors = static_cast<uint32_t>(mail_slot);
   layout.window_offset = kMailOffset + mail_bytes;
   layout.bytes = layout.window_offset + layout.small_window.bytes;
@@ -64,6 +65,17 @@ Layout HostLayout(int ranks) {
   layout.small_window = MakeWindow(ranks, 1, RoundUp(kStepVectors / 4 / ranks, layout.tile_grain));
   layout.large_window = MakeWindow(ranks, 1, RoundUp(kStepVectors / ranks, layout.tile_grain));
   return WithMail(layout, size_t{192} << 10);
+}
+
+Layout BoardLayout(int ranks, int blocks, bool gpu, size_t step_bytes) {
+  Layout layout = {};
+  layout.ranks = ranks;
+  layout.blocks = blocks;
+  layout.board = true;
+  layout.tile_grain = gpu ? kWarpThreads * BatchRows(ranks) : 8;
+  const size_t batches = step_bytes / (sizeof(Vector) * ranks * blocks * layout.tile_grain);
+  layout.small_window = MakeWindow(ranks, blocks, std::max<size_t>(batches, 1) * layout.tile_grain);
+  return WithMail(layout, gpu ? size_t{4} << 20 : size_t{128} << 10);
 }
 
 }  // namespace truesum

@@ -4,6 +4,9 @@
 // Scratch holds a Control, the mailboxes and the small window. The last two are divided among the
 // blocks, since a block talks only to the blocks of its own number on the other ranks. Each block
 // counts its rounds and steps in memory, so that a replayed graph never has stale numbers.
+//
+// Scratch that lies in host memory is called a board. Its Control only takes what peers write, and
+// is then called the inbox. The rank keeps the rest in a second Control, in its GPU's memory.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_SCRATCH_H_
 #define TRUESUM_KERNELS_PROTOCOL_SCRATCH_H_
@@ -20,6 +23,7 @@ constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
 constexpr int kMailSets = 3;
+constexpr int kBoardSets = 4;
 constexpr int kWindowSets = 4;
 
 // A thread takes this many vectors of each slice at once, to have about eight loads in flight.
@@ -47,6 +51,8 @@ struct Control {
   uint32_t handed_over[kMaxBlocks];
   // For each block and distance, this names the direct call in which that rank gave up, if any.
   uint64_t abandoned[kMaxBlocks][kMaxPeerRanks];
+  // For each block and set of a board, this says what its mail fills; see board.h.
+  uint32_t on_board[kMaxBlocks][kBoardSets];
   alignas(128) Signature posted[2][kMaxPeerRanks];
   alignas(128) uint16_t probe[2][kProbeElements];  // The plugin's self-test sums these.
   // All of these start at the same, arbitrary value.
@@ -81,8 +87,9 @@ struct Window {
 struct Layout {
   int ranks;
   int blocks;
-  int tile_grain;              // A warp takes this many vectors at once.
-  uint32_t mail_slot_vectors;  // A block has kMailSets x `ranks` such slots.
+  int tile_grain;  // A warp takes this many vectors at once.
+  bool board;
+  uint32_t mail_slot_vectors;  // A block has `ranks` such slots in each set.
   size_t window_offset;        // The small window lies here, and ends the scratch.
   size_t bytes;
   // The large window is faster. It is a separate allocation, which a team may get later or never.
@@ -96,6 +103,8 @@ static_assert(sizeof(Control) <= kMailOffset);
 // `shared_gpu` says that several of the ranks are on one GPU, and so share its cache.
 Layout GpuLayout(int ranks, int blocks, bool shared_gpu);
 Layout HostLayout(int ranks);
+// A step of the pipeline moves about `step_bytes` of input. There is no large window.
+Layout BoardLayout(int ranks, int blocks, bool gpu, size_t step_bytes);
 
 }  // namespace truesum
 

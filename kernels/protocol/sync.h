@@ -13,6 +13,12 @@ TRUESUM_INLINE Control* ControlAt(const Job& job, int distance) {
   return reinterpret_cast<Control*>(job.shares[distance].scratch);
 }
 
+// Returns the Control that peers write to. Code for any format must also expect a board.
+template <class Format>
+TRUESUM_INLINE Control* InboxOf(const Job& job) {
+  return Format::kGeneral ? reinterpret_cast<Control*>(job.inbox) : ControlAt(job, 0);
+}
+
 // Returns whether there is a rank at that distance. More than half of a width is always in use.
 template <int kWidth>
 TRUESUM_INLINE bool Present(const Job& job, int distance) {
@@ -59,8 +65,12 @@ TRUESUM_INLINE uint64_t BeginCall(const Job& job) {
 class Link {
  public:
   // Posts this rank's signature to all peers. It travels beside the data, so it adds no latency.
-  TRUESUM_INLINE Link(const Job& job, const Block& block, uint64_t state)
-      : job_(job), block_(block), call_((state >> 32) + 1), ok_(static_cast<uint32_t>(state) == 0) {
+  TRUESUM_INLINE Link(const Job& job, const Block& block, uint64_t state, Control* inbox)
+      : job_(job),
+        block_(block),
+        inbox_(inbox),
+        call_((state >> 32) + 1),
+        ok_(static_cast<uint32_t>(state) == 0) {
     ForPeers(FirstToCompare(), [&](int d) {
       Signature* slot = &ControlAt(job, d)->posted[call_ % 2][Opposite(job, d)];
       for (int i = 0; i < 2; ++i) StoreRelaxed(&slot->words[i], Stamped(i));
@@ -77,7 +87,7 @@ class Link {
   // rank ends a call before all have begun it.
   TRUESUM_INLINE void CompareSignatures() {
     ForPeers(FirstToCompare(), [&](int d) {
-      const Signature* slot = &ControlAt(job_, 0)->posted[call_ % 2][d];
+      const Signature* slot = &inbox_->posted[call_ % 2][d];
       Signature theirs;
       uint64_t difference = 0;
       do {
@@ -135,12 +145,52 @@ class Link {
     } while (missing != 0 && KeepWaiting<kBriefly>(missing));
   }
 
+  // Does the same for mail on the peers' boards, at slot_of(d), if this thread `wants` any. A whole
+  // warp calls it. Polls cross the bus, so soon only the first thread that lacks mail makes them.
+  template <int kWidth, class SlotOf>
+  TRUESUM_INLINE void ReadBoards(SlotOf slot_of, bool wants, Vector (&vectors)[kWidth]) {
+    constexpr uint32_t kPollsByAll = 4;
+    SyncWarp();
+    uint32_t missing = ok_ && wants ? (1U << job_.ranks) - 2 : 0;
+    int first = -1;
+    for (uint32_t polls = 0;; ++polls) {
+      const uint32_t polled = polls < kPollsByAll || first == block_.thread ? missing : 0;
+      TRUESUM_UNROLL
+      for (int d = 1; d < kWidth; ++d) {
+        if ((polled >> d & 1) != 0) vectors[d] = LoadMail(slot_of(d));
+      }
+      TRUESUM_UNROLL
+      for (int d = 1; d < kWidth; ++d) {
+        if ((polled >> d & 1) != 0 && IsFull(vectors[d])) missing ^= 1U << d;
+      }
+      const int next = block_.FirstInWarp(missing != 0);
+      if (next < 0) return;
+      if (next != first && polls >= kPollsByAll) polls = kPollsByAll - 2;  // All poll once more.
+      first = next;
+      Rest(polls);
+      KeepWaiting(missing);
+      SyncWarp();
+      if (!ok_) return;
+    }
+  }
+
   // Posts this rank's scalar for the block's n-th scaled call. The word carries n, so it needs no
   // ordering. Two slots suffice: a block ends no scaled call before it has every peer's scalar,
   // which that peer posts only after it has ended the one before. Pairs with AwaitScalars(n).
   TRUESUM_INLINE void PostScalar(uint32_t n, uint32_t bits) const {
     ForPeers(FirstToSignal(), [&](int d) {
       StoreAfterEarlierCalls(Scalars(d, n) + Opposite(job_, d), uint64_t{n} << 32 | bits);
+    });
+  }
+
+  // Copies the peers' scalars from a board to where AwaitScalars looks, so that one thread polls
+  // the bus for each.
+  TRUESUM_INLINE void RelayScalars(uint32_t n) {
+    if (inbox_ == ControlAt(job_, 0)) return;
+    AwaitEachPeer([&](int d) {
+      const uint64_t word = LoadRelaxed(inbox_->counters.scalars[block_.index][n % 2] + d);
+      StoreRelaxed(Scalars(0, n) + d, word);
+      return word >> 32 == n;
     });
   }
 
@@ -176,7 +226,7 @@ class Link {
   // After the block's next Sync, all its threads may use what the peers published. The difference
   // is signed, since steps wrap around and a peer may be ahead.
   TRUESUM_INLINE void AwaitFlags(uint32_t step) {
-    const uint32_t* flags = ControlAt(job_, 0)->counters.flags[block_.index];
+    const uint32_t* flags = inbox_->counters.flags[block_.index];
     AwaitEachPeer([&](int d) { return static_cast<int32_t>(LoadAcquire(flags + d) - step) >= 0; });
   }
 
@@ -257,6 +307,7 @@ class Link {
 
   const Job& job_;
   const Block block_;
+  Control* const inbox_;
   const uint32_t call_;
   bool ok_;
   uint32_t spins_ = 0;

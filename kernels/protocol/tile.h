@@ -46,6 +46,13 @@ TRUESUM_INLINE Tile WholePartOf(const Job& job, const Block& block, int32_t n) {
   return TileUpTo(job.whole_vectors, job, block, n);
 }
 
+// Returns the block's one tile in a call by mail. Whatever fits the mailboxes also fits 32 bits.
+TRUESUM_INLINE Tile MailTileOf(const Job& job, const Block& block) {
+  const uint32_t first = job.tile_vectors * block.index;
+  const uint32_t left = static_cast<uint32_t>(job.slice_vectors) - first;
+  return {first, left < job.tile_vectors ? left : job.tile_vectors};
+}
+
 TRUESUM_INLINE int32_t TilesOf(const Job& job, const Block& block) {
   return job.steps - (block.index < job.blocks_in_last_step ? 0 : 1);
 }

@@ -51,6 +51,10 @@ Settings ParseSettings(const Variables& variables) {
   std::vector<std::pair<std::string, Mode>> modes;
   for (const char* name : kModeNames) modes.emplace_back(name, static_cast<Mode>(modes.size()));
   read.Choice("TRUESUM_MODE", modes, &shared.mode);
+  std::vector<std::pair<std::string, RouteWish>> routes;
+  for (const char* name : kRouteWishNames)
+    routes.emplace_back(name, static_cast<RouteWish>(routes.size()));
+  read.Choice("TRUESUM_ROUTE", routes, &shared.route);
   ReadTypes(read, &shared.types);
   read.Switch("TRUESUM_CHECK_CALLS", &shared.check_calls);
   read.Integer("TRUESUM_AUDIT_EVERY", 1, INT32_MAX, &shared.audit_every);
@@ -80,6 +84,7 @@ Status CompareSettings(int rank, const SharedSettings& mine, int peer,
   const auto list = [](const SharedSettings& settings) {
     const auto text = [](int64_t value) { return value == kUnset ? "" : std::to_string(value); };
     return std::vector<std::string>{std::string("MODE=") + Name(settings.mode),
+                                    std::string("ROUTE=") + Name(settings.route),
                                     "TYPES=" + Names(settings.types),
                                     "CHECK_CALLS=" + text(settings.check_calls ? 1 : 0),
                                     "AUDIT_EVERY=" + text(settings.audit_every),

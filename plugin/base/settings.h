@@ -4,6 +4,7 @@
 #define TRUESUM_PLUGIN_BASE_SETTINGS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,16 @@ inline const char* Name(Mode value) { return kModeNames[static_cast<int>(value)]
 
 // Whether truesum computes the results in this mode, as opposed to watching or standing aside.
 inline bool Computes(Mode mode) { return mode != Mode::kAudit && mode != Mode::kOff; }
+
+// The route inside a node that the user wants.
+enum class RouteWish : uint8_t { kAuto, kPeer, kHost, kNetwork, kTimed };
+inline constexpr const char* kRouteWishNames[] = {"auto", "peer", "host", "network", "timed"};
+inline const char* Name(RouteWish value) { return kRouteWishNames[static_cast<int>(value)]; }
+
+// What lies between two ranks' memories, from near to far. From kOneSwitch on, it is PCIe.
+enum class LinkKind : uint8_t { kNone, kNvlink, kOneSwitch, kSwitches, kHostBridge, kSockets };
+inline constexpr const char* kLinkNames[] = {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS"};
+inline const char* Name(LinkKind value) { return kLinkNames[static_cast<int>(value)]; }
 
 enum class SummaryFormat : uint8_t { kOff, kText, kJson };
 enum class LogLevel : uint8_t { kNone, kWarn, kInfo, kTrace };
@@ -36,6 +47,7 @@ std::string Names(TypeSet types);
 // The settings on which ranks must agree. They are plain data, since they travel between ranks.
 struct SharedSettings {
   Mode mode = Mode::kExact;
+  RouteWish route = RouteWish::kAuto;
   bool check_calls = false;
   TypeSet types = SetOf(Type::kBf16);
   int64_t audit_every = 16;
@@ -64,12 +76,14 @@ struct Settings {
   std::string summary_file;
 
   // The rest has no variable of truesum's own. It follows the library that truesum stands before.
-  int64_t block_limit = kUnset;   // Only ever lowers the number of blocks.
-  bool graph_mixing = true;       // Graphs may be replayed among other graphs and eager calls.
-  bool ordered_launches = false;  // Calls of different teams on a GPU start in issue order.
-  int64_t sync_domain = 1;        // A cudaLaunchMemSyncDomain.
-  std::string peer_memory_veto;   // The name of a variable that forbids peer memory.
-  std::string node_name;          // Replaces the host's identity.
+  int64_t block_limit = kUnset;        // Only ever lowers the number of blocks.
+  bool graph_mixing = true;            // Graphs may be replayed among other graphs and eager calls.
+  bool ordered_launches = false;       // Calls of different teams on a GPU start in issue order.
+  int64_t sync_domain = 1;             // A cudaLaunchMemSyncDomain.
+  std::string peer_memory_veto;        // The name of a variable that forbids peer memory.
+  std::optional<LinkKind> peer_level;  // The furthest link that peer memory may cross.
+  bool host_memory_veto = false;
+  std::string node_name;  // Replaces the host's identity.
   LogLevel log_level = LogLevel::kWarn;
 
   Status error;  // The first bad value, which has left its setting at the default.

@@ -4,10 +4,14 @@ load("//plugin:folder.bzl", "folder_library")
 
 folder_library(
     name = "device",
-    visibility = ["//plugin/team:__pkg__"],
+    visibility = [
+        "//plugin/team:__pkg__",
+        "//tests/plugin:__pkg__",
+    ],
     deps = [
         "//kernels:cuda",
         "//kernels:host",
+        "//plugin/plan",
         "//plugin/report",
         "//third_party/cuda:headers",
     ],

@@ -11,6 +11,7 @@
 #include "plugin/device/cuda_driver.h"
 #include "plugin/device/cuda_memory.h"
 #include "plugin/device/device.h"
+#include "plugin/device/seat.h"
 #include "plugin/device/streams.h"
 
 namespace truesum {
@@ -58,6 +59,7 @@ class CudaDevice final : public Device {
     cudaDeviceProp properties = {};
     TRUESUM_CUDA(cudaGetDeviceProperties(&properties, ordinal_));
     facts_.gpu = true;
+    mig_ = strstr(properties.name, "MIG") != nullptr;
     facts_.multiprocessors = properties.multiProcessorCount;
     if (properties.major >= 9) options_.sync_domain = static_cast<int>(settings.sync_domain);
     memcpy(facts_.uuid, &properties.uuid, sizeof facts_.uuid);
@@ -78,17 +80,23 @@ class CudaDevice final : public Device {
 
   const DeviceFacts& facts() const override { return facts_; }
 
-  LinkFacts LinkTo(const DeviceFacts& peer) override {
-    if (memcmp(peer.uuid, facts_.uuid, sizeof peer.uuid) == 0) return {true, true};
+  Access AccessTo(const DeviceFacts& peer) override {
+    if (memcmp(peer.uuid, facts_.uuid, sizeof peer.uuid) == 0) return Access::kSameMemory;
     int other = 0;
-    // Of a GPU that this process cannot see, only mapping its memory will tell.
-    if (cudaDeviceGetByPCIBusId(&other, peer.bus_id) != cudaSuccess) return {true, false};
+    if (cudaDeviceGetByPCIBusId(&other, peer.bus_id) != cudaSuccess) return Access::kHidden;
     const auto has = [&](cudaDeviceP2PAttr attribute) {
       int value = 0;
       return cudaDeviceGetP2PAttribute(&value, attribute, ordinal_, other) == cudaSuccess &&
              value != 0;
     };
-    return {has(cudaDevP2PAttrAccessSupported), has(cudaDevP2PAttrNativeAtomicSupported)};
+    if (!has(cudaDevP2PAttrAccessSupported)) return Access::kNone;
+    return has(cudaDevP2PAttrNativeAtomicSupported) ? Access::kAtomics : Access::kPlain;
+  }
+
+  Seat FindSeat() override {
+    Seat seat = SeatOfGpu(facts_.bus_id);
+    seat.mig = mig_;
+    return seat;
   }
 
   Status Allocate(size_t bytes, Memory* memory, Descriptor* handle, Memory* addresses) override {
@@ -103,6 +111,8 @@ class CudaDevice final : public Device {
   Status AllocatePinned(size_t bytes, Memory* memory) override {
     return AllocatePinnedForGpu(bytes, memory);
   }
+
+  Status Pin(size_t bytes, Memory* memory) override { return PinForGpu(bytes, memory); }
 
   Status WithTemporary(size_t bytes, void* stream,
                        const std::function<Status(void*)>& use) override {
@@ -128,6 +138,22 @@ class CudaDevice final : public Device {
       usleep(20);
     }
     return state == cudaSuccess ? Status{} : CudaFailure(state, "cudaStreamQuery");
+  }
+
+  Status Time(const std::function<Status()>& work, float* microseconds) override {
+    std::shared_ptr<CUevent_st> events[2];
+    for (auto& event : events) {
+      cudaEvent_t created = nullptr;
+      TRUESUM_CUDA(cudaEventCreate(&created));
+      event.reset(created, cudaEventDestroy);
+    }
+    TRUESUM_CUDA(cudaEventRecord(events[0].get(), streams_->own()));
+    TRUESUM_TRY(work());
+    TRUESUM_CUDA(cudaEventRecord(events[1].get(), streams_->own()));
+    TRUESUM_TRY(AwaitOwnStream(nullptr));
+    TRUESUM_CUDA(cudaEventElapsedTime(microseconds, events[0].get(), events[1].get()));
+    *microseconds *= 1000;
+    return {};
   }
 
   Status Fill(void* address, uint32_t word, size_t bytes) override {
@@ -214,6 +240,7 @@ class CudaDevice final : public Device {
   const int ordinal_;
   CUcontext context_ = nullptr;
   DeviceFacts facts_ = {};
+  bool mig_ = false;
   LaunchOptions options_;
   std::optional<Streams> streams_;
 };

@@ -23,6 +23,7 @@ namespace truesum {
   X(cuMemCreate)                    \
   X(cuMemExportToShareableHandle)   \
   X(cuMemGetAllocationGranularity)  \
+  X(cuMemHostRegister)              \
   X(cuMemImportFromShareableHandle) \
   X(cuMemMap)                       \
   X(cuMemRelease)                   \

@@ -57,6 +57,13 @@ Status Map(const Allocation& allocation, size_t bytes, CUmemLocation user, Memor
   return {};
 }
 
+Status CheckHostAddress(void* pinned) {
+  void* on_gpu = nullptr;
+  TRUESUM_CUDA(cudaHostGetDevicePointer(&on_gpu, pinned, 0));
+  if (on_gpu == pinned) return {};
+  return {TRUESUM_UNSUPPORTED, "this GPU cannot use host addresses for pinned memory"};
+}
+
 }  // namespace
 
 Status AllocateOnGpu(int ordinal, size_t bytes, Memory* memory, Descriptor* handle,
@@ -116,10 +123,32 @@ Status AllocatePinnedForGpu(size_t bytes, Memory* memory) {
   if (attributes.type != cudaMemoryTypeHost) {
     TRUESUM_CUDA(cudaHostRegister(start, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped));
   }
-  void* on_gpu = nullptr;
-  TRUESUM_CUDA(cudaHostGetDevicePointer(&on_gpu, start, 0));
-  if (on_gpu == start) return {};
-  return {TRUESUM_UNSUPPORTED, "this GPU cannot use host addresses for pinned memory"};
+  return CheckHostAddress(start);
+}
+
+// Ranks that are threads share one mapping, and CUDA pins an address only once.
+Status PinForGpu(size_t bytes, Memory* memory) {
+  static std::mutex mutex;
+  static auto* users = new std::map<char*, int>;
+  char* start = memory->get();
+  {
+    const std::lock_guard lock(mutex);
+    if (users->count(start) == 0) {
+      const CUresult pinned = Cu().cuMemHostRegister(
+          start, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+      // Whatever CUDA says, it is not the GPU's memory that has run out.
+      if (pinned != CUDA_SUCCESS)
+        return {TRUESUM_CUDA_ERROR, CudaFailure(pinned, "pinning").message};
+    }
+    ++(*users)[start];
+  }
+  *memory = Memory(start, [mapping = *memory](char* pinned) {
+    const std::lock_guard lock(mutex);
+    if (--users->at(pinned) > 0) return;
+    users->erase(pinned);
+    cudaHostUnregister(pinned);
+  });
+  return CheckHostAddress(start);
 }
 
 }  // namespace truesum

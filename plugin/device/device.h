@@ -15,6 +15,7 @@
 #include "plugin/base/descriptor.h"
 #include "plugin/base/settings.h"
 #include "plugin/base/status.h"
+#include "plugin/plan/links.h"
 
 namespace truesum {
 
@@ -28,11 +29,6 @@ struct DeviceFacts {
   int multiprocessors;
   char uuid[16];
   char bus_id[16];
-};
-
-struct LinkFacts {
-  bool reachable;
-  bool atomics;
 };
 
 // The streams of a group of calls. The calls run on `main`, and behave as if they were on all.
@@ -68,7 +64,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceFacts& facts() const = 0;
-  virtual LinkFacts LinkTo(const DeviceFacts& peer) = 0;
+  virtual Access AccessTo(const DeviceFacts& /*peer*/) { return Access::kSameMemory; }
+  virtual Seat FindSeat() { return {}; }
 
   // With `handle`, other ranks can Import the memory. Graphs hold addresses, so memory that is
   // freed and allocated again must return to the same place: if `addresses` is given, it keeps that
@@ -78,6 +75,8 @@ class Device {
                         Memory* addresses) = 0;
   // Allocates zeroed host memory that jobs can reach at the same address.
   virtual Status AllocatePinned(size_t bytes, Memory* memory) = 0;
+  // Lets jobs reach mapped host memory at the same address, for as long as `*memory` lives.
+  virtual Status Pin(size_t /*bytes*/, Memory* /*memory*/) { return {}; }
   // Calls `use` with memory that lasts until the work that it enqueues on `stream` is done.
   virtual Status WithTemporary(size_t bytes, void* stream,
                                const std::function<Status(void*)>& use) = 0;
@@ -87,6 +86,8 @@ class Device {
   virtual void* own_stream() { return nullptr; }
   // Polls until own_stream() is idle. `keep_waiting` may be null, or end the wait with an error.
   virtual Status AwaitOwnStream(const std::function<Status()>& /*keep_waiting*/) { return {}; }
+  // Waits for what `work` enqueues on own_stream(), and tells how long that ran.
+  virtual Status Time(const std::function<Status()>& work, float* microseconds) = 0;
   virtual Status Fill(void* address, uint32_t word, size_t bytes) = 0;  // On own_stream().
   virtual Status Copy(void* to, const void* from, size_t bytes, void* stream) = 0;
 

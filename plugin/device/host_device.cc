@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <chrono>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -41,7 +42,6 @@ Status MapOnce(const Descriptor& file, size_t bytes, Memory* memory) {
 class HostDevice final : public Device {
  public:
   const DeviceFacts& facts() const override { return facts_; }
-  LinkFacts LinkTo(const DeviceFacts& /*peer*/) override { return {true, true}; }
 
   Status Allocate(size_t bytes, Memory* memory, Descriptor* handle,
                   Memory* /*addresses*/) override {
@@ -64,6 +64,14 @@ class HostDevice final : public Device {
   Status WithTemporary(size_t bytes, void* /*stream*/,
                        const std::function<Status(void*)>& use) override {
     return use(std::vector<char>(bytes).data());
+  }
+
+  Status Time(const std::function<Status()>& work, float* microseconds) override {
+    const auto start = std::chrono::steady_clock::now();
+    TRUESUM_TRY(work());
+    *microseconds =
+        std::chrono::duration<float, std::micro>(std::chrono::steady_clock::now() - start).count();
+    return {};
   }
 
   Status Fill(void* address, uint32_t word, size_t bytes) override {

@@ -1,4 +1,4 @@
-# The route inside a node.
+# The routes inside a node.
 
 load("//plugin:folder.bzl", "folder_library")
 

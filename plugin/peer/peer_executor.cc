@@ -27,7 +27,12 @@ Status PeerExecutor::Open(Growth growth, Status* obstacle) {
   const auto agree = [&](const std::function<Status()>& step) {
     return Agree(Catching(step), team_.size(), team_.mesh().AsAllgather(), obstacle);
   };
-  TRUESUM_TRY(ShareScratch(Catching([&] { return CheckLinks(); }), obstacle));
+  const Status own = Catching([&]() -> Status {
+    TRUESUM_TRY(device_.AllocatePinned(sizeof(Alarm), &alarm_));
+    peers_.alarm = reinterpret_cast<Alarm*>(alarm_.get());
+    return on_boards() ? AllocateControl() : Status{};
+  });
+  TRUESUM_TRY(ShareScratch(own, obstacle));
   if (!obstacle->ok()) return {};
 
   // The self-test cannot tell a dead link from a rank that was stopped for a while. Agreeing on its
@@ -53,35 +58,49 @@ Status PeerExecutor::Open(Growth growth, Status* obstacle) {
   team_.failure().Listen(this, [rank = peers_.rank](const Status& cause) {
     if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
   });
-  return large_window_.Open(growth);
+  return on_boards() ? Status{} : large_window_.Open(growth);
 }
 
-Status PeerExecutor::CheckLinks() {
-  for (int peer = 0; peer < team_.size(); ++peer) {
-    if (device_.LinkTo(team_.membership().members()[peer].device).reachable) continue;
-    return {TRUESUM_UNSUPPORTED, StrFormat("its GPU has no peer access to that of rank %d", peer)};
-  }
-  TRUESUM_TRY(device_.AllocatePinned(sizeof(Alarm), &alarm_));
-  peers_.alarm = reinterpret_cast<Alarm*>(alarm_.get());
+Status PeerExecutor::AllocateControl() {
+  TRUESUM_TRY(AllocateScratch(device_, sizeof(Control), &control_, nullptr, &control_addresses_));
+  peers_.control = control_.get();
   return {};
 }
 
 Status PeerExecutor::ShareScratch(const Status& own, Status* outcome) {
-  const auto fill = [this](char* scratch) { return Reset(scratch); };
-  TRUESUM_TRY(scratch_.Share(team_, {device_, plan_.layout.bytes, true, own, fill}, outcome));
+  SharedMemory::Request request = {on_boards() ? *host_ : device_, plan_.layout.bytes, !on_boards(),
+                                   own};
+  request.fill = [this](char* scratch) { return Reset(scratch); };
+  if (on_boards()) request.pin_for = &device_;
+  TRUESUM_TRY(scratch_.Share(team_, request, outcome));
   for (int peer = 0; peer < team_.size() && outcome->ok(); ++peer)
     peers_.scratch[peer] = scratch_.of(peer);
   return {};
 }
 
+Status PeerExecutor::ResetControl(Device& device, char* control) {
+  const auto first_step = static_cast<uint32_t>(team_.settings().shared.first_step);
+  TRUESUM_TRY(device.Fill(control, 0, offsetof(Control, counters)));
+  return device.Fill(control + offsetof(Control, counters), first_step, sizeof(Control::Counters));
+}
+
 Status PeerExecutor::Reset(char* scratch) {
   const Layout& layout = plan_.layout;
-  const auto first_step = static_cast<uint32_t>(team_.settings().shared.first_step);
-  TRUESUM_TRY(device_.Fill(scratch, 0, offsetof(Control, counters)));
-  TRUESUM_TRY(
-      device_.Fill(scratch + offsetof(Control, counters), first_step, sizeof(Control::Counters)));
-  TRUESUM_TRY(device_.Fill(scratch + kMailOffset, kEmptyMail, layout.window_offset - kMailOffset));
-  return FillWindow(device_, scratch + layout.window_offset, layout.bytes - layout.window_offset);
+  Device& home = on_boards() ? *host_ : device_;
+  TRUESUM_TRY(ResetControl(home, scratch));
+  TRUESUM_TRY(home.Fill(scratch + kMailOffset, kEmptyMail, layout.window_offset - kMailOffset));
+  if (on_boards()) TRUESUM_TRY(ResetControl(device_, control_.get()));
+  TRUESUM_TRY(FillWindow(home, scratch + layout.window_offset, layout.small_window.bytes));
+  return device_.AwaitOwnStream(nullptr);
+}
+
+Status PeerExecutor::Rehearse(const Call& call, Kernel kernel, int times) {
+  Choice choice = plan_.Choose(call, false);
+  choice.kernel = kernel;
+  Reduction reduction = {};
+  bool started = false;
+  return device_.Run(std::vector<Job>(times, Prepare(call, choice, 0, false, &reduction)),
+                     call.stream, &started);
 }
 
 // Real all-reduces, by mail and by flags, prove that writes and reads reach every peer. A failure
@@ -93,20 +112,18 @@ Status PeerExecutor::SelfTest() {
   TRUESUM_TRY(watch.Start());
 
   const int size = team_.size();
-  auto& probe = reinterpret_cast<Control*>(peers_.scratch[peers_.rank])->probe;
+  auto& probe =
+      reinterpret_cast<Control*>(on_boards() ? peers_.control : scratch_.of(peers_.rank))->probe;
   void* stream = device_.own_stream();
   const int64_t count = std::min<int64_t>(kProbeElements, MailboxBytes(plan_.layout) / 2);
   const Call call = {
       {Collective::kAllReduce, size, count}, Type::kBf16, Op::kSum, probe[0], probe[1], stream};
-  Choice choice = plan_.Choose(call, false);
   std::vector<uint16_t> data(count);
   for (const Kernel kernel : {Kernel::kOneShot, Kernel::kPipeline}) {
-    const auto salt = static_cast<size_t>(choice.kernel = kernel);
+    const auto salt = static_cast<size_t>(kernel);
     for (size_t i = 0; i < data.size(); ++i) data[i] = ProbeBits(peers_.rank + 1, salt + i);
     TRUESUM_TRY(device_.Copy(probe[0], data.data(), call.input_bytes(), stream));
-    Reduction reduction = {};
-    bool started = false;
-    TRUESUM_TRY(device_.Run({Prepare(call, choice, 0, false, &reduction)}, stream, &started));
+    TRUESUM_TRY(Rehearse(call, kernel, 1));
     TRUESUM_TRY(device_.AwaitOwnStream(nullptr));  // The watch bounds this wait.
     watch.CheckSignatures();
     TRUESUM_TRY(failure.Get());
@@ -145,7 +162,7 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Algorit
   jobs_.clear();
   for (const Call& call : calls) {
     Reduction reduction = {};
-    const uint32_t place = buffers_.Locate(call, peers_.rank, &reduction);
+    const uint32_t place = on_boards() ? 0 : buffers_.Locate(call, peers_.rank, &reduction);
     const Choice choice = plan_.Choose(call, place != 0);
     algorithms->push_back(choice.algorithm);
     const bool direct = choice.kernel == Kernel::kDirect;
@@ -178,14 +195,24 @@ Status PeerExecutor::Run(const std::vector<Call>& calls, std::vector<Algorithm>*
   return status;
 }
 
+// Boards stay, since they take none of the GPU's memory and graphs hold their addresses.
 void PeerExecutor::Suspend() {
+  if (on_boards()) return control_.reset();
   large_window_.Suspend();
   scratch_.Release();
 }
 
 Status PeerExecutor::Resume() {
-  if (scratch_.held()) return {};
+  if (on_boards() ? control_ != nullptr : scratch_.held()) return {};
   Status outcome;
+  if (on_boards()) {
+    // After the first agreement, no peer still reads this rank's board.
+    const Allgather allgather = team_.mesh().AsAllgather();
+    TRUESUM_TRY(Agree(AllocateControl(), team_.size(), allgather, &outcome));
+    if (outcome.ok())
+      TRUESUM_TRY(Agree(Reset(scratch_.of(peers_.rank)), team_.size(), allgather, &outcome));
+    return outcome;
+  }
   TRUESUM_TRY(ShareScratch({}, &outcome));
   if (outcome.ok()) TRUESUM_TRY(large_window_.Resume(&outcome));
   return outcome;

@@ -1,4 +1,5 @@
-// The executor of the peer route, whose kernels read and write the other ranks' memory.
+// The executor of both routes inside a node. Its kernels read and write the other ranks' scratch,
+// which lies in their GPUs' memory or, as a board, in host memory.
 
 #ifndef TRUESUM_PLUGIN_PEER_PEER_EXECUTOR_H_
 #define TRUESUM_PLUGIN_PEER_PEER_EXECUTOR_H_
@@ -33,9 +34,17 @@ class PeerExecutor final : public Executor {
   void Suspend() override;
   Status Resume() override;
 
+  // Enqueues a call of set-up's, so many `times` and with this kernel.
+  Status Rehearse(const Call& call, Kernel kernel, int times);
+  void Adopt(const Thresholds& measured) {
+    SetThresholds(measured, team_.settings().shared, &plan_);
+  }
+
  private:
-  Status CheckLinks();
+  bool on_boards() const { return plan_.layout.board; }
+  Status AllocateControl();
   Status ShareScratch(const Status& own, Status* outcome);
+  Status ResetControl(Device& device, char* control);
   Status Reset(char* scratch);
   Status SelfTest();
   Job Prepare(const Call& call, const Choice& choice, uint32_t place, bool large_window,
@@ -44,10 +53,13 @@ class PeerExecutor final : public Executor {
 
   Team& team_;
   Device& device_;
-  const Plan plan_;
+  Plan plan_;
   const SharedBuffers& buffers_;
   Peers peers_ = {};
   Memory alarm_;
+  const std::unique_ptr<Device> host_ = OpenHost();
+  Memory control_addresses_;
+  Memory control_;  // Only beside a board.
   SharedMemory scratch_;
   LargeWindow large_window_;
   uint64_t pipeline_calls_ = 0;

@@ -11,8 +11,9 @@ Status SharedBuffers::Allocate(Team& team, size_t bytes, const Status& own, void
   const Device::Scope scope(team.device(), true);
   SharedBuffer shared = {nullptr, nullptr, bytes, {}};
   Status outcome;
-  TRUESUM_TRY(
-      team.failure().Set(shared.memory.Share(team, {team.device(), bytes, false, own}, &outcome)));
+  SharedMemory::Request request = {team.device(), bytes, false, own};
+  request.mapped_by_peers = !team.executor().plan().layout.board;
+  TRUESUM_TRY(team.failure().Set(shared.memory.Share(team, request, &outcome)));
   TRUESUM_TRY(outcome);
   for (int rank = 0; rank < team.size(); ++rank) shared.views.push_back(shared.memory.of(rank));
   shared.key = shared.begin = shared.views[team.rank()];

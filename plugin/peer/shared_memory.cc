@@ -69,7 +69,7 @@ void SharedMemory::Decline(Team& team, Mesh::Channel channel, const Status& caus
 Status SharedMemory::ImportAll(int rank, const Request& request,
                                const std::vector<Message>& offers) {
   for (int peer = 0; peer < static_cast<int>(offers.size()); ++peer) {
-    if (peer == rank) continue;
+    if (peer == rank || !request.mapped_by_peers) continue;
     const Descriptor& file = offers[peer].file;
     const Status status = file.valid() ? request.device.Import(file, request.bytes, &by_rank_[peer],
                                                                &addresses_[peer])
@@ -79,6 +79,8 @@ Status SharedMemory::ImportAll(int rank, const Request& request,
               StrFormat("cannot map rank %d's memory: %s", peer, status.message.c_str())};
     }
   }
+  if (request.pin_for == nullptr) return {};
+  for (Memory& memory : by_rank_) TRUESUM_TRY(request.pin_for->Pin(request.bytes, &memory));
   return {};
 }
 

@@ -21,6 +21,8 @@ class SharedMemory {
     std::function<Status(char*)> fill = nullptr;
     Mesh::Channel channel = Mesh::Channel::kSetUp;
     Mesh::KeepWaiting keep_waiting = nullptr;
+    Device* pin_for = nullptr;  // For host memory that this device is to reach.
+    bool mapped_by_peers = true;
   };
 
   // Collective. If the outcome is a failure, no rank has the memory. After Release, sharing the

@@ -6,6 +6,7 @@ folder_library(
     name = "plan",
     visibility = [
         "//plugin:__pkg__",
+        "//plugin/device:__pkg__",
         "//plugin/nccl:__subpackages__",
         "//plugin/peer:__pkg__",
         "//plugin/report:__pkg__",

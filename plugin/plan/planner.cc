@@ -21,12 +21,16 @@ constexpr int kWidestElementBytes = [] {
   return widest;
 }();
 
+// PCIe takes 2 us for mail and 4 us for flags too, but at 25 GB/s.
+constexpr LinkModel kPcie = {50 * kKiB, 100 * kKiB};
+
 LinkModel PeerLink(const TeamFacts& team) {
   if (team.most_ranks_on_a_gpu == 0) return {kKiB / 2, kKiB / 2};
   // These were measured. Ranks on one GPU divide one memory's bandwidth and one cache.
   if (team.most_ranks_on_a_gpu == team.ranks) {
     return {600 * kKiB, 4096 * kKiB / team.ranks, 5120 * kKiB / team.ranks};
   }
+  if (team.over_pcie) return kPcie;
   return {600 * kKiB, 1200 * kKiB};  // NVLink takes 2 us for mail and 4 us for flags, at 300 GB/s.
 }
 
@@ -39,6 +43,11 @@ int64_t Pick(int64_t setting, int64_t modelled, int64_t capacity) {
 int64_t OneShotBytes(int ranks, int64_t latency_bytes, int64_t at_two_ranks) {
   const int64_t surplus = int64_t{ranks - 1} * (ranks - 2);
   return surplus == 0 ? at_two_ranks : latency_bytes * ranks / surplus;
+}
+
+Thresholds Modelled(int ranks, const LinkModel& link) {
+  return {OneShotBytes(ranks, link.mail_bytes, 2 * link.flag_bytes), 4 * link.flag_bytes,
+          link.two_shot_bytes, link.flag_bytes};
 }
 
 // By default a call leaves three quarters of the GPU to the program, and to other teams whose
@@ -90,13 +99,13 @@ Choice ChooseAtomic(const Plan& plan, const Call& call, int blocks, bool shared_
 
 }  // namespace
 
-Status ObstacleToPeerRoute(const TeamFacts& team) {
-  if (team.nodes > 1)
-    return {TRUESUM_UNSUPPORTED, StrFormat("the ranks are on %d nodes", team.nodes)};
-  if (team.ranks > kMaxPeerRanks) {
-    return {TRUESUM_UNSUPPORTED, StrFormat("peer memory serves at most %d ranks", kMaxPeerRanks)};
-  }
-  return team.ranks == 1 ? Status{} : team.veto;
+void SetThresholds(const Thresholds& wanted, const SharedSettings& settings, Plan* plan) {
+  const int64_t slice_bytes = MailboxBytes(plan->layout);
+  const int64_t all_bytes = slice_bytes * plan->layout.ranks;
+  plan->thresholds = {Pick(settings.one_shot_bytes, wanted.one_shot_all_reduce, slice_bytes),
+                      Pick(settings.one_shot_bytes, wanted.one_shot_reduce_scatter, all_bytes),
+                      Pick(settings.two_shot_bytes, wanted.two_shot, all_bytes),
+                      Pick(settings.one_shot_bytes, wanted.indirect, all_bytes)};
 }
 
 Plan PlanPeerRoute(const TeamFacts& team) {
@@ -108,14 +117,18 @@ Plan PlanPeerRoute(const TeamFacts& team) {
   plan.layout = team.most_ranks_on_a_gpu == 0
                     ? HostLayout(ranks)
                     : GpuLayout(ranks, plan.blocks, team.most_ranks_on_a_gpu > 1);
-  const LinkModel link = PeerLink(team);
-  const int64_t slice_bytes = MailboxBytes(plan.layout);
-  const int64_t one_shot = team.settings.one_shot_bytes;
-  plan.thresholds = {
-      Pick(one_shot, OneShotBytes(ranks, link.mail_bytes, 2 * link.flag_bytes), slice_bytes),
-      Pick(one_shot, 4 * link.flag_bytes, slice_bytes * ranks),
-      Pick(team.settings.two_shot_bytes, link.two_shot_bytes, slice_bytes * ranks),
-      Pick(one_shot, link.flag_bytes, slice_bytes * ranks)};
+  SetThresholds(Modelled(ranks, PeerLink(team)), team.settings, &plan);
+  return plan;
+}
+
+Plan PlanHostRoute(const TeamFacts& team) {
+  constexpr int kEnoughToFillTheBus = 32;
+  const bool gpu = team.most_ranks_on_a_gpu > 0;
+  const int64_t step_bytes = std::min(team.settings.chunk_bytes, gpu ? 2048 * kKiB : 32 * kKiB);
+  Plan plan = {RouteOfSums(team.settings.mode, team.capability, Topology::kHostMemory).route,
+               std::min(ChooseBlocks(team), kEnoughToFillTheBus)};
+  plan.layout = BoardLayout(team.ranks, plan.blocks, gpu, step_bytes);
+  SetThresholds(Modelled(team.ranks, gpu ? kPcie : PeerLink(team)), team.settings, &plan);
   return plan;
 }
 
@@ -147,6 +160,8 @@ Choice Plan::Choose(const Call& call, bool shared_buffers) const {
   switch (route) {
     case Route::kPeerExact:
       return ChooseExact(*this, call, allowed, shared_buffers);
+    case Route::kHostExact:
+      return ChooseExact(*this, call, allowed, /*shared_buffers=*/false);
     case Route::kPeerNativeAtomics:
     case Route::kPeerCasAtomics:
       return ChooseAtomic(*this, call, allowed, shared_buffers);

@@ -5,6 +5,7 @@
 #define TRUESUM_PLUGIN_PLAN_PLANNER_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/protocol/job.h"
 #include "plugin/base/settings.h"
@@ -39,7 +40,10 @@ struct TeamFacts {
   int64_t max_blocks = kUnset;  // The lowest of the ranks' settings, as is the next.
   int64_t block_limit = kUnset;
   Capability capability = Capability::kNoAtomics;
-  Status veto;  // A rank's objection to peer memory.
+  Status peer_veto;  // A rank's objection to peer memory.
+  Status host_veto;
+  std::optional<LinkKind> peer_level;  // The lowest among the ranks.
+  bool over_pcie = false;              // Whether some two of the GPUs have no NVLink.
   SharedSettings settings;
 };
 
@@ -51,7 +55,7 @@ struct Thresholds {
   int64_t indirect;  // Up to here, buffers that peers can reach are treated as ordinary ones.
 };
 
-// How one call is carried out. `kernel` and `deposit` apply to the peer route.
+// How one call is carried out. `kernel` and `deposit` apply inside a node.
 struct Choice {
   Algorithm algorithm;
   int blocks;
@@ -67,7 +71,7 @@ struct Plan {
   Route route;
   int blocks;
   Thresholds thresholds = {};
-  Layout layout = {};          // Of the peer route's scratch.
+  Layout layout = {};          // Of the scratch inside a node.
   int64_t slice_bytes = 0;     // The longest slice that the network route moves in one step.
   int64_t scratch_bytes = 0;   // Of the network route.
   int64_t scalars_offset = 0;  // That scratch ends in a float for each rank's scalar.
@@ -78,10 +82,11 @@ struct Plan {
   Choice Choose(const Call& call, bool shared_buffers) const;
 };
 
-// Why these ranks cannot take the peer route, as far as that is known without trying.
-Status ObstacleToPeerRoute(const TeamFacts& team);
-
 Plan PlanPeerRoute(const TeamFacts& team);
+Plan PlanHostRoute(const TeamFacts& team);
+
+// Gives a plan for one of those two routes these thresholds, unless settings or scratch forbid it.
+void SetThresholds(const Thresholds& wanted, const SharedSettings& settings, Plan* plan);
 
 // A `frugal` plan is slower, and needs so little scratch that a nearly full GPU has room for it.
 Plan PlanNetworkRoute(const TeamFacts& team, bool frugal);

@@ -13,11 +13,17 @@ constexpr auto kTypeNames = [] {
   return names;
 }();
 constexpr const char* kCapabilityNames[] = {"native_atomics", "cas_atomics", "no_atomics"};
-constexpr const char* kTopologyNames[] = {"one_rank", "peer_memory", "no_peer_memory",
-                                          "shared_nodes", "too_many_ranks"};
-constexpr const char* kRouteNames[] = {
-    "nccl",          "refuse",      "copy", "peer_exact", "peer_atomic_native", "peer_atomic_cas",
-    "network_exact", "network_fp32"};
+constexpr const char* kTopologyNames[] = {"one_rank",     "peer_memory",    "no_peer_memory",
+                                          "shared_nodes", "too_many_ranks", "host_memory"};
+constexpr const char* kRouteNames[] = {"nccl",
+                                       "refuse",
+                                       "copy",
+                                       "peer_exact",
+                                       "peer_atomic_native",
+                                       "peer_atomic_cas",
+                                       "network_exact",
+                                       "network_fp32",
+                                       "host_exact"};
 
 struct Row {
   bool (*applies)(const Case&);
@@ -59,8 +65,10 @@ constexpr Row kRows[] = {
      {Route::kPeerExact, "no_link_atomics", "a link between two GPUs has no atomics"}},
     {[](const Case& c) { return c.topology == Topology::kPeerMemory; },
      {Route::kPeerExact, "peer_memory", "the ranks reach each other's memory"}},
+    {[](const Case& c) { return c.topology == Topology::kHostMemory; },
+     {Route::kHostExact, "host_memory", "the ranks share pinned host memory"}},
     {[](const Case& c) { return c.topology == Topology::kNoPeerMemory; },
-     {Route::kNetworkExact, "no_peer_memory", "without peer memory, NCCL moves the bytes"}},
+     {Route::kNetworkExact, "no_peer_memory", "without shared memory, NCCL moves the bytes"}},
     {[](const Case& c) { return c.mode == Mode::kExact; },
      {Route::kNetworkExact, "exact_across_nodes", "unrounded slices cross the network"}},
     {[](const Case&) { return true; },

@@ -21,9 +21,10 @@ enum class Capability : uint8_t { kNativeAtomics, kCasAtomics, kNoAtomics };
 enum class Topology : uint8_t {
   kOneRank,
   kPeerMemory,    // One node, whose ranks reach each other's memory.
-  kNoPeerMemory,  // One node whose ranks do not, or several nodes of one rank each.
+  kNoPeerMemory,  // One node whose ranks share no memory, or several nodes of one rank each.
   kSharedNodes,   // Several nodes, at least one with several ranks.
   kTooManyRanks,
+  kHostMemory,  // One node, whose ranks share pinned host memory.
 };
 
 enum class Route : uint8_t {
@@ -35,6 +36,7 @@ enum class Route : uint8_t {
   kPeerCasAtomics,
   kNetworkExact,
   kNetworkFp32,
+  kHostExact,
 };
 const char* Name(Route route);
 
@@ -59,7 +61,7 @@ struct Decision {
   int row = 0;
 };
 
-constexpr int kSupportRows = 17;
+constexpr int kSupportRows = 18;
 
 const Decision& Decide(const Case& asked);
 const Decision& DecisionAt(int row);

@@ -8,6 +8,7 @@ folder_library(
         "//plugin:__pkg__",
         "//plugin/device:__pkg__",
         "//plugin/nccl:__subpackages__",
+        "//plugin/peer:__pkg__",
         "//plugin/team:__pkg__",
         "//tests/plugin:__subpackages__",
     ],

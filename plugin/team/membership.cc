@@ -82,7 +82,9 @@ Member DescribeSelf(const Settings& settings, const DeviceFacts& device, Status 
                  settings.block_limit,
                  settings.force_cas,
                  settings.strict,
-                 {}};
+                 {},
+                 settings.peer_level,
+                 settings.host_memory_veto};
   snprintf(self.version, sizeof self.version, "%s", TRUESUM_VERSION);
   KeepFirst(&status, IdentifyNode(settings, &self.node));
   self.status = PackedStatus::Of(settings.error.ok() ? status : settings.error);
@@ -152,9 +154,17 @@ void Membership::Summarise() {
     if (!member.device.native_atomics || member.force_cas)
       facts_.capability = Capability::kCasAtomics;
     if (member.peer_memory_veto[0] != '\0') {
-      KeepFirst(&facts_.veto, {TRUESUM_UNSUPPORTED, StrFormat("%s forbids peer memory on rank %d",
-                                                              member.peer_memory_veto, rank)});
+      KeepFirst(&facts_.peer_veto,
+                {TRUESUM_UNSUPPORTED,
+                 StrFormat("%s forbids peer memory on rank %d", member.peer_memory_veto, rank)});
     }
+    if (member.host_memory_veto) {
+      KeepFirst(&facts_.host_veto,
+                {TRUESUM_UNSUPPORTED,
+                 StrFormat("NCCL_SHM_DISABLE forbids host memory on rank %d", rank)});
+    }
+    if (member.peer_level && (!facts_.peer_level || member.peer_level < facts_.peer_level))
+      facts_.peer_level = member.peer_level;
     if (!member.device.gpu) continue;
     const int sharing = ++ranks_on_gpu[std::string(member.device.uuid, sizeof member.device.uuid)];
     facts_.most_ranks_on_a_gpu = std::max(facts_.most_ranks_on_a_gpu, sharing);

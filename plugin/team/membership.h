@@ -53,6 +53,8 @@ struct Member {
   bool force_cas;
   bool strict;
   char peer_memory_veto[32];
+  std::optional<LinkKind> peer_level;
+  bool host_memory_veto;
 };
 
 Member DescribeSelf(const Settings& settings, const DeviceFacts& device, Status status);

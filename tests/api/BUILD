@@ -38,6 +38,7 @@ cc_library(
         "arguments_test.cc",
         "failures_test.cc",
         "fixture.cc",
+        "routes_test.cc",
         "sums_test.cc",
         "teams_test.cc",
         "types_test.cc",

@@ -47,7 +47,7 @@ TEST_P(Waiting, AbortEndsItWithinASecond) {
 }
 
 INSTANTIATE_ON_BOTH(Waiting, "one_shot", "two_shot", "pipeline", "direct", "atomic_native",
-                    "atomic_direct");
+                    "atomic_direct", "host_one_shot", "host_two_shot", "host_pipeline");
 
 using SlowRank = PeersTest;
 
@@ -143,7 +143,7 @@ TEST_P(Mismatch, OfOpsShowsBoth) {
 }
 
 INSTANTIATE_ON_HOST(Mismatch, );
-INSTANTIATE_ON_GPU(Mismatch, "one_shot", "pipeline", "atomic_native");
+INSTANTIATE_ON_GPU(Mismatch, "one_shot", "pipeline", "atomic_native", "host_two_shot");
 
 using MismatchOfAlgorithms = Mismatch;
 

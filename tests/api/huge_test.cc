@@ -70,7 +70,7 @@ TEST_P(Huge, TheTailIsRight) {
 }
 
 INSTANTIATE_ON_HOST(Huge, "default");
-INSTANTIATE_ON_GPU(Huge, "default", "direct", "atomic_native");
+INSTANTIATE_ON_GPU(Huge, "default", "direct", "atomic_native", "host_pipeline");
 
 }  // namespace
 }  // namespace truesum::test

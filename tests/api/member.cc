@@ -8,6 +8,7 @@
 namespace truesum::test {
 namespace {
 
+constexpr char kHostRoute[] = "TRUESUM_ROUTE=host";
 constexpr size_t kArenaBytes = 8 << 20;
 
 void Require(truesum_status status) {
@@ -26,7 +27,10 @@ std::vector<Route> AllRoutes() {
           {"direct", no_shots, true},
           {"atomic_native", {"TRUESUM_MODE=atomic"}},
           {"atomic_cas", {"TRUESUM_MODE=atomic", "TRUESUM_ATOMICS=cas"}},
-          {"atomic_direct", {"TRUESUM_MODE=atomic"}, true}};
+          {"atomic_direct", {"TRUESUM_MODE=atomic"}, true},
+          {"host_one_shot", {kHostRoute, "TRUESUM_ONE_SHOT_BYTES=1G"}},
+          {"host_two_shot", {kHostRoute, "TRUESUM_ONE_SHOT_BYTES=0", "TRUESUM_TWO_SHOT_BYTES=1G"}},
+          {"host_pipeline", {kHostRoute, no_shots[0], no_shots[1]}}};
 }
 
 Route RouteNamed(const std::string& name) {

@@ -13,6 +13,7 @@
 #include <sstream>
 #include <thread>
 
+#include "gmock/gmock.h"
 #include "tests/api/rendezvous.h"
 #include "tests/api/system_faults.h"
 #include "tests/api/variant.h"
@@ -20,6 +21,9 @@
 
 namespace truesum::test {
 namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
 
 constexpr int kRanks = 3;
 constexpr int kVictim = 1;
@@ -100,8 +104,9 @@ TEST_P(Departure, AfterTheLastCallIsNoError) {
   });
 }
 
-INSTANTIATE_ON_HOST(Departure, "one_shot", "two_shot", "pipeline", "direct", "atomic_cas");
-INSTANTIATE_ON_GPU(Departure, "default");
+INSTANTIATE_ON_HOST(Departure, "one_shot", "two_shot", "pipeline", "direct", "atomic_cas",
+                    "host_one_shot");
+INSTANTIATE_ON_GPU(Departure, "default", "host_one_shot");
 
 // Not on a GPU, where killing a client with a running kernel can take MPS down.
 using Death = Processes;
@@ -136,7 +141,8 @@ TEST_P(Death, InACallIsNamedAndLeavesNoWrongSum) {
       kVictim);
 }
 
-INSTANTIATE_ON_HOST(Death, "one_shot", "two_shot", "pipeline", "direct", "atomic_cas");
+INSTANTIATE_ON_HOST(Death, "one_shot", "two_shot", "pipeline", "direct", "atomic_cas",
+                    "host_two_shot", "host_pipeline");
 
 size_t CountEntries(const char* directory) {
   return std::distance(std::filesystem::directory_iterator(directory), {});
@@ -189,7 +195,7 @@ TEST_P(Resources, AreAllReturned) {
   });
 }
 
-INSTANTIATE_ON_BOTH(Resources, "default");
+INSTANTIATE_ON_BOTH(Resources, "default", "host_one_shot");
 
 using SharedMemory = Processes;
 
@@ -203,12 +209,13 @@ TEST_P(SharedMemory, HasNoNameAndIsTheOwnersAlone) {
   });
 }
 
-void ExpectAllRanksLeave(const Rank& rank, MappingFault fault, int healthy) {
+void ExpectAllRanksLeave(const Rank& rank, MappingFault fault, int healthy,
+                         const Settings& settings = {}) {
   const std::vector<size_t> holdings = Holdings();
   if (rank.index == kVictim) SharedMappings() = {fault, healthy};
   Team team = NoTeam();
   const Stopwatch watch;
-  EXPECT_TRUE(FailedWith(CreateTeam(rank, {}, team), TRUESUM_UNSUPPORTED, {"rank"}));
+  EXPECT_TRUE(FailedWith(CreateTeam(rank, settings, team), TRUESUM_UNSUPPORTED, {"rank"}));
   EXPECT_LT(watch.Seconds(), 20);
   EXPECT_EQ(Holdings(), holdings);
   SharedMappings() = {};
@@ -224,7 +231,22 @@ TEST_P(SharedMemory, ThatOneRankCannotMapFailsAll) {
 }
 
 TEST_P(SharedMemory, ThatIsDeadOnOneRankFailsAll) {
-  Fork([](const Rank& rank) { ExpectAllRanksLeave(rank, MappingFault::kDead, 1); });
+  Fork([](const Rank& rank) {
+    ExpectAllRanksLeave(rank, MappingFault::kDead, 1, {"NCCL_SHM_DISABLE=1"});
+  });
+}
+
+TEST_P(SharedMemory, ThatFailsOnOneRankMovesAllToTheOtherRoute) {
+  Fork([](const Rank& rank) {
+    for (const auto& [wish, taken] : {std::pair("auto", "host_exact"), {"host", "peer_exact"}}) {
+      if (rank.index == kVictim) SharedMappings() = {MappingFault::kFails, 1, /*faulty=*/1};
+      testing::internal::CaptureStderr();
+      Member member(rank, {}, {std::string("TRUESUM_ROUTE=") + wish});
+      EXPECT_THAT(testing::internal::GetCapturedStderr(),
+                  AllOf(HasSubstr("WARN"), HasSubstr(taken), HasSubstr("rank 1: cannot map")));
+      EXPECT_TRUE(member.Check(Call{TRUESUM_ALL_REDUCE, 10}));
+    }
+  });
 }
 
 TEST_P(SharedMemory, ABufferThatOneRankCannotMapFailsAllAndSparesTheTeam) {
@@ -392,12 +414,16 @@ TEST_P(Environment, RanksOfTwoNodesAreRefused) {
   });
 }
 
-TEST_P(Environment, OneRankCanForbidPeerMemory) {
+TEST_P(Environment, OneRankCanForbidEitherMemory) {
   Fork([](const Rank& rank) {
     if (rank.index == kVictim) setenv("NCCL_P2P_DISABLE", "1", 1);
+    EXPECT_TRUE(Member(rank, {}, {"TRUESUM_ROUTE=peer"}).Check(Call{TRUESUM_ALL_REDUCE, 10}));
+    EXPECT_THAT(truesum_last_route(),
+                AllOf(HasSubstr("host_exact"), HasSubstr("NCCL_P2P_DISABLE forbids")));
     Team team = NoTeam();
-    EXPECT_TRUE(FailedWith(CreateTeam(rank, {}, team), TRUESUM_UNSUPPORTED,
-                           {"NCCL_P2P_DISABLE", "rank 1"}));
+    EXPECT_TRUE(FailedWith(CreateTeam(rank, {rank.index == 2 ? "NCCL_SHM_DISABLE=1" : "A=1"}, team),
+                           TRUESUM_UNSUPPORTED,
+                           {"NCCL_P2P_DISABLE", "rank 1", "NCCL_SHM_DISABLE", "rank 2"}));
   });
 }
 

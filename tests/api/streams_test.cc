@@ -88,7 +88,7 @@ TEST_P(Graphs, ReplayWithNewInputsAndEagerCallsBetween) {
   });
 }
 
-INSTANTIATE_ON_GPU(Graphs, "default", "atomic_native");
+INSTANTIATE_ON_GPU(Graphs, "default", "atomic_native", "host_two_shot");
 
 using Streams = RanksTest;
 

@@ -37,7 +37,8 @@ bool HasNativeAtomics(int device) {
 }
 
 std::string ExpectedAlgorithm(const Member& member, truesum_collective collective) {
-  const std::string& route = member.route().name;
+  std::string route = member.route().name;
+  if (route.rfind("host_", 0) == 0) route.erase(0, 5);
   if (member.rank().size == 1) return "copy";
   if (member.route().IsAtomic()) {
     const bool native = route != "atomic_cas" && HasNativeAtomics(member.rank().device);
@@ -217,7 +218,7 @@ TEST_P(ExactRoute, TakesNoDataForASentinel) {
   });
 }
 
-INSTANTIATE_ON_BOTH(ExactRoute, "one_shot", "two_shot", "pipeline", "direct");
+INSTANTIATE_ON_BOTH(ExactRoute, "one_shot", "two_shot", "pipeline", "direct", "host_two_shot");
 
 using AtomicRoute = RanksTest;
 

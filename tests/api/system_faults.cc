@@ -38,7 +38,8 @@ extern "C" void* mmap(void* address, size_t bytes, int protection, int flags, in
     Mappings& mappings = SharedMappings();
     if (facts.st_nlink != 0) ++mappings.named;
     if ((facts.st_mode & (S_IRWXG | S_IRWXO)) != 0) ++mappings.open_to_others;
-    const bool faulty = ++mappings.seen > mappings.healthy;
+    const int nth = ++mappings.seen - mappings.healthy;
+    const bool faulty = nth > 0 && nth <= mappings.faulty;
     if (faulty && mappings.fault == MappingFault::kFails) {
       errno = ENOMEM;
       return reinterpret_cast<void*>(-1);

@@ -13,7 +13,8 @@ enum class MappingFault {
 
 struct Mappings {
   MappingFault fault = MappingFault::kNone;
-  int healthy = 0;  // So many mappings come before the fault.
+  int healthy = 0;       // So many mappings come before the fault.
+  int faulty = 1 << 30;  // So many have it.
 
   int seen = 0;
   int named = 0;  // Files that have a name, and so could outlive the process.

@@ -48,7 +48,7 @@ TEST_P(Types, AreRightInAnyMixture) {
 }
 
 INSTANTIATE_ON_BOTH(Types, "default", "one_shot", "two_shot", "pipeline", "direct", "atomic_native",
-                    "atomic_direct");
+                    "atomic_direct", "host_one_shot", "host_two_shot", "host_pipeline");
 
 using TypesByMail = Types;
 
@@ -81,7 +81,7 @@ TEST_P(TypesByMail, TakeNoBitPatternForAnEmptyMailbox) {
   });
 }
 
-INSTANTIATE_ON_BOTH(TypesByMail, "one_shot", "two_shot");
+INSTANTIATE_ON_BOTH(TypesByMail, "one_shot", "two_shot", "host_one_shot");
 
 class TypesAmongPeers : public Types {
  protected:
@@ -129,7 +129,7 @@ TEST_P(TypesAmongPeers, ReportRanksThatDisagreeAndLeaveNan) {
   });
 }
 
-INSTANTIATE_ON_BOTH(TypesAmongPeers, "one_shot", "two_shot", "pipeline");
+INSTANTIATE_ON_BOTH(TypesAmongPeers, "one_shot", "two_shot", "pipeline", "host_two_shot");
 
 using TypedArguments = RanksTest;
 

@@ -157,6 +157,12 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     (
         "no_peer_memory",
         "aa",
+        {"TRUESUM_ROUTE": "network"},
+        [],
+    ),
+    (
+        "host_memory",
+        "aaa",
         {"NCCL_P2P_DISABLE": "1"},
         [],
     ),

@@ -30,6 +30,7 @@ bool CanInjectFaults() { return OnDouble() || IF_PRESENT(TestInject) != nullptr;
 
 void Inject(Fault fault) {
   if (!OnDouble()) return IF_PRESENT(TestInject)(fault);
+  if (fault == Fault::kPinningFails) fault = Fault::kMappingFails;  // The host pins nothing.
   if (fault == Fault::kOldDriver) setenv("FAKE_NCCL_DEVICE", "4096", 1);
   on_host = fault;
   no_scratch = fault == Fault::kNoScratch;

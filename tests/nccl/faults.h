@@ -12,6 +12,7 @@ enum class Fault {
   kNone,
   kMappingFails,   // Mapping a peer's memory fails.
   kMappingIsDead,  // It succeeds, but no write arrives.
+  kPinningFails,   // Host memory of a megabyte or more cannot be pinned.
   kOldDriver,      // The GPU is of no use to truesum. It must be set before the first communicator.
   kNoScratch,      // The network route gets no memory. Only the double has this fault.
 };

@@ -41,11 +41,17 @@ CUresult Import(CUmemGenericAllocationHandle* handle, void* file, CUmemAllocatio
   return DRIVER(cuMemCreate)(handle, 14 << 20, &properties, 0);
 }
 
+CUresult Pin(void* start, size_t bytes, unsigned flags) {
+  if (fault == Fault::kPinningFails && bytes >= 1 << 20) return CUDA_ERROR_OUT_OF_MEMORY;
+  return DRIVER(cuMemHostRegister)(start, bytes, flags);
+}
+
 // The CUDA runtime inside truesum comes here too, but asks for older versions of these functions.
 CUresult LookUp(const char* name, void** function, int version, cuuint64_t flags,
                 CUdriverProcAddressQueryResult* found) {
   const CUresult result = real_look_up(name, function, version, flags, found);
   if (version != 12000) return result;
+  if (std::string_view(name) == "cuMemHostRegister") *function = reinterpret_cast<void*>(Pin);
   if (std::string_view(name) == "cuDriverGetVersion") *function = reinterpret_cast<void*>(Version);
   if (std::string_view(name) == "cuMemImportFromShareableHandle")
     *function = reinterpret_cast<void*>(Import);

@@ -30,7 +30,12 @@ suite_nccl_communicators() {
 suite_nccl_nodes() {
   local nodes
   for nodes in abc abcd aabb aaab aaaabbbb; do short_contract "$nodes"; done
-  short_contract aa NCCL_P2P_DISABLE=1
+  short_contract aa TRUESUM_ROUTE=network
+}
+
+suite_nccl_host_memory() {
+  for n in $(rank_counts 3); do contract "$(one_node "$n")" TRUESUM_ROUTE=host; done
+  cases='Types.*' contract aaaa TRUESUM_TYPES=all NCCL_P2P_DISABLE=1
 }
 
 # One hardware queue is where kernels on different streams are likeliest to run in turn.

@@ -1,6 +1,7 @@
 #include "tests/nccl/world.h"
 
 #include <cstdlib>
+#include <cstring>
 
 namespace truesum::test {
 namespace {
@@ -48,9 +49,14 @@ std::string WorldTest::Nodes() {
   return nodes.empty() ? std::string(WorldSize(), 'a') : nodes;
 }
 
+bool WorldTest::OnHostRoute() {
+  const auto route = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "truesum_last_route"));
+  return strstr(route(), "take the route host_exact") != nullptr;
+}
+
 bool WorldTest::OnNetworkRoute() {
   return WorldSize() > 1 && (Nodes().find_first_not_of(Nodes()[0]) != std::string::npos ||
-                             Environment("NCCL_P2P_DISABLE") == "1");
+                             Environment("TRUESUM_ROUTE") == "network");
 }
 
 }  // namespace truesum::test

@@ -23,6 +23,7 @@ class WorldTest : public testing::Test {
   // A letter for each rank.
   static std::string Nodes();
   static bool OnNetworkRoute();
+  static bool OnHostRoute();
 };
 
 }  // namespace truesum::test

@@ -14,6 +14,7 @@
 #include "tools/benchmark/measurement.h"
 #include "tools/benchmark/output.h"
 #include "tools/benchmark/thresholds.h"
+#include "truesum.h"
 
 namespace truesum::bench {
 namespace {
@@ -117,6 +118,8 @@ class Benchmark {
 
   void Conclude() {
     out_ << "#\n";
+    if (const std::string route = truesum_last_route(); !route.empty())
+      out_ << "# In the last team, " << route << '\n';
     if (options_->check) {
       out_ << "# Verified every element: "
            << (faults_ == 0 ? "OK" : Format("%d results FAILED", faults_)) << '\n';

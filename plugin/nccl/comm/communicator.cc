@@ -105,7 +105,8 @@ Status Communicator::CheckRouted() {
 Status Communicator::Run(std::vector<Call>& calls, bool beside) {
   return Exclusively([&]() -> Status {
     TRUESUM_TRY(CheckRouted());
-    if (!team_.executor().plan().on_network()) windows_.Map(nccl_, team_.size());
+    const Plan& plan = team_.executor().plan();
+    if (!plan.on_network() && !plan.layout.board) windows_.Map(nccl_, team_.size());
     Device& device = team_.device();
     const Device::Scope scope(device);
     const auto run = [&](void* stream) { return team_.Run(calls, stream); };

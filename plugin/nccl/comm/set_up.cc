@@ -1,9 +1,9 @@
 #include "plugin/nccl/comm/set_up.h"
 
-#include "plugin/base/log.h"
 #include "plugin/nccl/library/errors.h"
 #include "plugin/nccl/library/variables.h"
 #include "plugin/nccl/network/network_executor.h"
+#include "plugin/report/last_route.h"
 
 namespace truesum::nccl {
 
@@ -60,7 +60,7 @@ Status SetUp::Join(const Allgather& allgather, Growth growth) {
   if (outcome.code == TRUESUM_MISMATCH || team_.membership().anyone_computes())
     types_to_refuse_ = team_.membership().anyones_types(team_.rank());
   if (outcome.ok()) {
-    TRUESUM_TRY(OpenPeerRoute(team_, allgather, buffers_, growth, &reason_));
+    TRUESUM_TRY(OpenNodeRoute(team_, allgather, buffers_, growth, &reason_));
     // The network route needs more memory than this one.
     if (reason_.code == kOutOfGpuMemory) outcome = reason_;
   }
@@ -81,11 +81,9 @@ Status SetUp::Complete() {
     Decline(obstacle, team_.membership().strict());
     return {};
   }
-  // It is worth a warning if the peer route should have worked.
-  const bool expected = !ObstacleToPeerRoute(team_.membership().facts()).ok();
-  Log(expected ? LogLevel::kInfo : LogLevel::kWarn, team_.rank(),
-      StrFormat("mode %s: %d ranks take the route %s, since %s", Name(team_.settings().shared.mode),
-                team_.size(), Name(team_.executor().plan().route), reason_.message.c_str()));
+  const TeamFacts& facts = team_.membership().facts();
+  AnnounceRoute(team_.rank(), facts, team_.executor().plan(), reason_.message,
+                /*setback=*/ObstacleInsideNode(facts).ok());
   stage_ = Stage::kRouted;
   return {};
 }

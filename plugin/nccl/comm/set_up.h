@@ -10,7 +10,7 @@
 #include <atomic>
 
 #include "plugin/nccl/network/transport.h"
-#include "plugin/peer/peer_route.h"
+#include "plugin/peer/node_route.h"
 
 namespace truesum::nccl {
 

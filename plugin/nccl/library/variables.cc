@@ -3,6 +3,8 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <fstream>
 
 namespace truesum {
@@ -53,6 +55,36 @@ NcclVariables ParseNcclVariables(const Variables& variables) {
   return values;
 }
 
+// NCCL reads a number as strtol does, so it may be hexadecimal and have anything behind it.
+int64_t Number(const std::string& text) { return strtol(text.c_str(), nullptr, 0); }
+
+// A level is a name, or the position of one in a shorter list. Some names are of paths that never
+// lie between two GPUs, and so mean the same as the name before them.
+void ReadLinkSettings(VariableReader& read, Settings* settings) {
+  using Kind = LinkKind;
+  constexpr Kind kNumbered[] = {Kind::kNone, Kind::kOneSwitch, Kind::kSwitches, Kind::kHostBridge,
+                                Kind::kSockets};
+  std::optional<Kind>& level = settings->peer_level;
+  read.Choice<std::optional<Kind>>("NCCL_P2P_LEVEL",
+                                   {{"loc", Kind::kNone},
+                                    {"nvl", Kind::kNvlink},
+                                    {"nvb", Kind::kNvlink},
+                                    {"c2c", Kind::kNvlink},
+                                    {"pix", Kind::kOneSwitch},
+                                    {"pxb", Kind::kSwitches},
+                                    {"p2c", Kind::kSwitches},
+                                    {"pxn", Kind::kSwitches},
+                                    {"phb", Kind::kHostBridge},
+                                    {"sys", Kind::kSockets}},
+                                   &level);
+  const std::string text = read.Text("NCCL_P2P_LEVEL");
+  if (text[0] >= '0' && text[0] <= '9')
+    level = kNumbered[std::min<uint64_t>(Number(text), std::size(kNumbered) - 1)];
+  if (level == Kind::kNone) settings->peer_memory_veto = "NCCL_P2P_LEVEL";
+  if (Number(read.Text("NCCL_P2P_DISABLE")) == 1) settings->peer_memory_veto = "NCCL_P2P_DISABLE";
+  settings->host_memory_veto = Number(read.Text("NCCL_SHM_DISABLE")) == 1;
+}
+
 }  // namespace
 
 const NcclVariables& GlobalNcclVariables() {
@@ -74,10 +106,7 @@ Settings ParseAllSettings(const Variables& variables) {
   read.Integer("NCCL_MAX_NRINGS", 1, INT32_MAX, &settings.block_limit);
   read.Integer("NCCL_MAX_NCHANNELS", 1, INT32_MAX, &settings.block_limit);
   read.Integer("NCCL_MEM_SYNC_DOMAIN", 0, 1, &settings.sync_domain);
-  read.Choice<std::string>("NCCL_P2P_LEVEL", {{"loc", "NCCL_P2P_LEVEL"}, {"0", "NCCL_P2P_LEVEL"}},
-                           &settings.peer_memory_veto);
-  read.Choice<std::string>("NCCL_P2P_DISABLE", {{"1", "NCCL_P2P_DISABLE"}},
-                           &settings.peer_memory_veto);
+  ReadLinkSettings(read, &settings);
   read.Choice<LogLevel>("NCCL_DEBUG",
                         {{"none", LogLevel::kNone},
                          {"info", LogLevel::kInfo},

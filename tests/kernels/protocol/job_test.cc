@@ -14,7 +14,7 @@ void ForEachJob(Kernel kernel, Check check) {
   for (const int ranks : {2, 3, 8, kMaxPeerRanks}) {
     for (const Layout& layout : {HostLayout(ranks), GpuLayout(ranks, 1, false),
                                  GpuLayout(ranks, 32, true), GpuLayout(ranks, kMaxBlocks, false)}) {
-      Peers peers = {ranks - 1, layout, nullptr, {}, {}};
+      Peers peers = {ranks - 1, layout, nullptr, {}, {}, nullptr};
       std::fill_n(peers.scratch, ranks, &buffer[0]);
       for (const Collective collective : {Collective::kAllReduce, Collective::kReduceScatter}) {
         for (int64_t count = 1; count < int64_t{1} << 33; count += count / 2 + 1) {

@@ -305,10 +305,10 @@ TEST_F(Reductions, OnSymmetricWindowsAreDirectUntilDeregistered) {
   run(kReduceScatter, false);
   run(kReduceScatter, true);
   ExpectScatterOntoStart(world, GuardedBuffer(memory[0], world.device, count), count / world.size);
-  EXPECT_EQ(tally["calls.direct"], 5);
+  EXPECT_EQ(tally["calls.direct"], OnHostRoute() ? 0 : 5);
   for (ncclWindow_t window : windows) CHECK_NCCL(ncclCommWindowDeregister(world.comm, window));
   run(kAllReduce, false);
-  EXPECT_EQ(tally["calls.direct"], 5);
+  EXPECT_EQ(tally["calls.direct"], OnHostRoute() ? 0 : 5);
   EXPECT_EQ(tally["calls.taken"], 6);
 }
 

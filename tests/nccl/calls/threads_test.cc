@@ -76,7 +76,7 @@ std::vector<ncclComm_t> InitInAGroup(const Process& process, int size,
 class Threads : public testing::TestWithParam<bool> {
  protected:
   static void InOneProcess(const std::function<void(const Process&)>& body) {
-    RunRanks(1, {GetParam() ? "NCCL_P2P_DISABLE=1" : "NCCL_P2P_DISABLE=0"}, body);
+    RunRanks(1, {GetParam() ? "TRUESUM_ROUTE=network" : "TRUESUM_ROUTE=auto"}, body);
   }
 };
 

@@ -16,7 +16,7 @@ using std::chrono::steady_clock;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-constexpr char kNetworkRoute[] = "NCCL_P2P_DISABLE=1";
+constexpr char kNetworkRoute[] = "TRUESUM_ROUTE=network";
 
 struct Route {
   const char* name;
@@ -82,7 +82,8 @@ class OnEveryRoute : public testing::TestWithParam<Route> {
 INSTANTIATE_TEST_SUITE_P(
     Failures, OnEveryRoute,
     testing::Values(
-        Route{"Peer", {"NCCL_P2P_DISABLE=0"}, 1001}, Route{"Network", {kNetworkRoute}, 1001},
+        Route{"Peer", {"NCCL_P2P_DISABLE=0"}, 1001},
+        Route{"HostMemory", {"NCCL_P2P_DISABLE=1"}, 1001}, Route{"Network", {kNetworkRoute}, 1001},
         Route{"TwoNodes", {"0:NCCL_HOSTID=a", "1:NCCL_HOSTID=b", "2:NCCL_HOSTID=c"}, 300001}),
     testing::PrintToStringParamName());
 

@@ -260,7 +260,7 @@ TEST(Audit, MeasuresAnAllReduceInPlace) {
 }
 
 TEST(Audit, MeasuresAReduceScatterWithoutPeerMemory) {
-  ExpectAuditOf({kReduceScatter, 1000}, "NCCL_P2P_DISABLE=1");
+  ExpectAuditOf({kReduceScatter, 1000}, "TRUESUM_ROUTE=network");
 }
 
 }  // namespace

@@ -156,7 +156,7 @@ TEST(SetUp, DoesWithoutMoreScratchOnAFullGpu) {
 TEST(SetUp, LeavesSumsToNcclIfAFullGpuHasNoRoomForTheNetworkRoute) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
   const auto logs =
-      RunMembers(2, {"NCCL_P2P_DISABLE=1"}, [](const Process& process, Member& member) {
+      RunMembers(2, {"TRUESUM_ROUTE=network"}, [](const Process& process, Member& member) {
         const Call call(member, {kAllReduce, 1001, ncclSum, Pattern::kSmallIntegers});
         CHECK_NCCL(pncclAllReduce(call.send(), call.recv(), 1001, ncclBfloat16, ncclSum,
                                   member.comm, member.stream.get()));
@@ -184,7 +184,7 @@ TEST(SetUp, DoesNotWaitForRanksThatLackTruesum) {
 
 void ExpectNetworkRouteAfter(const std::function<void()>& fault, const char* cause) {
   if (!CanInjectFaults()) GTEST_SKIP() << kNoFaults;
-  const auto logs = RunRanks(3, {}, [&](const Process& process) {
+  const auto logs = RunRanks(3, {"NCCL_SHM_DISABLE=1"}, [&](const Process& process) {
     if (process.rank == 1) fault();
     const auto start = std::chrono::steady_clock::now();
     const Member member(NewId(process), process.rank, 3);
@@ -204,6 +204,30 @@ TEST(SetUp, MovesAllToTheNetworkRouteIfOneRankCannotMap) {
 
 TEST(SetUp, MovesAllToTheNetworkRouteIfWritesNeverArrive) {
   ExpectNetworkRouteAfter([] { Inject(Fault::kMappingIsDead); }, "self-test");
+}
+
+TEST(SetUp, MovesAllToTheNetworkRouteIfOneRankCannotPin) {
+  if (!CanInjectFaults()) GTEST_SKIP() << kNoFaults;
+  const auto logs = RunRanks(3, {"NCCL_P2P_DISABLE=1"}, [&](const Process& process) {
+    if (process.rank == 1) Inject(Fault::kPinningFails);
+    const Member member(NewId(process), process.rank, 3);
+    const Tally tally;
+    ExpectTakenAndRight(member);
+    EXPECT_EQ(tally.OnNetworkRoute(), tally["calls.taken"]);
+  });
+  if (IsSkipped()) return;
+  for (const std::string& log : logs)
+    EXPECT_THAT(LinesWith(log, "WARN"), ElementsAre(HasSubstr("host memory: rank 1")));
+}
+
+TEST(SetUp, LogsTheLinksTheRouteAndWhy) {
+  const auto logs = RunMembers(2, {"NCCL_P2P_LEVEL=0", "NCCL_DEBUG=INFO"},
+                               [](const Process&, Member& member) { ExpectTakenAndRight(member); });
+  for (const std::string& log : logs) {
+    EXPECT_THAT(LinesWith(log, "take the route"),
+                ElementsAre(AllOf(HasSubstr("host_exact"), HasSubstr("NCCL_P2P_LEVEL forbids"),
+                                  HasSubstr("links between pairs of ranks: 1 "))));
+  }
 }
 
 TEST(SetUp, LeavesSumsToNcclIfOneRankCannotUseItsGpu) {

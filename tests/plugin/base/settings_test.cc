@@ -28,7 +28,7 @@ std::vector<std::string> DocumentedNames() {
           "TRUESUM_AUDIT_EVERY",    "TRUESUM_CHECK_CALLS",    "TRUESUM_ATOMICS",
           "TRUESUM_NETWORK_LANES",  "TRUESUM_MAX_BLOCKS",     "TRUESUM_ONE_SHOT_BYTES",
           "TRUESUM_TWO_SHOT_BYTES", "TRUESUM_EXCHANGE_BYTES", "TRUESUM_CHUNK_BYTES",
-          "TRUESUM_TYPES",          "TRUESUM_FIRST_STEP"};
+          "TRUESUM_TYPES",          "TRUESUM_FIRST_STEP",     "TRUESUM_ROUTE"};
 }
 
 TEST(Settings, HaveTheDocumentedDefaults) {
@@ -169,8 +169,28 @@ TEST(Settings, OfNcclAreHonouredAndNeverRefused) {
   EXPECT_EQ(Accepted("NCCL_DEBUG", "VERSION").log_level, LogLevel::kWarn);
 }
 
+TEST(Settings, HaveEverySpellingOfNcclsPeerLevel) {
+  const std::pair<std::vector<std::string>, const char*> spellings[] = {
+      {{"LOC", "0"}, "LOC"},
+      {{"NVL", "NVB", "C2C", " nvl "}, "NVL"},
+      {{"PIX", "1"}, "PIX"},
+      {{"PXB", "P2C", "PXN", "2", "0x2"}, "PXB"},
+      {{"PHB", "3", "3rd"}, "PHB"},
+      {{"SYS", "4", "5", "99", "99999999999999999999"}, "SYS"},
+      {{"", "NET", "far", "-1"}, "unset"}};
+  for (const auto& [texts, name] : spellings) {
+    for (const std::string& text : texts) {
+      const std::optional<LinkKind> level = Accepted("NCCL_P2P_LEVEL", text).peer_level;
+      EXPECT_STREQ(level ? Name(*level) : "unset", name) << text;
+    }
+  }
+  EXPECT_TRUE(Accepted("NCCL_SHM_DISABLE", "1").host_memory_veto);
+  EXPECT_FALSE(Accepted("NCCL_SHM_DISABLE", "0").host_memory_veto);
+}
+
 TEST(Settings, EachSharedOneIsCompared) {
   for (const auto& [name, value] : {std::pair("TRUESUM_MODE", "fp32"),
+                                    {"TRUESUM_ROUTE", "host"},
                                     {"TRUESUM_CHECK_CALLS", "1"},
                                     {"TRUESUM_AUDIT_EVERY", "5"},
                                     {"TRUESUM_ONE_SHOT_BYTES", "0"},

@@ -43,7 +43,8 @@ void ExpectSensible(const Plan& plan, Call call) {
     ASSERT_TRUE(on_shared == previous || on_shared == Algorithm::kDirect);
   }
   EXPECT_EQ(previous, plan.on_network() ? Algorithm::kChunked : Algorithm::kPipeline);
-  EXPECT_EQ(plan.Choose(call, true).algorithm, plan.on_network() ? previous : Algorithm::kDirect);
+  EXPECT_EQ(plan.Choose(call, true).algorithm,
+            plan.on_network() || plan.layout.board ? previous : Algorithm::kDirect);
 }
 
 TEST(Planner, ChoosesWhatFitsAndGrowsWithTheCount) {
@@ -61,7 +62,8 @@ TEST(Planner, ChoosesWhatFitsAndGrowsWithTheCount) {
     team.settings.one_shot_bytes = setting(10);
     team.settings.two_shot_bytes = setting(20);
     team.settings.exchange_bytes = setting(30);
-    const Plan plan = network ? PlanNetworkRoute(team, draw(7, 2) == 0) : PlanPeerRoute(team);
+    const Plan plan = network ? PlanNetworkRoute(team, draw(7, 2) == 0)
+                              : (trial % 3 == 0 ? PlanHostRoute : PlanPeerRoute)(team);
     SCOPED_TRACE(trial);
     // This is all that a communicator holds until it reduces.
     ASSERT_LE(plan.layout.bytes, size_t{14} << 20);

@@ -39,6 +39,7 @@ std::string PromisedRoute(Line& line) {
   const std::map<std::string, std::string> routes = {
       {"one_rank", "copy"},
       {"peer_memory", atomic ? with_atomics.at(line["capability"]) : "peer_exact"},
+      {"host_memory", "host_exact"},
       {"no_peer_memory", "network_exact"},
       {"shared_nodes", mode == "exact" ? "network_exact" : "network_fp32"},
       {"too_many_ranks", "refuse"}};
@@ -49,7 +50,7 @@ TEST(SupportTable, GivesEveryCaseItsPromisedRouteAndAReason) {
   const std::vector<std::string> lines = Split(SupportTable(), '\n');
   const std::vector<std::string> columns = Split(lines.at(0), '\t');
   // Collectives, ops, types, modes, capabilities and topologies.
-  ASSERT_EQ(std::set(lines.begin() + 1, lines.end()).size(), 3 * 6 * 6 * 5 * 3 * 5);
+  ASSERT_EQ(std::set(lines.begin() + 1, lines.end()).size(), 3 * 6 * 6 * 5 * 3 * 6);
   // The table has only chosen types and known scalars.
   std::set<std::string> reasons = {NotChosen().reason, Decide(kUnknownOp).reason};
   for (size_t i = 1; i < lines.size(); ++i) {

@@ -1,7 +1,7 @@
-// Sets a team up for the route inside a node.
+// Sets a team up for a route inside a node: through peer memory, or through host memory.
 
-#ifndef TRUESUM_PLUGIN_PEER_PEER_ROUTE_H_
-#define TRUESUM_PLUGIN_PEER_PEER_ROUTE_H_
+#ifndef TRUESUM_PLUGIN_PEER_NODE_ROUTE_H_
+#define TRUESUM_PLUGIN_PEER_NODE_ROUTE_H_
 
 #include "plugin/peer/large_window.h"
 #include "plugin/peer/shared_buffers.h"
@@ -12,9 +12,9 @@ namespace truesum {
 // Collective, for a team that has joined. Either every rank's team gets an executor, or every rank
 // gets an `obstacle`. `allgather` is used only if the team's mesh is not connected yet. `buffers`
 // must outlive the executor.
-Status OpenPeerRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
+Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
                      Growth growth, Status* obstacle);
 
 }  // namespace truesum
 
-#endif  // TRUESUM_PLUGIN_PEER_PEER_ROUTE_H_
+#endif  // TRUESUM_PLUGIN_PEER_NODE_ROUTE_H_

@@ -1,0 +1,72 @@
+#include "plugin/device/seat.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cctype>
+#include <climits>
+#include <cstdlib>
+#include <fstream>
+
+namespace truesum {
+namespace {
+
+// NVML comes with the driver, but its header does not come with every toolkit. Each function gives
+// 0 for success.
+struct NvmlPciInfo {
+  char short_id[16];
+  unsigned domain, bus, device, device_id, subsystem_id;
+  char id[32];
+};
+template <class... Arguments>
+bool CallNvml(void* library, const char* name, Arguments... arguments) {
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+  return function != nullptr && function(arguments...) == 0;
+}
+
+void FindNvlinks(void* nvml, const char* bus_id, Seat* seat) {
+  constexpr int kEndIsGpu = 0;
+  void* gpu = nullptr;
+  seat->knows_nvlinks = CallNvml(nvml, "nvmlDeviceGetHandleByPciBusId_v2", bus_id, &gpu);
+  for (unsigned link = 0; link < kMostNvlinks && seat->knows_nvlinks; ++link) {
+    int active = 0;
+    if (!CallNvml(nvml, "nvmlDeviceGetNvLinkState", gpu, link, &active) || active == 0) continue;
+    // A virtual machine may not be told what lies at the other end, and then that is a switch.
+    int end = -1;
+    NvmlPciInfo place = {};
+    if (CallNvml(nvml, "nvmlDeviceGetNvLinkRemoteDeviceType", gpu, link, &end) &&
+        end == kEndIsGpu &&
+        CallNvml(nvml, "nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &place)) {
+      StrFormat("%04x:%02x:%02x.0", place.domain, place.bus, place.device)
+          .copy(seat->nvlink_ends[link], sizeof seat->nvlink_ends[link] - 1);
+    } else {
+      seat->on_nvswitch = true;
+    }
+  }
+}
+
+}  // namespace
+
+Seat SeatOfGpu(std::string bus_id, const std::string& sysfs, const char* nvml_library) {
+  Seat seat = {};
+  for (char& c : bus_id) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string entry = sysfs + "/bus/pci/devices/" + bus_id;
+  char resolved[PATH_MAX] = {};
+  std::string path = realpath(entry.c_str(), resolved) != nullptr ? resolved : "";
+  const size_t bridge = path.find("/pci", path.rfind("/devices/"));
+  path = bridge == std::string::npos ? bus_id : path.substr(bridge + 1);
+  (path.size() < sizeof seat.pci_path ? path : bus_id)
+      .copy(seat.pci_path, sizeof seat.pci_path - 1);
+  std::ifstream(entry + "/numa_node") >> seat.numa_node;
+  seat.amd_cpu = __builtin_cpu_is("amd") != 0;
+
+  // The library stays loaded, as NCCL keeps it. Its start and end are counted.
+  void* nvml = dlopen(nvml_library, RTLD_LAZY);
+  if (nvml != nullptr && CallNvml(nvml, "nvmlInit_v2")) {
+    FindNvlinks(nvml, bus_id.c_str(), &seat);
+    CallNvml(nvml, "nvmlShutdown");
+  }
+  return seat;
+}
+
+}  // namespace truesum

@@ -1,0 +1,18 @@
+// Finds where a GPU sits, from the kernel's view of PCIe and the driver's view of NVLink.
+
+#ifndef TRUESUM_PLUGIN_DEVICE_SEAT_H_
+#define TRUESUM_PLUGIN_DEVICE_SEAT_H_
+
+#include <string>
+
+#include "plugin/plan/links.h"
+
+namespace truesum {
+
+// `bus_id` is as CUDA gives it. Whatever cannot be learnt stays empty.
+Seat SeatOfGpu(std::string bus_id, const std::string& sysfs = "/sys",
+               const char* nvml_library = "libnvidia-ml.so.1");
+
+}  // namespace truesum
+
+#endif  // TRUESUM_PLUGIN_DEVICE_SEAT_H_

@@ -1,0 +1,136 @@
+#include "plugin/peer/node_route.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "plugin/peer/peer_executor.h"
+#include "plugin/peer/trials.h"
+#include "plugin/report/last_route.h"
+
+namespace truesum {
+namespace {
+
+// Serves a team of one rank. It goes through the arithmetic, so that NaN comes out as on any other
+// route.
+class CopyExecutor final : public Executor {
+ public:
+  CopyExecutor(Device& device, const Plan& plan) : device_(device), plan_(plan) {}
+
+  const Plan& plan() const override { return plan_; }
+
+  Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override {
+    for (const Call& call : calls) {
+      const Choice choice = plan_.Choose(call, false);
+      algorithms->push_back(choice.algorithm);
+      LocalJob job = ExactSumOf(1, call.send, 0, call.shape.count, 1, call.recv);
+      job.type = call.type;
+      job.scaled = call.scaled();
+      job.scalar = call.scalar;
+      TRUESUM_TRY(device_.Run(job, choice.blocks, call.stream));
+    }
+    return {};
+  }
+
+ private:
+  Device& device_;
+  const Plan plan_;
+};
+
+Status ConnectMesh(Team& team, const Allgather& allgather, Status* obstacle) {
+  Mesh& mesh = team.mesh();
+  const int size = team.size();
+  if (size == 1) return mesh.Connect(0, 1, 1, obstacle);
+  TRUESUM_TRY(Agree(Catching([&] { return mesh.Listen(team.membership().id(), team.rank()); }),
+                    size, allgather, obstacle));
+  if (!obstacle->ok()) return {};
+  Status own;
+  TRUESUM_TRY(mesh.Connect(team.rank(), size, size, &own));
+  return Agree(own, size, allgather, obstacle);
+}
+
+// A rank can ask only about its own GPU, so the ranks exchange what they have found.
+Status SurveyLinks(Team& team, std::vector<Outlook>* outlooks) {
+  Outlook mine = {};
+  bool alone = true;
+  for (int peer = 0; peer < team.size(); ++peer) {
+    mine.access[peer] = team.device().AccessTo(team.membership().members()[peer].device);
+    alone = alone && mine.access[peer] == Access::kSameMemory;
+  }
+  if (!alone || team.settings().shared.route == RouteWish::kTimed)
+    mine.seat = team.device().FindSeat();
+  outlooks->resize(team.size());
+  return team.mesh().AsAllgather()(&mine, outlooks->data(), sizeof mine);
+}
+
+struct Attempts {
+  std::vector<std::unique_ptr<PeerExecutor>> open;
+  Status failures;  // It names them all, and has the code of the first.
+};
+
+Status OpenCandidates(Team& team, const TeamFacts& facts, const Routing& routing,
+                      const SharedBuffers& buffers, Growth growth, Attempts* attempts) {
+  for (const Topology candidate : routing.candidates) {
+    const bool host = candidate == Topology::kHostMemory;
+    auto executor = std::make_unique<PeerExecutor>(
+        team, host ? PlanHostRoute(facts) : PlanPeerRoute(facts), buffers);
+    Status failure;
+    TRUESUM_TRY(executor->Open(growth, &failure));
+    if (failure.ok()) {
+      attempts->open.push_back(std::move(executor));
+      if (routing.timed) continue;
+      break;
+    }
+    attempts->failures = {
+        attempts->failures.ok() ? failure.code : attempts->failures.code,
+        Both(attempts->failures.message, (host ? "host memory: " : "") + failure.message)};
+    // Where NVLink is free, host memory would be a poor answer to a full GPU.
+    if (failure.code == kOutOfGpuMemory && !routing.over_pcie) break;
+  }
+  return {};
+}
+
+// Whether the user has asked for the other route.
+bool Disappoints(RouteWish wish, const Plan& plan) {
+  return wish == (plan.layout.board ? RouteWish::kPeer : RouteWish::kHost);
+}
+
+}  // namespace
+
+Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
+                     Growth growth, Status* obstacle) {
+  TeamFacts facts = team.membership().facts();
+  *obstacle = ObstacleInsideNode(facts);
+  if (obstacle->ok() && !team.mesh().connected())
+    TRUESUM_TRY(ConnectMesh(team, allgather, obstacle));
+  if (!obstacle->ok()) return {};
+
+  const Device::Scope scope(team.device(), true);
+  if (team.size() == 1) {
+    team.SetExecutor(std::make_unique<CopyExecutor>(team.device(), PlanPeerRoute(facts)));
+    return {};
+  }
+  std::vector<Outlook> outlooks;
+  TRUESUM_TRY(SurveyLinks(team, &outlooks));
+  const Routing routing = ChooseRoutes(facts, outlooks);
+  facts.over_pcie = routing.over_pcie;
+  if (!routing.atomics) facts.capability = Capability::kNoAtomics;
+
+  Attempts attempts;
+  TRUESUM_TRY(OpenCandidates(team, facts, routing, buffers, growth, &attempts));
+  const Status& failures = attempts.failures;
+  std::string why = Both(routing.closed, failures.message);
+  if (attempts.open.empty()) {
+    *obstacle = {failures.ok() ? TRUESUM_UNSUPPORTED : failures.code, why};
+    return {};
+  }
+  if (why.empty()) why = routing.preference;
+  if (attempts.open.size() > 1) TRUESUM_TRY(PutFasterFirst(team, &attempts.open, &why));
+  const Plan& plan = attempts.open[0]->plan();
+  AnnounceRoute(
+      team.rank(), facts, plan, why + " (links between pairs of ranks: " + routing.links + ")",
+      (!failures.ok() && !routing.hidden_peers) || Disappoints(facts.settings.route, plan));
+  team.SetExecutor(std::move(attempts.open[0]));
+  return {};
+}
+
+}  // namespace truesum
