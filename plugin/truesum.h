@@ -120,12 +120,13 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 //   all_reduce, reduce_scatter, reduce    the same calls by collective
 //   bf16, fp16, fp32, fp8_e4m3, fp8_e5m2  the same calls by type
 //   one_shot, two_shot, pipeline, direct, atomic_native, atomic_cas, exchange, chunked, node_sums,
-//   copy                                  the same calls by algorithm
+//   compact, copy                         the same calls by algorithm
 //   forwarded, audited                    reductions of TRUESUM_TYPES that NCCL computed; those of
 //                                         them sampled
 //   not_chosen                            sums that NCCL computed as TRUESUM_TYPES lacks their type
-// or "bytes.sent" and "bytes.sent_between_nodes" (handed to NCCL as the transport), or
-// "bytes.scratch" (held now). "bytes.sent_on_second_lane" is always 0.
+// or "bytes.sent" and "bytes.sent_between_nodes" (data handed to NCCL as the transport), or
+// "bytes.scratch" (held now), or "elements.inexact" (sums of compact mode that this process could
+// not make exact). "bytes.sent_on_second_lane" is always 0.
 truesum_status truesum_counter(const char* name, uint64_t* value);
 
 // What truesum does with each case whose type is among TRUESUM_TYPES, as tab-separated

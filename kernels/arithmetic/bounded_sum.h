@@ -22,6 +22,15 @@ class BoundedSum {
     for (int i = 0; i < kElements; ++i) lower_[i] = upper_[i] = FloatAt<Format>(first, i);
   }
 
+  // Adds a float to each element.
+  TRUESUM_INLINE void Add(const float (&floats)[kPerVector<Element>]) {
+    TRUESUM_UNROLL
+    for (int i = 0; i < kElements; ++i) {
+      lower_[i] = AddDown(lower_[i], floats[i]);
+      upper_[i] = AddUp(upper_[i], floats[i]);
+    }
+  }
+
   TRUESUM_INLINE void Add(const Vector& v) {
     TRUESUM_UNROLL
     for (int i = 0; i < kElements; ++i) {

@@ -29,7 +29,7 @@ TRUESUM_INLINE uint32_t TrySum(int count, Addend addend, bool scaled, ScalarOf s
 // Tries BoundedSum's closer look at an element of at most kMost products, if fp32 holds them all.
 template <class Format, int kMost, class Element>
 TRUESUM_INLINE bool RefineProducts(const Element* values, int64_t stride, int count,
-                                   const float* scalars, const Divisor& divisor, Element* result) {
+                                   Factors scalars, const Divisor& divisor, Element* result) {
   // A product of narrow types has at most 22 bits, so none of one this large lies below 2^-133.
   constexpr float kLeast = 0x1p-110F;
   float products[kMost];
@@ -37,7 +37,7 @@ TRUESUM_INLINE bool RefineProducts(const Element* values, int64_t stride, int co
   TRUESUM_NO_UNROLL
   for (int n = 0; n < kMost; ++n) {
     const float value = n < count ? ToFloat<Format>(values[n * stride]) : 0;
-    const float scalar = n < count && scalars != nullptr ? scalars[n] : 1;
+    const float scalar = n < count ? scalars[n] : 1;
     products[n] = MultiplyNearest(value, scalar);
     exact &= std::isfinite(products[n]) &&
              (fabsf(products[n]) >= kLeast || value == 0 || scalar == 0 || scalar == 1);
@@ -46,10 +46,10 @@ TRUESUM_INLINE bool RefineProducts(const Element* values, int64_t stride, int co
                                                              divisor, result);
 }
 
-// Does what Settle does, for any format. `scalars` may be null.
+// Does what Settle does, for any format.
 template <class Format, int kMost = 16, class Element>
 TRUESUM_RARE Vector SettleProducts(Vector result, uint32_t unsure, const Element* addends,
-                                   int64_t stride, int count, const float* scalars,
+                                   int64_t stride, int count, Factors scalars,
                                    Divisor divisor) {
   return Replace<Element>(result, unsure, [&](int i) {
     if constexpr (Format::kPerWord > 1) {
@@ -59,6 +59,27 @@ TRUESUM_RARE Vector SettleProducts(Vector result, uint32_t unsure, const Element
     }
     return WideSumOfProducts<Format>(addends + i, stride, count, scalars, divisor.value);
   });
+}
+
+// Returns the sum of `count` vectors in memory. load(i) gives the one that begins at
+// first[i * stride], and only the elements that have a bit in `wanted` need be right.
+template <class Format, class Element, class Load>
+TRUESUM_INLINE Vector SumOfParts(Load load, const Element* first, int64_t stride, int count,
+                                 Factors scalars, const Divisor& divisor, uint32_t wanted) {
+  constexpr int kAtOnce = kLockstepThreads > 1 ? 8 : 1;
+  FastSum<Format> sum(Repeat(Format::kIdentityWord));
+  for (int done = 0; done < count; done += kAtOnce) {
+    Vector parts[kAtOnce];
+    TRUESUM_UNROLL
+    for (int i = 0; i < kAtOnce; ++i)
+      parts[i] = done + i < count ? load(done + i) : Repeat(Format::kIdentityWord);
+    TRUESUM_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) sum.Add(parts[i], done + i < count ? scalars[done + i] : 1);
+  }
+  Vector result;
+  const uint32_t unsure = sum.Round(divisor, &result) & wanted;
+  if (__builtin_expect(unsure == 0, 1)) return result;
+  return SettleProducts<Format>(result, unsure, first, stride, count, scalars, divisor);
 }
 
 // The host gains nothing from unrolling a general sum, so there all widths share this one.
@@ -75,7 +96,7 @@ TRUESUM_OUT_OF_LINE Vector SumInMemory(const Vector* addends, int count, const f
       [&](int i) { return scalars[i]; }, divisor, &result);
   if (unsure == 0) return result;
   return SettleProducts<Format>(result, unsure, reinterpret_cast<const Element*>(addends),
-                                kPerVector<Element>, count, scalars, divisor);
+                                kPerVector<Element>, count, {scalars}, divisor);
 }
 
 template <class Same, size_t kIndex>
@@ -118,7 +139,7 @@ TRUESUM_OUT_OF_LINE Vector SumInRegisters(Type type, int count, bool scaled, Div
     using Element = typename decltype(format)::Element;
     return SettleProducts<decltype(format), kWidth>(result, unsure,
                                                     reinterpret_cast<const Element*>(copy),
-                                                    kPerVector<Element>, count, factors, divisor);
+                                                    kPerVector<Element>, count, {factors}, divisor);
   });
 }
 

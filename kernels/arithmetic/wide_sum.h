@@ -162,15 +162,10 @@ class ProductSum {
   int64_t limbs_[(2 << Fp32::kExponentBits) / kLimbBits + 2];
 };
 
-// Does what WideSum does for any format, with each value times its scalar if there are `scalars`.
-template <class Format, class Element = typename Format::Element>
-TRUESUM_INLINE Element WideSumOfProducts(const Element* values, int64_t stride, int count,
-                                         const float* scalars, int divisor) {
-  const auto for_each = [&](auto work) {
-    TRUESUM_NO_UNROLL
-    for (int i = 0; i < count; ++i)
-      work(ToFloat<Format>(values[i * stride]), scalars != nullptr ? scalars[i] : 1);
-  };
+// Returns the sum of the products that for_each(work) gives to work(value, scalar), over `divisor`,
+// rounded once.
+template <class Format, class ForEach>
+TRUESUM_INLINE typename Format::Element WideSumOf(ForEach for_each, int divisor) {
   // This comes first, because after an overflow in training whole buffers are not finite.
   uint32_t common_sign = kFloatSignBit;
   float not_finite = 0;
@@ -185,6 +180,25 @@ TRUESUM_INLINE Element WideSumOfProducts(const Element* values, int64_t stride, 
   for_each([&](float value, float scalar) { sum.Add(value, scalar); });
   return RoundQuotient<Format>(sum.Over(divisor), ProductSum::kUnitExponent - Format::kUnitExponent,
                                common_sign != 0 ? Format::kSignBit : 0);
+}
+
+// The scalars of a sum, which lie `stride` floats apart. Without any, each is 1.
+struct Factors {
+  const float* first = nullptr;
+  int64_t stride = 1;
+
+  TRUESUM_INLINE float operator[](int i) const { return first != nullptr ? first[i * stride] : 1; }
+};
+
+// Does what WideSum does for any format, with each value times its scalar.
+template <class Format, class Element = typename Format::Element>
+TRUESUM_INLINE Element WideSumOfProducts(const Element* values, int64_t stride, int count,
+                                         Factors scalars, int divisor) {
+  const auto for_each = [&](auto work) {
+    TRUESUM_NO_UNROLL
+    for (int i = 0; i < count; ++i) work(ToFloat<Format>(values[i * stride]), scalars[i]);
+  };
+  return WideSumOf<Format>(for_each, divisor);
 }
 
 }  // namespace truesum

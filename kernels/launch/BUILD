@@ -4,9 +4,17 @@ load("//third_party/cuda:defs.bzl", "cuda_library")
 package(default_visibility = ["//kernels:__pkg__"])
 
 CODE = {
-    source.removesuffix(".cu"): "//kernels/local" if source == "local.cu" else "//kernels/algorithms:" + source.removesuffix(".cu")
+    source.removesuffix(".cu"): "//kernels/algorithms:" + source.removesuffix(".cu")
     for source in glob(["*.cu"])
+} | {
+    "local": "//kernels/local",
+    "network": "//kernels/network",
 }
+
+ONLY_GENERAL = [
+    "board",
+    "network",
+]
 
 # A unit has a name, a source and macros. types.h says what plain and general kernels are.
 UNITS = [(
@@ -16,12 +24,13 @@ UNITS = [(
 ) for name in CODE for general, variant in enumerate([
     "plain",
     "general",
-]) if general or name != "board"]
+]) if general or name not in ONLY_GENERAL]
 
 cc_library(
     name = "job",
     deps = [
         "//kernels/local:job",
+        "//kernels/network:job",
         "//kernels/protocol:job",
     ],
 )

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "kernels/local/local_job.h"
+#include "kernels/network/network_job.h"
 #include "kernels/protocol/job.h"
 
 namespace truesum {
@@ -17,6 +18,8 @@ template <Backend kBackend, bool kGeneral, Kernel kKernel>
 const void* CollectiveEntry(int ranks);
 template <Backend kBackend>
 const void* BoardEntry(int ranks);
+template <Backend kBackend>
+const void* NetworkEntry(NetworkJob::Stage stage, Type type);
 template <Backend kBackend, bool kGeneral>
 const void* LocalEntry(Type type);
 

@@ -46,6 +46,11 @@ cudaError_t LoadKernels(KernelFacts* facts) {
     }
   }
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) load(BoardEntry<Backend::kCuda>(ranks));
+  using Stage = NetworkJob::Stage;
+  for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather}) {
+    for (int type = 0; type < kTypeCount; ++type)
+      load(NetworkEntry<Backend::kCuda>(stage, static_cast<Type>(type)));
+  }
   facts->native_atomics = attributes.ptxVersion >= 90;
   return error;
 }
@@ -53,6 +58,12 @@ cudaError_t LoadKernels(KernelFacts* facts) {
 cudaError_t Launch(const Job& job, const LaunchOptions& options, cudaStream_t stream) {
   return Start(FindEntry<Backend::kCuda>(job), &job, job.blocks, job.block_threads, options,
                stream);
+}
+
+cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {
+  options.overlap = false;
+  return Start(NetworkEntry<Backend::kCuda>(job.stage, job.node.type), &job, job.node.blocks,
+               kBlockThreads, options, stream);
 }
 
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream) {

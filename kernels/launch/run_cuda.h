@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/local/local_job.h"
+#include "kernels/network/network_job.h"
 #include "kernels/protocol/job.h"
 
 namespace truesum {
@@ -28,6 +29,8 @@ struct LaunchOptions {
 };
 
 cudaError_t Launch(const Job& job, const LaunchOptions& options, cudaStream_t stream);
+// Such a launch never overlaps.
+cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream);
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream);
 
 }  // namespace truesum

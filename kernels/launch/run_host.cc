@@ -21,6 +21,10 @@ void Call(const void* entry, const Work& job) {
 
 void RunOnHost(const Job& job) { Call(FindEntry<Backend::kHost>(job), job); }
 
+void RunOnHost(const NetworkJob& job) {
+  Call(NetworkEntry<Backend::kHost>(job.stage, job.node.type), job);
+}
+
 void RunOnHost(const LocalJob& job) {
   Call(FindLocalEntry<Backend::kHost>(job.general(), job.type), job);
 }

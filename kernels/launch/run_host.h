@@ -4,11 +4,13 @@
 #define TRUESUM_KERNELS_LAUNCH_RUN_HOST_H_
 
 #include "kernels/local/local_job.h"
+#include "kernels/network/network_job.h"
 #include "kernels/protocol/job.h"
 
 namespace truesum {
 
 void RunOnHost(const Job& job);
+void RunOnHost(const NetworkJob& job);
 void RunOnHost(const LocalJob& job);
 
 }  // namespace truesum

@@ -20,31 +20,14 @@ class Local {
       for (int64_t i = first; i < end; i += threads) work(i);
     };
     auto* output = static_cast<Element*>(job.output);
-    if constexpr (Format::kGeneral) {
-      if (job.kind == LocalJob::Kind::kScalar)
-        return each(
-            1, [&](int64_t) { *static_cast<float*>(job.output) = ValueOf<Format>(job.scalar); });
-    }
     switch (job.kind) {
       case LocalJob::Kind::kExact:
         return each(DivideUp(job.elements, kPerVector<Element>),
                     [&](int64_t n) { SumExactly(job, n); });
-      case LocalJob::Kind::kToFp32:
-        return each(job.elements, [&](int64_t i) {
-          static_cast<float*>(job.output)[i] = static_cast<float>(SumInOrder<Element>(job, i));
-        });
-      case LocalJob::Kind::kFromFp32:
-        return each(job.elements, [&](int64_t i) {
-          output[i] = Round(SumInOrder<float>(job, i) / job.divisor.value);
-        });
       case LocalJob::Kind::kTally:
         return Tally(job, block);
       case LocalJob::Kind::kVoid:
-        // An aborted transfer just ends, and what was summed after it is an earlier call's data.
-        if (LoadRelaxed(static_cast<const uint32_t*>(job.parts)) == 0) return;
         return each(job.elements, [&](int64_t i) { output[i] = Format::kNan; });
-      default:
-        return;
     }
   }
 
@@ -52,32 +35,6 @@ class Local {
   using Element = typename Format::Element;
 
   static TRUESUM_INLINE double Widen(Element bits) { return ToFloat<Format>(bits); }
-  static TRUESUM_INLINE double Widen(float value) { return value; }
-
-  // Rounds straight from the double, since going through fp32 would round twice.
-  static TRUESUM_INLINE Element Round(double value) {
-    uint64_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
-    const auto field = static_cast<int>(bits >> 52 & 0x7FF);
-    const uint64_t leading_one = uint64_t{1} << 52;
-    const uint64_t fraction = bits & (leading_one - 1);
-    if (field == 0x7FF && fraction != 0) return Format::kNan;
-    return (bits >> 63 != 0 ? Format::kSignBit : 0) |
-           RoundUnits<Format>(leading_one | fraction, field - 1075 - Format::kUnitExponent);
-  }
-
-  // Adds in the order of the parts, so that the result is repeatable.
-  template <class Part>
-  static TRUESUM_INLINE double SumInOrder(const LocalJob& job, int64_t index) {
-    const Part* element = static_cast<const Part*>(job.parts) + index;
-    const auto term = [&](int part) {
-      const double value = Widen(element[part * job.stride]);
-      return Format::kGeneral && job.scalars != nullptr ? value * job.scalars[part] : value;
-    };
-    double sum = term(0);
-    for (int part = 1; part < job.count; ++part) sum += term(part);
-    return sum;
-  }
 
   static TRUESUM_INLINE void SumExactly(const LocalJob& job, int64_t n) {
     const auto first = At(static_cast<const Element*>(job.parts), job.elements, n);
@@ -88,15 +45,9 @@ class Local {
     if constexpr (Format::kGeneral) {
       const float only = job.scaled && job.scalars == nullptr ? ValueOf<Format>(job.scalar) : 1;
       const float* scalars = job.scaled && job.scalars == nullptr ? &only : job.scalars;
-      const uint32_t unsure = TrySum<Format>(
-          job.count, addend, job.scaled, [&](int part) { return scalars[part]; }, job.divisor,
-          &result);
       // Elements past the end were read as zeros, but an infinite scalar makes them unsure.
-      const uint32_t present = (1U << first.Elements()) - 1;
-      if (unsure != 0) {
-        result = SettleProducts<Format>(result, unsure & present, first.address, job.stride,
-                                        job.count, scalars, job.divisor);
-      }
+      result = SumOfParts<Format>(addend, first.address, job.stride, job.count, {scalars},
+                                  job.divisor, (1U << first.Elements()) - 1);
     } else {
       FastSum<Format> sum(Load(first));
       for (int part = 1; part < job.count; ++part) sum.Add(addend(part));

@@ -1,4 +1,4 @@
-// Work on one rank's own memory: the arithmetic of the network route and of the audit.
+// Work on one rank's own memory: a team of one rank, the audit, and a failed call's output.
 
 #ifndef TRUESUM_KERNELS_LOCAL_LOCAL_JOB_H_
 #define TRUESUM_KERNELS_LOCAL_LOCAL_JOB_H_
@@ -23,11 +23,8 @@ constexpr int kTallyThreads = 256;
 struct LocalJob {
   enum class Kind : uint8_t {
     kExact,     // Sums parts of `type`, correctly rounded.
-    kToFp32,    // Sums parts of `type` to fp32.
-    kFromFp32,  // Sums fp32 parts to `type`.
     kTally,     // Compares part 0 with the right part 1, and adds to kTallyThreads tallies.
-    kVoid,      // Fills the output with NaN, if the word at `parts` is set.
-    kScalar,    // Writes `scalar` to the output, as a float.
+    kVoid,  // Fills the output with NaN.
   };
   Kind kind;
   int count;  // There are this many parts, `stride` elements apart.

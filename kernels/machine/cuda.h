@@ -3,6 +3,8 @@
 #ifndef TRUESUM_KERNELS_MACHINE_CUDA_H_
 #define TRUESUM_KERNELS_MACHINE_CUDA_H_
 
+#include <type_traits>
+
 #include "kernels/machine/portable.h"
 
 namespace truesum {
@@ -105,9 +107,32 @@ TRUESUM_INLINE uint32_t KeepBits(uint32_t* word, uint32_t bits) {
   return bits;
 }
 
+template <class Word>
+TRUESUM_INLINE Word AddToCount(Word* count, uint32_t more) {
+  using Native = std::conditional_t<sizeof(Word) == 4, unsigned, unsigned long long>;  // NOLINT
+  return atomicAdd(reinterpret_cast<Native*>(count), Native{more});
+}
+
+// Returns true in the last block of the grid to call it, which then sees what all have written
+// before. The count starts and ends at 0.
+TRUESUM_INLINE bool ArrivesLast(uint32_t* count) {
+  uint32_t before = gridDim.x - 1;
+  Block::Sync(true);
+  if (threadIdx.x == 0) {
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %0;"
+                 : "+r"(before)
+                 : "l"(count)
+                 : "memory");
+  }
+  return Block::Sync(before == gridDim.x - 1);
+}
+
 // Publishes what the stream's earlier kernels wrote. That needs no fence, since it is already in
 // this GPU's L2 cache, where peers read it.
 TRUESUM_INLINE void StoreAfterEarlierCalls(uint64_t* to, uint64_t word) { StoreRelaxed(to, word); }
+
+// Tells the host of progress. It reads what came before only after a long wait, so no fence is needed.
+TRUESUM_INLINE void StoreAfterOwnWrites(uint32_t* to, uint32_t word) { StoreRelaxed(to, word); }
 
 TRUESUM_INLINE void Fence() { __threadfence_system(); }
 

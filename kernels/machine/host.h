@@ -65,6 +65,7 @@ void StoreRelease(Word* to, Word word) {
   __atomic_store_n(to, word, __ATOMIC_RELEASE);
 }
 inline void StoreAfterEarlierCalls(uint64_t* to, uint64_t word) { StoreRelease(to, word); }
+inline void StoreAfterOwnWrites(uint32_t* to, uint32_t word) { StoreRelease(to, word); }
 
 // A rank has only one block here, so these need not be atomic.
 inline uint32_t SetBits(uint32_t* word, uint32_t bits) {
@@ -73,6 +74,12 @@ inline uint32_t SetBits(uint32_t* word, uint32_t bits) {
 inline uint32_t KeepBits(uint32_t* word, uint32_t bits) {
   return std::exchange(*word, *word & bits);
 }
+
+template <class Word>
+Word AddToCount(Word* count, uint32_t more) {
+  return __atomic_fetch_add(count, more, __ATOMIC_RELAXED);
+}
+inline bool ArrivesLast(uint32_t* /*count*/) { return true; }
 
 // ThreadSanitizer does not model fences, so this is the equivalent read-modify-write.
 inline void Fence() {

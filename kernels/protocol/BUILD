@@ -4,6 +4,7 @@ package(default_visibility = [
     "//kernels/algorithms:__pkg__",
     "//kernels/launch:__pkg__",
     "//kernels/local:__pkg__",
+    "//kernels/network:__pkg__",
     "//tests/kernels:__subpackages__",
 ])
 

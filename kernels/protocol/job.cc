@@ -48,6 +48,19 @@ int64_t MailboxBytes(const Layout& layout) {
   return int64_t{layout.mail_slot_vectors} * layout.blocks * int64_t{sizeof(Vector)};
 }
 
+Job LinkJob(const Peers& peers) {
+  Job job = {};
+  job.ranks = peers.layout.ranks;
+  job.alarm = peers.alarm;
+  job.inbox = peers.scratch[peers.rank];
+  for (int distance = 0; distance < job.ranks; ++distance) {
+    char* scratch = peers.scratch[(peers.rank + distance) % job.ranks];
+    job.shares[distance].scratch = distance == 0 && peers.layout.board ? peers.control : scratch;
+    job.windows[distance] = reinterpret_cast<Vector*>(scratch + peers.layout.window_offset);
+  }
+  return job;
+}
+
 Job MakeJob(const Peers& peers, const Reduction& reduction) {
   const Shape& shape = reduction.shape;
   const int64_t element_bytes = InfoOf(reduction.type).element_bytes;
@@ -56,20 +69,16 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   const bool divided = shape.gathers() && reduction.kernel != Kernel::kOneShot;
   const bool direct = reduction.kernel == Kernel::kDirect;
 
-  Job job = {};
+  Job job = LinkJob(peers);
   job.kernel = reduction.kernel;
   job.deposit = reduction.deposit;
   job.collective = shape.collective;
-  job.ranks = shape.ranks;
   job.type = reduction.type;
   job.divisor = MakeDivisor(reduction.divisor);
   job.signature = reduction.signature;
-  job.alarm = peers.alarm;
   job.receives = shape.Receives(peers.rank);
   job.scaled = reduction.scaled;
   job.scalar = reduction.scalar;
-  job.inbox = peers.scratch[peers.rank];
-  char* own_scratch = job.shares[0].scratch = peers.layout.board ? peers.control : job.inbox;
   const int64_t scale = job.general() ? element_bytes : 1;
   job.count = shape.count * scale;
   // A rank that receives nothing may have no output, so its input stands in for one.
@@ -91,11 +100,9 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     auto* output = static_cast<char*>(direct && divided ? reduction.recv[peer] : job.whole_output);
     input += slice.input_offset * element_bytes;
     output += slice.output_offset * element_bytes;
-    job.shares[distance] = {distance == 0 ? own_scratch : peers.scratch[peer], input, output,
-                            slice.elements * scale};
-    job.windows[distance] = reinterpret_cast<Vector*>(
-        reduction.large_window ? peers.large_windows[peer]
-                               : peers.scratch[peer] + peers.layout.window_offset);
+    job.shares[distance] = {job.shares[distance].scratch, input, output, slice.elements * scale};
+    if (reduction.large_window)
+      job.windows[distance] = reinterpret_cast<Vector*>(peers.large_windows[peer]);
     address_bits |= reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(output);
     job.whole_vectors = std::min(job.whole_vectors, slice.elements / vector_elements);
   }

@@ -103,6 +103,9 @@ int64_t MailboxBytes(const Layout& layout);
 // must fit the mailboxes of the blocks that it may use, and a direct call must have no root.
 Job MakeJob(const Peers& peers, const Reduction& reduction);
 
+// Returns a job that has only the ranks' scratch, their small windows and the alarm.
+Job LinkJob(const Peers& peers);
+
 }  // namespace truesum
 
 #endif  // TRUESUM_KERNELS_PROTOCOL_JOB_H_

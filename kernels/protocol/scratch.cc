@@ -78,4 +78,12 @@ Layout BoardLayout(int ranks, int blocks, bool gpu, size_t step_bytes) {
   return WithMail(layout, gpu ? size_t{4} << 20 : size_t{128} << 10);
 }
 
+Layout StagingLayout(int ranks, int blocks, bool gpu, bool board, size_t staging_bytes) {
+  // A board's window has a step in each of its sets, and rounds that down to whole batches.
+  const size_t batch_bytes = sizeof(Vector) * ranks * blocks * kWarpThreads * BatchRows(ranks);
+  Layout layout = BoardLayout(ranks, blocks, gpu, staging_bytes / kWindowSets + batch_bytes);
+  layout.board = board;
+  return WithMail(layout, gpu ? size_t{1} << 20 : size_t{128} << 10);
+}
+
 }  // namespace truesum

@@ -105,6 +105,9 @@ Layout GpuLayout(int ranks, int blocks, bool shared_gpu);
 Layout HostLayout(int ranks);
 // A step of the pipeline moves about `step_bytes` of input. There is no large window.
 Layout BoardLayout(int ranks, int blocks, bool gpu, size_t step_bytes);
+// For a node's part in sums across nodes. Its window is staging memory of at least `staging_bytes`,
+// and its mail is only enough for set-up.
+Layout StagingLayout(int ranks, int blocks, bool gpu, bool board, size_t staging_bytes);
 
 }  // namespace truesum
 

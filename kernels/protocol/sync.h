@@ -237,7 +237,7 @@ class Link {
     const uint64_t digest = (job_.signature.words[0] * kMixer + job_.signature.words[1]) * kMixer;
     const uint64_t opening = (digest & ~uint64_t{UINT32_MAX}) | step;
     const auto openings = [&](int d) {
-      return ControlAt(job_, d)->counters.openings[block_.index];
+      return (d == 0 ? inbox_ : ControlAt(job_, d))->counters.openings[block_.index];
     };
     ForPeers(FirstToSignal(),
              [&](int d) { StoreAfterEarlierCalls(openings(d) + Opposite(job_, d), opening); });

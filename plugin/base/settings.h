@@ -14,8 +14,8 @@
 
 namespace truesum {
 
-enum class Mode : uint8_t { kExact, kFp32, kAtomic, kAudit, kOff };
-inline constexpr const char* kModeNames[] = {"exact", "fp32", "atomic", "audit", "off"};
+enum class Mode : uint8_t { kExact, kFp32, kAtomic, kAudit, kOff, kCompact };
+inline constexpr const char* kModeNames[] = {"exact", "fp32", "atomic", "audit", "off", "compact"};
 inline const char* Name(Mode value) { return kModeNames[static_cast<int>(value)]; }
 
 // Whether truesum computes the results in this mode, as opposed to watching or standing aside.

@@ -167,25 +167,23 @@ class CudaDevice final : public Device {
     return {};
   }
 
-  // CUDA's queue holds about a thousand launches, and blocks the host once it is full, for as long
-  // as the first kernel waits for a late peer. A graph takes one place, however many it holds.
-  Status Run(const std::vector<Job>& jobs, void* stream, bool* started) override {
-    constexpr size_t kMostLaunches = 64;
-    const auto launch_all = [&](cudaStream_t target, bool* any) -> Status {
-      for (const Job& job : jobs) {
-        TRUESUM_CUDA(Launch(job, options_, target));
-        *any = true;
-      }
-      return {};
-    };
-    if (jobs.size() <= kMostLaunches || IsCapturing(stream))
-      return launch_all(Stream(stream), started);
-    const Scope scope(*this, true);
-    bool recorded = false;
-    TRUESUM_TRY(LaunchAsGraph(Stream(stream),
-                              [&](cudaStream_t target) { return launch_all(target, &recorded); }));
-    *started = true;
+  Status Peek(const std::vector<const void*>& addresses, size_t bytes, void* to) override {
+    cudaStream_t stream = nullptr;
+    TRUESUM_CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    const std::shared_ptr<void> held(stream, cudaStreamDestroy);
+    for (size_t i = 0; i < addresses.size(); ++i)
+      TRUESUM_TRY(Copy(static_cast<char*>(to) + i * bytes, addresses[i], bytes, stream));
+    TRUESUM_CUDA(cudaStreamSynchronize(stream));
     return {};
+  }
+
+  Status Run(const std::vector<Job>& jobs, void* stream, bool* started) override {
+    return LaunchAll(jobs, stream, started);
+  }
+
+  Status Run(const std::vector<NetworkJob>& jobs, void* stream) override {
+    bool started = false;
+    return LaunchAll(jobs, stream, &started);
   }
 
   Status Run(const LocalJob& job, int max_blocks, void* stream) override {
@@ -217,6 +215,28 @@ class CudaDevice final : public Device {
 
  private:
   static cudaStream_t Stream(void* stream) { return static_cast<cudaStream_t>(stream); }
+
+  // CUDA's queue holds about a thousand launches, and blocks the host once it is full, for as long
+  // as the first kernel waits for a late peer. A graph takes one place, however many it holds.
+  template <class Work>
+  Status LaunchAll(const std::vector<Work>& jobs, void* stream, bool* started) {
+    constexpr size_t kMostLaunches = 64;
+    const auto launch_all = [&](cudaStream_t target, bool* any) -> Status {
+      for (const Work& job : jobs) {
+        TRUESUM_CUDA(Launch(job, options_, target));
+        *any = true;
+      }
+      return {};
+    };
+    if (jobs.size() <= kMostLaunches || IsCapturing(stream))
+      return launch_all(Stream(stream), started);
+    const Scope scope(*this, true);
+    bool recorded = false;
+    TRUESUM_TRY(LaunchAsGraph(Stream(stream),
+                              [&](cudaStream_t target) { return launch_all(target, &recorded); }));
+    *started = true;
+    return {};
+  }
 
   // This switches contexts and not devices. Restoring with cudaSetDevice would start a context on
   // GPU 0 for a thread that had none.

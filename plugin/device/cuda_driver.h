@@ -15,6 +15,7 @@ namespace truesum {
   X(cuCtxGetCurrent)                \
   X(cuCtxSetCurrent)                \
   X(cuDeviceGet)                    \
+  X(cuDeviceGetAttribute)           \
   X(cuDevicePrimaryCtxRetain)       \
   X(cuDriverGetVersion)             \
   X(cuGetErrorString)               \

@@ -17,6 +17,13 @@ CUmemAllocationProp Properties(int ordinal, bool shareable) {
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = ordinal;
   if (shareable) properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  // The network route's scratch is never shared, and a network card may read and write it.
+  int rdma = 0;
+  if (!shareable) {
+    Cu().cuDeviceGetAttribute(&rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                              ordinal);
+  }
+  properties.allocFlags.gpuDirectRDMACapable = rdma;
   return properties;
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/local/local_job.h"
+#include "kernels/network/network_job.h"
 #include "kernels/protocol/job.h"
 #include "plugin/base/descriptor.h"
 #include "plugin/base/settings.h"
@@ -90,9 +91,12 @@ class Device {
   virtual Status Time(const std::function<Status()>& work, float* microseconds) = 0;
   virtual Status Fill(void* address, uint32_t word, size_t bytes) = 0;  // On own_stream().
   virtual Status Copy(void* to, const void* from, size_t bytes, void* stream) = 0;
+  // Reads so many bytes from each address, at once and whatever the streams are waiting for.
+  virtual Status Peek(const std::vector<const void*>& addresses, size_t bytes, void* to) = 0;
 
   // Runs the jobs in order, and sets `*started` once any of them has been enqueued.
   virtual Status Run(const std::vector<Job>& jobs, void* stream, bool* started) = 0;
+  virtual Status Run(const std::vector<NetworkJob>& jobs, void* stream) = 0;
   virtual Status Run(const LocalJob& job, int max_blocks, void* stream) = 0;
   // Records one of the program's events.
   virtual Status Record(void* /*event*/, void* /*stream*/) { return {}; }

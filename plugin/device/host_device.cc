@@ -84,9 +84,20 @@ class HostDevice final : public Device {
     return {};
   }
 
+  Status Peek(const std::vector<const void*>& addresses, size_t bytes, void* to) override {
+    for (size_t i = 0; i < addresses.size(); ++i)
+      memcpy(static_cast<char*>(to) + i * bytes, addresses[i], bytes);
+    return {};
+  }
+
   Status Run(const std::vector<Job>& jobs, void* /*stream*/, bool* started) override {
     *started = true;
     for (const Job& job : jobs) RunOnHost(job);
+    return {};
+  }
+
+  Status Run(const std::vector<NetworkJob>& jobs, void* /*stream*/) override {
+    for (const NetworkJob& job : jobs) RunOnHost(job);
     return {};
   }
 

@@ -7,6 +7,7 @@ folder_library(
     visibility = [
         "//plugin:__pkg__",
         "//plugin/nccl/comm:__pkg__",
+        "//plugin/nccl/network:__pkg__",
     ],
     deps = ["//plugin/team"],
 )

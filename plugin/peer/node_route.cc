@@ -97,8 +97,9 @@ bool Disappoints(RouteWish wish, const Plan& plan) {
 }  // namespace
 
 Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
-                     Growth growth, Status* obstacle) {
+                     Growth growth, Status* obstacle, int64_t staging_bytes) {
   TeamFacts facts = team.membership().facts();
+  facts.staging_bytes = staging_bytes;
   *obstacle = ObstacleInsideNode(facts);
   if (obstacle->ok() && !team.mesh().connected())
     TRUESUM_TRY(ConnectMesh(team, allgather, obstacle));
@@ -127,7 +128,7 @@ Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers
   if (attempts.open.size() > 1) TRUESUM_TRY(PutFasterFirst(team, &attempts.open, &why));
   const Plan& plan = attempts.open[0]->plan();
   AnnounceRoute(
-      team.rank(), facts, plan, why + " (links between pairs of ranks: " + routing.links + ")",
+      team.NameOf(team.rank()), facts, plan, why + " (links between pairs of ranks: " + routing.links + ")",
       (!failures.ok() && !routing.hidden_peers) || Disappoints(facts.settings.route, plan));
   team.SetExecutor(std::move(attempts.open[0]));
   return {};

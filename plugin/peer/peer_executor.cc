@@ -55,10 +55,10 @@ Status PeerExecutor::Open(Growth growth, Status* obstacle) {
         .Start();
   }));
   if (!obstacle->ok()) return {};
-  team_.failure().Listen(this, [rank = peers_.rank](const Status& cause) {
+  team_.failure().Listen(this, [rank = team_.NameOf(peers_.rank)](const Status& cause) {
     if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
   });
-  return on_boards() ? Status{} : large_window_.Open(growth);
+  return plan_.layout.large_window.bytes == 0 ? Status{} : large_window_.Open(growth);
 }
 
 Status PeerExecutor::AllocateControl() {

@@ -30,6 +30,7 @@ class PeerExecutor final : public Executor {
 
   const Plan& plan() const override { return plan_; }
   Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override;
+  const Peers* peers() const override { return &peers_; }
   void Poll() override { watch_->CheckSignatures(); }
   void Suspend() override;
   Status Resume() override;

@@ -1,69 +1,9 @@
 #include "plugin/peer/watch.h"
 
-#include <pthread.h>
-
-#include <condition_variable>
-#include <set>
-#include <thread>
-
 #include "plugin/base/log.h"
 #include "plugin/plan/call.h"
 
 namespace truesum {
-namespace {
-
-constexpr std::chrono::milliseconds kTick(50);
-
-class Watchdog {
- public:
-  // Never destroyed, since a program may exit with teams alive. A forked child starts afresh.
-  static Watchdog& Instance() {
-    static Watchdog* watchdog = [] {
-      pthread_atfork(nullptr, nullptr, [] { watchdog = new Watchdog; });
-      return new Watchdog;
-    }();
-    return *watchdog;
-  }
-
-  Status Add(Watch* watch) {
-    const std::lock_guard turn(membership_);
-    const std::lock_guard lock(mutex_);
-    if (!thread_.joinable()) TRUESUM_TRY(StartThread("truesum watch", [this] { Run(); }, &thread_));
-    watches_.insert(watch);
-    return {};
-  }
-
-  void Remove(Watch* watch) {
-    const std::lock_guard turn(membership_);
-    {
-      const std::lock_guard lock(mutex_);
-      if (watches_.erase(watch) == 0 || !watches_.empty()) return;
-    }
-    wake_.notify_one();
-    thread_.join();
-  }
-
- private:
-  void Run() {
-    std::unique_lock lock(mutex_);
-    while (!wake_.wait_for(lock, kTick, [this] { return watches_.empty(); })) {
-      for (Watch* watch : watches_) {
-        try {
-          watch->Tick();
-        } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory; the next tick tries again.
-        }
-      }
-    }
-  }
-
-  std::mutex membership_;  // Held while the thread starts or ends.
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::set<Watch*> watches_;
-  std::thread thread_;
-};
-
-}  // namespace
 
 Watch::Watch(Team& team, Alarm* alarm, Failure& failure, double warn_after, double timeout)
     : team_(team), alarm_(alarm), failure_(failure), warn_after_(warn_after), timeout_(timeout) {
@@ -73,11 +13,11 @@ Watch::Watch(Team& team, Alarm* alarm, Failure& failure, double warn_after, doub
 }
 
 Watch::~Watch() {
-  Watchdog::Instance().Remove(this);
+  StopWatching(this);
   failure_.Unlisten(this);
 }
 
-Status Watch::Start() { return Watchdog::Instance().Add(this); }
+Status Watch::Start() { return StartWatching(this); }
 
 void Watch::Tick() {
   CheckSignatures();
@@ -93,8 +33,8 @@ void Watch::CheckSignatures() const {
   for (int distance = 1; distance < team_.size(); ++distance) {
     // Pairs with the release in ReportMismatch.
     if (__atomic_load_n(&alarm_->mismatched[distance], __ATOMIC_ACQUIRE) == 0) continue;
-    static_cast<void>(failure_.Set(Disagreement(team_.rank(), alarm_->mine[distance],
-                                                (team_.rank() + distance) % team_.size(),
+    static_cast<void>(failure_.Set(Disagreement(team_.NameOf(team_.rank()), alarm_->mine[distance],
+                                                team_.NameOf((team_.rank() + distance) % team_.size()),
                                                 alarm_->theirs[distance])));
     return;
   }
@@ -112,8 +52,9 @@ Status Watch::CheckWait(int distance, Clock::time_point now) {
 
   // One report may predate the peer's last write. Several in a row show that none is coming.
   constexpr int kTicksToBeSure = 4;
-  const int peer = (team_.rank() + distance) % team_.size();
-  const std::optional<Status> departure = team_.mesh().Departure(peer);
+  const int position = (team_.rank() + distance) % team_.size();
+  const int peer = team_.NameOf(position);
+  const std::optional<Status> departure = team_.mesh().Departure(position);
   if (departure && ++wait.ticks_after_departure >= kTicksToBeSure) {
     if (departure->code == TRUESUM_PEER_LOST) return *departure;
     return {TRUESUM_PEER_LOST,
@@ -129,7 +70,7 @@ Status Watch::CheckWait(int distance, Clock::time_point now) {
                       &failure_ == &team_.failure() ? " (TRUESUM_TIMEOUT)" : "")};
   }
   if (warn_after_ > 0 && seconds >= warn_after_ && !std::exchange(wait.warned, true)) {
-    Log(LogLevel::kWarn, team_.rank(),
+    Log(LogLevel::kWarn, team_.NameOf(team_.rank()),
         StrFormat("still waiting for rank %d after %.0f s; set TRUESUM_TIMEOUT to give up instead",
                   peer, seconds));
   }

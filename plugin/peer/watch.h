@@ -1,7 +1,6 @@
 // Looks after one rank's waiting kernels from the host. A kernel that has waited for a while writes
 // whom it waits for into the alarm. The watch fails the team if that rank is gone or too late, or
-// if a kernel has found that ranks disagree. One thread serves all watches, and exists only while
-// one does.
+// if a kernel has found that ranks disagree.
 
 #ifndef TRUESUM_PLUGIN_PEER_WATCH_H_
 #define TRUESUM_PLUGIN_PEER_WATCH_H_
@@ -10,10 +9,11 @@
 
 #include "kernels/protocol/scratch.h"
 #include "plugin/team/team.h"
+#include "plugin/team/watchdog.h"
 
 namespace truesum {
 
-class Watch {
+class Watch final : public Watched {
  public:
   // The times are in seconds, and 0 means never.
   Watch(Team& team, Alarm* alarm, Failure& failure, double warn_after, double timeout);
@@ -26,8 +26,7 @@ class Watch {
   // Safe from any thread.
   void CheckSignatures() const;
 
-  // Only the watching thread calls this.
-  void Tick();
+  void Tick() override;
 
  private:
   using Clock = std::chrono::steady_clock;

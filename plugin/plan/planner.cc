@@ -15,12 +15,6 @@ struct LinkModel {
 
 constexpr int64_t kKiB = 1024;
 
-constexpr int kWidestElementBytes = [] {
-  int widest = 0;
-  for (const TypeInfo& type : kTypes) widest = std::max(widest, type.element_bytes);
-  return widest;
-}();
-
 // PCIe takes 2 us for mail and 4 us for flags too, but at 25 GB/s.
 constexpr LinkModel kPcie = {50 * kKiB, 100 * kKiB};
 
@@ -62,6 +56,59 @@ int ChooseBlocks(const TeamFacts& team) {
   const int resident = std::min(kMaxBlocks, team.multiprocessors / team.most_ranks_on_a_gpu);
   return static_cast<int>(
       std::max<int64_t>(1, std::min<int64_t>(LowerCap(wanted, team.block_limit), resident)));
+}
+
+void ShrinkToStaging(const TeamFacts& team, Plan* plan) {
+  if (team.staging_bytes == 0) return;
+  plan->layout = StagingLayout(team.ranks, plan->blocks, team.most_ranks_on_a_gpu > 0,
+                               plan->layout.board, team.staging_bytes);
+}
+
+// Returns the largest number from 1 to `most` that `fits`, or else 1.
+template <class Fits>
+int64_t Largest(int64_t most, Fits fits) {
+  int64_t least = 1;
+  while (least < most) {
+    const int64_t middle = (least + most + 1) / 2;
+    if (fits(middle)) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return least;
+}
+
+// Sizes the parts for bf16 in rows of one kind. Short rows of any other kind fit too.
+NetworkScratch SizedFor(NetworkScratch scratch, RowKind kind, int64_t vectors) {
+  const bool addends = kind == RowKind::kAddends;
+  const int64_t usual = scratch.RowOf(kind, Type::kBf16, vectors).bytes();
+  const int64_t shortest = scratch.RowOf(RowKind::kNodeSums, Type::kFp8E4m3, 1).bytes();
+  scratch.slice_vectors = vectors;
+  scratch.outgoing_bytes = std::max(usual * (addends ? scratch.addend_rows : scratch.clients),
+                                    shortest * scratch.addend_rows);
+  scratch.incoming_bytes =
+      std::max(usual * (addends ? scratch.ranks : scratch.nodes), shortest * scratch.ranks);
+  scratch.sums_bytes = vectors * int64_t{sizeof(Vector)} * scratch.clients;
+  if (scratch.largest_node > 1)
+    scratch.staging_bytes = vectors * int64_t{sizeof(Vector)} * scratch.addend_rows;
+  return scratch;
+}
+
+Choice ChooseOnNetwork(const Plan& plan, const Call& call, int blocks) {
+  // A row this short has too little spare room for the clusters in which hard sums come.
+  constexpr int64_t kFewestCompactElements = 1024;
+  if (plan.route == Route::kNetworkFp32) return {Algorithm::kNodeSums, blocks};
+  const Shape& shape = call.shape;
+  if (shape.gathers() &&
+      static_cast<int64_t>(call.input_bytes()) <= plan.thresholds.one_shot_all_reduce) {
+    return {Algorithm::kExchange, blocks};
+  }
+  // The addends of two ranks take no more bytes than their sum in fp32.
+  const bool compact = plan.route == Route::kNetworkCompact && SendsCompact(call.type, call.op) &&
+                       plan.network.largest_node > 2 &&
+                       shape.count / shape.owners_per_output() >= kFewestCompactElements;
+  return {compact ? Algorithm::kCompact : Algorithm::kChunked, blocks};
 }
 
 Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_buffers) {
@@ -117,6 +164,7 @@ Plan PlanPeerRoute(const TeamFacts& team) {
   plan.layout = team.most_ranks_on_a_gpu == 0
                     ? HostLayout(ranks)
                     : GpuLayout(ranks, plan.blocks, team.most_ranks_on_a_gpu > 1);
+  ShrinkToStaging(team, &plan);
   SetThresholds(Modelled(ranks, PeerLink(team)), team.settings, &plan);
   return plan;
 }
@@ -128,35 +176,57 @@ Plan PlanHostRoute(const TeamFacts& team) {
   Plan plan = {RouteOfSums(team.settings.mode, team.capability, Topology::kHostMemory).route,
                std::min(ChooseBlocks(team), kEnoughToFillTheBus)};
   plan.layout = BoardLayout(team.ranks, plan.blocks, gpu, step_bytes);
+  ShrinkToStaging(team, &plan);
   SetThresholds(Modelled(team.ranks, gpu ? kPcie : PeerLink(team)), team.settings, &plan);
   return plan;
 }
 
-Plan PlanNetworkRoute(const TeamFacts& team, bool frugal) {
-  const bool shared_nodes = team.nodes > 1 && team.nodes < team.ranks;
+int64_t NetworkScratch::LongestStride(RowKind kind) const {
+  const bool addends = kind == RowKind::kAddends;
+  return std::min(outgoing_bytes / (addends ? addend_rows : clients),
+                  incoming_bytes / (addends ? ranks : nodes));
+}
+
+int64_t NetworkScratch::SliceVectors(RowKind kind, Type type) const {
+  const int64_t stride = LongestStride(kind);
+  return Largest(slice_vectors,
+                 [&](int64_t vectors) { return RowOf(kind, type, vectors).bytes() <= stride; });
+}
+
+Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal) {
+  const bool two_levels = rails.largest_node() > 1;
   Plan plan = {RouteOfSums(team.settings.mode, Capability::kNoAtomics,
-                           shared_nodes ? Topology::kSharedNodes : Topology::kNoPeerMemory)
+                           two_levels ? Topology::kSharedNodes : Topology::kNoPeerMemory)
                    .route,
                ChooseBlocks(team)};
-  // The exact sum keeps two chunks in scratch. Node sums keep a node's addends (under two chunks,
-  // if nodes are uneven), that node's sums in fp32, and all nodes' sums at their owner.
-  const int64_t chunks_held = plan.route == Route::kNetworkExact ? 2 : 6;
-  const int64_t scalar_bytes = team.ranks * int64_t{sizeof(float)};
-  const int64_t budget = (frugal ? 2048 * kKiB : 2 * kMaxChunkBytes) - scalar_bytes;
-  const int64_t chunk_bytes = std::min(team.settings.chunk_bytes, budget / chunks_held);
-  const int64_t grain = kSliceAlignment * kWidestElementBytes;
-  plan.slice_bytes = std::max<int64_t>(chunk_bytes / team.ranks / grain, 1) * grain;
-  plan.scalars_offset = plan.slice_bytes * team.ranks * chunks_held;
-  plan.scratch_bytes = plan.scalars_offset + scalar_bytes;
+  NetworkScratch& scratch = plan.network;
+  scratch.ranks = team.ranks;
+  scratch.nodes = static_cast<int>(rails.nodes().size());
+  scratch.clients = rails.most_clients();
+  scratch.addend_rows = rails.most_addend_rows();
+  scratch.largest_node = rails.largest_node();
+  RowKind kind = plan.route == Route::kNetworkFp32 ? RowKind::kNodeSums : RowKind::kAddends;
+  if (plan.route == Route::kNetworkCompact && scratch.largest_node > 2) kind = RowKind::kCompact;
+  const int64_t budget = (frugal ? 2 : 56) * kKiB * kKiB;
+  const auto fits = [&](int64_t vectors) {
+    const NetworkScratch sized = SizedFor(scratch, kind, vectors);
+    return sized.bytes() + sized.staging_bytes <= budget;
+  };
+  const int64_t wanted = team.settings.chunk_bytes / int64_t{sizeof(Vector)} / team.ranks;
+  scratch = SizedFor(scratch, kind, Largest(wanted, fits));
+
   constexpr int64_t kLatencyBytes = 250 * kKiB;  // 10 us at 25 GB/s.
+  const int64_t slice_bytes =
+      scratch.SliceVectors(RowKind::kAddends, Type::kBf16) * int64_t{sizeof(Vector)};
   plan.thresholds.one_shot_all_reduce =
-      Pick(team.settings.exchange_bytes, OneShotBytes(team.ranks, kLatencyBytes, plan.slice_bytes),
-           plan.slice_bytes);
+      Pick(team.settings.exchange_bytes, OneShotBytes(team.ranks, kLatencyBytes, slice_bytes),
+           slice_bytes);
   return plan;
 }
 
 Choice Plan::Choose(const Call& call, bool shared_buffers) const {
   const int allowed = std::min(blocks, call.max_blocks);
+  if (on_network()) return ChooseOnNetwork(*this, call, allowed);
   switch (route) {
     case Route::kPeerExact:
       return ChooseExact(*this, call, allowed, shared_buffers);
@@ -165,12 +235,6 @@ Choice Plan::Choose(const Call& call, bool shared_buffers) const {
     case Route::kPeerNativeAtomics:
     case Route::kPeerCasAtomics:
       return ChooseAtomic(*this, call, allowed, shared_buffers);
-    case Route::kNetworkExact: {
-      const bool small = static_cast<int64_t>(call.input_bytes()) <= thresholds.one_shot_all_reduce;
-      return {small && call.shape.gathers() ? Algorithm::kExchange : Algorithm::kChunked, allowed};
-    }
-    case Route::kNetworkFp32:
-      return {Algorithm::kNodeSums, allowed};
     default:
       return {Algorithm::kCopy, allowed};
   }

@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <optional>
 
+#include "kernels/network/network_job.h"
 #include "kernels/protocol/job.h"
 #include "plugin/base/settings.h"
 #include "plugin/plan/call.h"
+#include "plugin/plan/rails.h"
 #include "plugin/plan/support.h"
 
 namespace truesum {
@@ -25,10 +27,11 @@ enum class Algorithm : uint8_t {
   kExchange,
   kChunked,
   kNodeSums,
+  kCompact,
 };
 inline constexpr const char* kAlgorithmNames[] = {
     "copy",          "one_shot",   "two_shot", "pipeline", "direct",
-    "atomic_native", "atomic_cas", "exchange", "chunked",  "node_sums"};
+    "atomic_native", "atomic_cas", "exchange", "chunked",  "node_sums", "compact"};
 inline const char* Name(Algorithm value) { return kAlgorithmNames[static_cast<int>(value)]; }
 
 // What all ranks of a team know of it once they have met.
@@ -44,6 +47,7 @@ struct TeamFacts {
   Status host_veto;
   std::optional<LinkKind> peer_level;  // The lowest among the ranks.
   bool over_pcie = false;              // Whether some two of the GPUs have no NVLink.
+  int64_t staging_bytes = 0;  // This is set for a team that is one node of a larger one.
   SharedSettings settings;
 };
 
@@ -63,8 +67,30 @@ struct Choice {
   Deposit deposit = Deposit::kStore;
 };
 
-// On the network route, slices in scratch begin at multiples of so many elements.
-constexpr int64_t kSliceAlignment = 64;
+// The network route's scratch is its Books, and then two halves with these three parts each.
+struct NetworkScratch {
+  int64_t outgoing_bytes = 0;
+  int64_t incoming_bytes = 0;
+  int64_t sums_bytes = 0;
+  int64_t staging_bytes = 0;  // This lies apart, where the node's other ranks reach it.
+  int64_t slice_vectors = 0;  // No slice of a piece has more.
+  // These are what the busiest rank has, as Rails gives them.
+  int ranks = 0;
+  int nodes = 0;
+  int clients = 0;
+  int addend_rows = 0;
+  int largest_node = 0;
+
+  int64_t half_bytes() const { return outgoing_bytes + incoming_bytes + sums_bytes; }
+  int64_t bytes() const { return int64_t{sizeof(Books)} + 2 * half_bytes(); }
+  RowLayout RowOf(RowKind kind, Type type, int64_t vectors) const {
+    return {kind, InfoOf(type).element_bytes, largest_node, static_cast<uint32_t>(vectors)};
+  }
+  // The longest distance between such rows at which all of a step's fit.
+  int64_t LongestStride(RowKind kind) const;
+  // The longest slice that one step moves in such rows.
+  int64_t SliceVectors(RowKind kind, Type type) const;
+};
 
 // All that is decided once for a team.
 struct Plan {
@@ -72,11 +98,9 @@ struct Plan {
   int blocks;
   Thresholds thresholds = {};
   Layout layout = {};          // Of the scratch inside a node.
-  int64_t slice_bytes = 0;     // The longest slice that the network route moves in one step.
-  int64_t scratch_bytes = 0;   // Of the network route.
-  int64_t scalars_offset = 0;  // That scratch ends in a float for each rank's scalar.
+  NetworkScratch network = {};
 
-  bool on_network() const { return route == Route::kNetworkExact || route == Route::kNetworkFp32; }
+  bool on_network() const { return network.ranks > 0; }
 
   // `shared_buffers` says that every rank can reach the call's buffers on all the others.
   Choice Choose(const Call& call, bool shared_buffers) const;
@@ -89,7 +113,7 @@ Plan PlanHostRoute(const TeamFacts& team);
 void SetThresholds(const Thresholds& wanted, const SharedSettings& settings, Plan* plan);
 
 // A `frugal` plan is slower, and needs so little scratch that a nearly full GPU has room for it.
-Plan PlanNetworkRoute(const TeamFacts& team, bool frugal);
+Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal);
 
 }  // namespace truesum
 

@@ -23,7 +23,7 @@ constexpr const char* kRouteNames[] = {"nccl",
                                        "peer_atomic_cas",
                                        "network_exact",
                                        "network_fp32",
-                                       "host_exact"};
+                                       "host_exact", "network_compact"};
 
 struct Row {
   bool (*applies)(const Case&);
@@ -69,7 +69,10 @@ constexpr Row kRows[] = {
      {Route::kHostExact, "host_memory", "the ranks share pinned host memory"}},
     {[](const Case& c) { return c.topology == Topology::kNoPeerMemory; },
      {Route::kNetworkExact, "no_peer_memory", "without shared memory, NCCL moves the bytes"}},
-    {[](const Case& c) { return c.mode == Mode::kExact; },
+    {[](const Case& c) { return c.mode == Mode::kCompact && SendsCompact(c.type, c.op); },
+     {Route::kNetworkCompact, "compact",
+      "node sums cross the network as fp32, with the addends of the few that are inexact"}},
+    {[](const Case& c) { return c.mode == Mode::kExact || c.mode == Mode::kCompact; },
      {Route::kNetworkExact, "exact_across_nodes", "unrounded slices cross the network"}},
     {[](const Case&) { return true; },
      {Route::kNetworkFp32, "node_sums", "node sums cross the network as fp32"}},

@@ -1,9 +1,23 @@
 #include "plugin/report/counters.h"
 
+#include <mutex>
+#include <set>
+
 namespace truesum {
 namespace {
 
 std::atomic<UnchosenCounts::Table*> unchosen_tables{nullptr};
+
+struct InexactWords {
+  std::mutex mutex;
+  std::set<const uint64_t*> live;
+  uint64_t retired = 0;
+};
+
+InexactWords& AllInexactWords() {
+  static auto* words = new InexactWords;
+  return *words;
+}
 
 template <size_t kRows, size_t kColumns>
 Total AddUp(const Traffic (&table)[kRows][kColumns], TypeSet types, int wanted) {
@@ -26,6 +40,25 @@ UnchosenCounts::UnchosenCounts() : table_(unchosen_tables) {
   while (!unchosen_tables.compare_exchange_weak(table_->next, table_)) continue;
 }
 
+InexactCount::InexactCount(const uint64_t* word) : word_(word) {
+  const std::lock_guard lock(AllInexactWords().mutex);
+  AllInexactWords().live.insert(word);
+}
+
+InexactCount::~InexactCount() {
+  const std::lock_guard lock(AllInexactWords().mutex);
+  AllInexactWords().live.erase(word_);
+  AllInexactWords().retired += *word_;
+}
+
+uint64_t InexactCount::OfProcess() {
+  const std::lock_guard lock(AllInexactWords().mutex);
+  uint64_t total = AllInexactWords().retired;
+  for (const uint64_t* word : AllInexactWords().live)
+    total += __atomic_load_n(word, __ATOMIC_RELAXED);
+  return total;
+}
+
 Total Taken(TypeSet types, int collective) { return AddUp(counters.taken, types, collective); }
 
 Total Forwarded(TypeSet types, int row) {
@@ -43,8 +76,8 @@ Total Forwarded(TypeSet types, int row) {
 }
 
 Status ReadCounter(const std::string& name, uint64_t* value) {
-  bool known = false;
-  *value = 0;
+  bool known = name == "elements.inexact";
+  *value = known ? InexactCount::OfProcess() : 0;
   const auto offer = [&](const std::string& what, const auto& traffic) {
     if (name != "calls." + what && name != "bytes." + what) return;
     known = true;

@@ -67,6 +67,21 @@ class UnchosenCounts {
   uint64_t added_ = 0;
 };
 
+// While one of these exists, the word that it was given counts towards "elements.inexact". Kernels
+// add to that word. What it holds in the end stays counted.
+class InexactCount {
+ public:
+  explicit InexactCount(const uint64_t* word);
+  ~InexactCount();
+  InexactCount(const InexactCount&) = delete;
+  InexactCount& operator=(const InexactCount&) = delete;
+
+  static uint64_t OfProcess();
+
+ private:
+  const uint64_t* word_;
+};
+
 struct Total {
   uint64_t calls = 0;
   uint64_t bytes = 0;

@@ -142,6 +142,11 @@ std::vector<Section> Sections(const SharedSettings& shared) {
     if (shared.mode == Mode::kAudit && shared.Chooses(static_cast<Type>(type)))
       sections.push_back(AuditSection(type));
   }
+  if (shared.mode == Mode::kCompact) {
+    sections.push_back({"elements", "elements that this rank summed across nodes", {}});
+    sections.back().Add("inexact", std::to_string(InexactCount::OfProcess()),
+                        " (these got the result of fp32 mode)");
+  }
   return sections;
 }
 

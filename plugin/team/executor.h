@@ -22,6 +22,9 @@ class Executor {
   // each. If it fails after enqueuing something, it also sets the team's failure.
   virtual Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) = 0;
 
+  // The scratch that the ranks share, if the route has any.
+  virtual const Peers* peers() const { return nullptr; }
+
   // Sets the team's failure if a kernel has reported one. It may be called from any thread.
   virtual void Poll() {}
 

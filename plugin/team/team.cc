@@ -36,8 +36,11 @@ void Count(int rank, const Call& call, Algorithm algorithm) {
 
 }  // namespace
 
-Team::Team(Settings settings)
-    : settings_(std::move(settings)), mesh_(std::make_unique<Mesh>(settings_, failure_)) {
+Team::Team(Settings settings, Team* whole, std::vector<int> names)
+    : settings_(std::move(settings)),
+      names_(std::move(names)),
+      failure_(whole != nullptr ? whole->failure_ : own_failure_),
+      mesh_(std::make_unique<Mesh>(settings_, failure_)) {
   // NVTX's own lazy start races when ranks are threads.
   static std::once_flag nvtx_started;
   std::call_once(nvtx_started, nvtxInitialize, nullptr);
@@ -52,6 +55,7 @@ void Team::Open(int rank, int size, int ordinal, bool use_gpu) {
   const std::lock_guard lock(mutex_);
   rank_ = rank;
   size_ = size;
+  ordinal_ = ordinal;
   device_ = std::move(device);
 }
 

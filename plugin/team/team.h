@@ -20,7 +20,9 @@ namespace truesum {
 // A team is opened, then joined, and then given the executor of a route.
 class Team {
  public:
-  explicit Team(Settings settings);
+  explicit Team(Settings settings) : Team(std::move(settings), nullptr, {}) {}
+  // A team of some of the `whole`'s ranks, which fails with it. Messages give them their `names`.
+  Team(Settings settings, Team* whole, std::vector<int> names);
   ~Team() { Close(); }
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
@@ -52,17 +54,23 @@ class Team {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  int NameOf(int rank) const { return names_.empty() ? rank : names_[rank]; }
   const Settings& settings() const { return settings_; }
   const Membership& membership() const { return membership_; }
   Mesh& mesh() { return *mesh_; }
   Device& device() { return *device_; }
+  const std::shared_ptr<Device>& shared_device() { return device_; }
+  int ordinal() const { return ordinal_; }
   Executor& executor() { return *executor_; }
 
  private:
   const Settings settings_;
-  Failure failure_;
+  const std::vector<int> names_;
+  Failure own_failure_;
+  Failure& failure_;
   int rank_ = -1;
   int size_ = 0;
+  int ordinal_ = -1;
   Status device_status_;
   Membership membership_;
   std::atomic<bool> has_run_{false};

@@ -27,7 +27,7 @@ if "TEST_NODES" in os.environ:
 
 PERIOD = 1009  # Inputs repeat, so that the oracle is quick. A prime lines up with no tile.
 COUNTS = (1, 1001, 700_001)
-NETWORK_ROUTE = ("exchange", "chunked", "node_sums")
+NETWORK_ROUTE = ("exchange", "chunked", "node_sums", "compact")
 
 
 def gpu_or_skip():
@@ -57,14 +57,15 @@ def from_rank_zero(name, make):
     return path.read_bytes()
 
 
+def counter(name):
+    value = ctypes.c_uint64()
+    if ctypes.CDLL(None).truesum_counter(name.encode(), ctypes.byref(value)) != 0:
+        raise KeyError(name)
+    return value.value
+
+
 def calls(*kinds):
-    total = 0
-    for kind in kinds:
-        value = ctypes.c_uint64()
-        if ctypes.CDLL(None).truesum_counter(f"calls.{kind}".encode(), ctypes.byref(value)) != 0:
-            raise KeyError(kind)
-        total += value.value
-    return total
+    return sum(counter(f"calls.{kind}") for kind in kinds)
 
 
 def _bits(value):

@@ -1,10 +1,14 @@
-"""A small language model, trained in the set-ups whose gradients are not plain bf16 sums.
+"""A small language model, trained on the bytes of a text.
 
-Run it on an even number of ranks, with TRUESUM_TYPES=all.
+Training has the set-ups whose gradients are not plain bf16 sums. Run it on an even number of ranks,
+with TRUESUM_TYPES=all. Compact is for TRUESUM_MODE=compact, on any nodes.
 """
 
 import argparse
+import hashlib
 import inspect
+import os
+from pathlib import Path
 
 import client
 import torch
@@ -17,7 +21,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 from torch_common import DEVICE, as_bytes, start
 
-STEPS = 12
 WIDTH = 256
 CONTEXT = 64
 TEXT = torch.tensor(list(inspect.getsource(argparse).encode()))  # Every Python has this text.
@@ -63,15 +66,15 @@ def passages(step):
     return TEXT[starts + torch.arange(CONTEXT + 1)].to(DEVICE)
 
 
-class Training(client.Case):
-    def train(self, model, reduced_in, autocast=False):
+class Trainer(client.Case):
+    def train(self, model, reduced_in, autocast=False, steps=12):
         """Returns how many reductions it took, all of which truesum must compute in one type."""
         optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
         before = client.calls("taken"), client.calls(reduced_in)
         losses = []
         # The fused backward passes of attention are not repeatable.
         with self.taken(), sdpa_kernel(SDPBackend.MATH):
-            for step in range(STEPS):
+            for step in range(steps):
                 text = passages(step)
                 with torch.autocast(DEVICE.type, torch.bfloat16, enabled=autocast):
                     logits = model(text[:, :-1])
@@ -87,6 +90,23 @@ class Training(client.Case):
         self.assertLess(losses[-1], 0.8 * losses[0])
         return reductions
 
+
+class Compact(Trainer):
+    def test_the_weights_do_not_depend_on_the_nodes(self):
+        model = DistributedDataParallel(LanguageModel().to(torch.bfloat16))
+        self.train(model, "bf16", steps=50)
+        self.assertEqual(client.counter("elements.inexact"), 0)
+        nodes = [client.NODES.count(node) for node in set(client.NODES)]
+        self.assertEqual(client.calls("compact") > 0, len(nodes) > 1 and max(nodes) > 2)
+        digest = hashlib.sha256(b"".join(map(as_bytes, model.parameters()))).hexdigest()
+        first = Path(os.environ["TEST_WEIGHTS"])
+        if RANK == 0 and not first.exists():
+            first.write_text(digest)
+        dist.barrier()
+        self.assertEqual(digest, first.read_text())
+
+
+class Training(Trainer):
     def assert_same_weights(self, small_calls, large_calls):
         """Each argument holds a run's number of reductions, and its final weights."""
         self.assertGreater(small_calls[0], large_calls[0])

@@ -29,6 +29,7 @@ cc_library(
     hdrs = [
         "graph.h",
         "harness.h",
+        "network/model.h",
         "typed.h",
     ],
     deps = [
@@ -97,6 +98,8 @@ cc_library(
         "faults.cc",
         "faults.h",
         "interpose/symbols_test.cc",
+        "network/compact_test.cc",
+        "network/safety_test.cc",
         "summaries.h",
     ],
     linkopts = ["-Wl,--export-dynamic-symbol=mmap"],
@@ -175,6 +178,15 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ("2x4", "aaaabbbb", {}, []),
     ("3_and_1", "aaab", SMALL_CHUNKS, []),
     (
+        "2x3_compact_on_host_memory",
+        "aabbab",
+        {
+            "NCCL_P2P_DISABLE": "1",
+            "TRUESUM_MODE": "compact",
+        },
+        [],
+    ),
+    (
         "2x2_atomic",
         "abab",
         {"TRUESUM_MODE": "atomic"},
@@ -205,6 +217,7 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ("1x3", "aaa", ""),
     ("2_and_1", "aba", ""),
     ("3_and_1_fp32", "abaa", "fp32"),
+    ("3_and_1_compact", "abaa", "compact"),
 ]]
 
 # These programs fork their own ranks; the launcher only preloads.
@@ -232,9 +245,10 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ),
     (
         "scenarios",
-        "-Costs.*:*Threads.*",
+        "-Costs.*:*Threads.*:Scale.*",
         ["sanitize"],
     ),
+    ("scale", "Scale.*", []),
 ]]
 
 [mpi_test(

@@ -43,6 +43,15 @@ suite_nccl_one_queue() {
   exclude='Communicators.*:Reductions.*' contract aaa CUDA_DEVICE_MAX_CONNECTIONS=1
 }
 
+# With so few blocks, kernels run beside the transfers even on one GPU.
+suite_nccl_compact() {
+  short_contract aaaabbbb TRUESUM_MODE=compact NCCL_MAX_CTAS=4
+  short_contract aaab TRUESUM_MODE=compact NCCL_P2P_DISABLE=1
+  NCCL_MAX_CTAS=16 scenarios compact 'Compact.*'
+}
+
+suite_nccl_between_nodes() { scenarios "between nodes" 'BetweenNodes.*'; }
+
 suite_nccl_fp32() {
   short_contract aaab TRUESUM_MODE=fp32
   short_contract aaaabbbb TRUESUM_MODE=fp32
@@ -66,7 +75,7 @@ suite_nccl_visible_devices() {
 }
 
 # Usage: scenarios LABEL PATTERNS [VAR=VALUE]...
-# Every case starts its own ranks, at most 4, which takes seconds.
+# Every case starts its own ranks, which takes seconds.
 scenarios() {
   without_mpirun run_gtest "nccl $1" 4 "${@:3}" "$preload:$bundle/tests/nccl/libfaults.so" \
     tests/nccl/scenarios "--gtest_filter=$2"
@@ -114,12 +123,20 @@ client() {
 
 suite_pytorch() { client aaaa -- torch_client.py; }
 
-suite_pytorch_types() { client aaaa TRUESUM_TYPES=all -- torch_training.py; }
+suite_pytorch_types() { client aaaa TRUESUM_TYPES=all -- torch_training.py Training; }
 
 suite_pytorch_nodes() {
   local nodes
   for nodes in abc abcd aabb aaab aaaabbbb; do client "$nodes" -- torch_client.py -k fsdp2; done
   client aaab TRUESUM_MODE=fp32 -- torch_client.py -k fsdp2
+}
+
+# Each run must end with the weights that the first has left in that file.
+suite_pytorch_compact() {
+  local nodes
+  for nodes in aaaaaaaa aaaabbbb aabbccdd aaabbbbb; do
+    client "$nodes" TRUESUM_MODE=compact "TEST_WEIGHTS=$logs/weights" -- torch_training.py Compact
+  done
 }
 
 suite_pytorch_installed() { client abcd "$preload" "$(installed_path)" -- torch_client.py; }

@@ -36,6 +36,14 @@ inline std::vector<std::string> RunMembers(
   });
 }
 
+// Adds to `settings` those that put each rank on the node of its letter.
+inline std::vector<std::string> OnNodes(const std::string& nodes,
+                                        std::vector<std::string> settings = {}) {
+  for (size_t rank = 0; rank < nodes.size(); ++rank)
+    settings.push_back(std::to_string(rank) + ":NCCL_HOSTID=" + nodes[rank]);
+  return settings;
+}
+
 // The lines of `log` that hold both words.
 inline std::vector<std::string> LinesWith(const std::string& log, const std::string& word,
                                           const std::string& other = "truesum") {

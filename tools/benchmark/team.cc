@@ -16,7 +16,7 @@ struct AlgorithmFacts {
 constexpr AlgorithmFacts kAlgorithms[] = {
     {"one_shot", true},    {"two_shot", true},       {"pipeline", true},  {"direct", true},
     {"exchange", true},    {"chunked", true},        {"copy", true},      {"node_sums", false},
-    {"atomic_cas", false}, {"atomic_native", false}, {"forwarded", false}};
+    {"compact", false}, {"atomic_cas", false}, {"atomic_native", false}, {"forwarded", false}};
 
 void Check(truesum_status status) {
   if (status != TRUESUM_SUCCESS) throw std::runtime_error(truesum_last_error());

@@ -3,7 +3,7 @@
 // Sums on the peer route need nothing of NCCL, so they are launched early: before NCCL ends its
 // group, and beside the group's sends. Other sums are late. They use NCCL themselves, to set up or
 // to move bytes, and so must wait until its group has ended. The group's sends and receives are
-// then held back until after those sums, which is also the order in which NCCL runs a group.
+// then held back until those sums have been launched, and run beside them too.
 
 #ifndef TRUESUM_PLUGIN_NCCL_CALLS_BATCH_H_
 #define TRUESUM_PLUGIN_NCCL_CALLS_BATCH_H_

@@ -32,10 +32,10 @@ Status OnEachAtOnce(const Library& nccl, Parts begin, Parts end, const Wanted& w
 
 bool Declined(const Part& part) { return part.comm->set_up().stage() == Stage::kDeclined; }
 
-Status RunPart(Part& part) {
+Status RunPart(Part& part, bool transfers_follow) {
   Communicator& comm = *part.comm;
   if (part.audited) ExcuseAudit(comm, comm.Compare(*part.audited));
-  return part.sums.empty() || Declined(part) ? Status{} : comm.Run(part.sums, part.forked);
+  return part.sums.empty() || Declined(part) ? Status{} : comm.Run(part.sums, part.forked || transfers_follow);
 }
 
 // Gives NCCL the transfers, and the sums that set-up has just declined, as one more group.
@@ -76,12 +76,16 @@ Status RunLate(const Library& nccl, std::vector<Part>& parts, ncclResult_t forwa
 
   // This goes on after a failure, since other ranks may still be waiting for the other teams.
   SortByTeam(&parts);
+  // A peer may need one of the transfers before it makes a sum, so the sums run beside them.
+  const bool transfers = std::any_of(parts.begin(), parts.end(),
+                                     [](const Part& part) { return !part.transfers.empty(); });
+  const auto run = [&](Part& part) { return RunPart(part, transfers); };
   Status status;
   for (auto begin = parts.begin(); begin != parts.end();) {
     const auto end = std::find_if(
         begin, parts.end(), [&](const Part& part) { return part.comm->id() != begin->comm->id(); });
     KeepFirst(&status,
-              OnEachAtOnce(nccl, begin, end, [](const Part& part) { return part.late; }, RunPart));
+              OnEachAtOnce(nccl, begin, end, [](const Part& part) { return part.late; }, run));
     begin = end;
   }
   return status.ok() ? HandOverTheRest(nccl, parts, last) : status;

@@ -2,8 +2,7 @@
 
 #include "plugin/nccl/library/errors.h"
 #include "plugin/nccl/library/variables.h"
-#include "plugin/nccl/network/network_executor.h"
-#include "plugin/report/last_route.h"
+#include "plugin/nccl/network/network_route.h"
 
 namespace truesum::nccl {
 
@@ -73,17 +72,14 @@ Status SetUp::Join(const Allgather& allgather, Growth growth) {
 }
 
 Status SetUp::Complete() {
-  if (stage_ == Stage::kUnjoined) TRUESUM_TRY(Join(transport_.OnHost(), Growth::kAtOnce));
+  if (stage_ == Stage::kUnjoined) TRUESUM_TRY(Join(gather_.AsAllgather(), Growth::kAtOnce));
   if (stage_ != Stage::kJoined) return {};
   Status obstacle;
-  TRUESUM_TRY(OpenNetworkRoute(team_, transport_, &obstacle));
+  TRUESUM_TRY(OpenNetworkRoute(nccl_, team_, gather_.AsAllgather(), reason_.message, &obstacle));
   if (!obstacle.ok()) {
     Decline(obstacle, team_.membership().strict());
     return {};
   }
-  const TeamFacts& facts = team_.membership().facts();
-  AnnounceRoute(team_.rank(), facts, team_.executor().plan(), reason_.message,
-                /*setback=*/ObstacleInsideNode(facts).ok());
   stage_ = Stage::kRouted;
   return {};
 }

@@ -9,7 +9,7 @@
 
 #include <atomic>
 
-#include "plugin/nccl/network/transport.h"
+#include "plugin/nccl/network/host_gather.h"
 #include "plugin/peer/node_route.h"
 
 namespace truesum::nccl {
@@ -31,7 +31,7 @@ class SetUp {
         handle_(handle),
         team_(team),
         buffers_(buffers),
-        transport_(nccl, handle, team) {}
+        gather_(nccl, handle, team) {}
 
   // Before NCCL starts to create the communicator, so that every rank is listening once it is done.
   void Listen(uint64_t key, int slot, int slots);
@@ -62,7 +62,7 @@ class SetUp {
   const ncclComm_t& handle_;
   Team& team_;
   const SharedBuffers& buffers_;
-  Transport transport_;
+  HostGather gather_;
   int slots_ = 0;
   std::atomic<Stage> stage_{Stage::kUnopened};
   Status reason_;

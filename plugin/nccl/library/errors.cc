@@ -1,5 +1,7 @@
 #include "plugin/nccl/library/errors.h"
 
+#include <sched.h>
+
 #include <cstdio>
 #include <cstring>
 #include <mutex>
@@ -28,6 +30,12 @@ Status FromResult(const Library& nccl, ncclResult_t result, const char* what) {
   const char* detail = nccl.ncclGetLastError == nullptr ? "" : nccl.ncclGetLastError(nullptr);
   return WithResult(result, StrFormat("%s: %s%s%s", what, nccl.ncclGetErrorString(result),
                                       *detail == '\0' ? "" : ": ", detail));
+}
+
+Status Completed(const Library& nccl, ncclResult_t result, const char* what,
+                 const std::function<Status(ncclResult_t*)>& state) {
+  for (; result == ncclInProgress; sched_yield()) TRUESUM_TRY(state(&result));
+  return FromResult(nccl, result, what);
 }
 
 ncclResult_t ToResult(const Status& status) {

@@ -20,6 +20,11 @@ inline ncclResult_t StateOf(const Library& nccl, ncclComm_t comm) {
   return asked == ncclSuccess ? state : asked;
 }
 
+// Waits for a non-blocking communicator to finish what `result` says that it has started. `state`
+// asks NCCL, unless it gives a reason to stop.
+Status Completed(const Library& nccl, ncclResult_t result, const char* what,
+                 const std::function<Status(ncclResult_t*)>& state);
+
 inline Status Stopped() { return {TRUESUM_ABORTED, "the communicator was aborted or revoked"}; }
 
 ncclResult_t ToResult(const Status& status);

@@ -92,6 +92,7 @@ struct CallConfig {
   X(ncclGetVersion)                 \
   X(pncclGetVersion)                \
   X(ncclGetErrorString)             \
+  X(ncclGetUniqueId)                \
   X(ncclCommCount)                  \
   X(ncclCommUserRank)               \
   X(ncclCommCuDevice)               \

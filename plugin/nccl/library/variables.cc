@@ -52,6 +52,7 @@ NcclVariables ParseNcclVariables(const Variables& variables) {
   read.Integer("NCCL_COMM_SPLIT_SHARE_RESOURCES", 0, 1, &values.split_shares);
   read.Integer("NCCL_COMM_SHRINK_SHARE_RESOURCES", 0, 1, &values.shrink_shares);
   read.Integer("NCCL_MULTI_RANK_GPU_ENABLE", 0, 1, &values.ranks_may_share_a_gpu);
+  values.fixed_id = !read.Text("NCCL_COMM_ID").empty();
   return values;
 }
 

@@ -8,7 +8,7 @@
 
 namespace truesum::nccl {
 
-// The variables that have no place in Settings. All but the last override a communicator's
+// The variables that have no place in Settings. The first five override a communicator's
 // ncclConfig_t, so it matters whether they are set at all.
 struct NcclVariables {
   int64_t blocking = kUnset;
@@ -17,6 +17,7 @@ struct NcclVariables {
   int64_t split_shares = kUnset;
   int64_t shrink_shares = kUnset;
   int64_t ranks_may_share_a_gpu = 0;
+  bool fixed_id = false;  // Every communicator then meets at one address, on the host of its rank 0.
 };
 
 const NcclVariables& GlobalNcclVariables();

@@ -7,6 +7,6 @@ folder_library(
     visibility = ["//plugin/nccl/comm:__pkg__"],
     deps = [
         "//plugin/nccl/library",
-        "//plugin/team",
+        "//plugin/peer",
     ],
 )

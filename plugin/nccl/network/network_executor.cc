@@ -2,79 +2,89 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
+#include <set>
 
-#include "plugin/base/log.h"
+#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
-namespace {
 
-// A rank allocates scratch only if this much stays free. NCCL needs GPU memory to connect the ranks
-// for sends, and if it lacked that, the sum would fail instead of going to NCCL.
-constexpr size_t kSpareBytes = size_t{512} << 20;
-constexpr size_t kFrugalSpareBytes = size_t{128} << 20;
+NetworkExecutor::NetworkExecutor(const Library& nccl, Team& team, Allgather allgather, Rails rails,
+                                 bool frugal)
+    : team_(team),
+      allgather_(std::move(allgather)),
+      rails_(std::move(rails)),
+      place_(rails_.PlaceOf(team.rank())),
+      clients_(rails_.ClientsOf(team.rank())),
+      plan_(PlanNetworkRoute(team.membership().facts(), rails_, frugal)),
+      node_(team, rails_.nodes()[place_.node], plan_),
+      wire_(nccl, team) {}
 
-// Warns where exact sums send much more between nodes than NCCL's ring would.
-void WarnOfTraffic(const Team& team) {
-  size_t most = 0;
-  for (const auto& node : team.membership().nodes())
-    most = std::max(most, node.size() * (team.size() - node.size()));
-  const double excess = static_cast<double>(most) / (team.size() - 1);
-  if (team.rank() != 0 || team.settings().shared.mode != Mode::kExact) return;
-  LogOnce(
-      LogLevel::kWarn, 0,
-      StrFormat(
-          "with several ranks a node, exact sums send %.2f times the bytes of NCCL's ring "
-          "between nodes in their reduce-scatter step; TRUESUM_MODE=fp32 sends node sums instead",
-          excess));
-}
-
-}  // namespace
-
-Status OpenNetworkRoute(Team& team, Transport& transport, Status* obstacle) {
-  const TeamFacts& facts = team.membership().facts();
-  const Device::Scope scope(team.device(), true);
-  for (const bool frugal : {false, true}) {
-    auto executor =
-        std::make_unique<NetworkExecutor>(team, transport, PlanNetworkRoute(facts, frugal));
-    const Status own =
-        Catching([&] { return executor->Open(frugal ? kFrugalSpareBytes : kSpareBytes); });
-    TRUESUM_TRY(Agree(own, team.size(), transport.OnHost(), obstacle));
-    if (!obstacle->ok()) continue;
-    team.SetExecutor(std::move(executor));
-    if (facts.nodes > 1 && facts.nodes < facts.ranks) WarnOfTraffic(team);
-    break;
-  }
-  return {};
-}
-
-Status NetworkExecutor::Open(size_t spare_bytes) {
-  const size_t needed = plan_.scratch_bytes + spare_bytes;
-  if (team_.device().FreeBytes() < needed) {
-    return {kOutOfGpuMemory,
-            StrFormat("its GPU is out of memory: leave %zu MiB free", needed >> 20)};
-  }
-  TRUESUM_TRY(team_.device().AllocatePinned(sizeof(uint32_t), &voided_));
-  team_.failure().Listen(this, [this](const Status& /*cause*/) {
-    __atomic_store_n(reinterpret_cast<uint32_t*>(voided_.get()), 1, __ATOMIC_RELAXED);
+Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
+  const Status own = Catching([&]() -> Status {
+    const size_t needed = plan_.network.bytes() + plan_.network.staging_bytes + spare_bytes;
+    if (team_.device().FreeBytes() < needed) {
+      return {kOutOfGpuMemory, StrFormat("its GPU is out of memory: leave %zu MiB free",
+                                         static_cast<size_t>(DivideUp(needed, 1 << 20)))};
+    }
+    TRUESUM_TRY(team_.device().AllocatePinned(sizeof(Progress), &progress_));
+    TRUESUM_TRY(AllocateBooks());
+    return node_.Listen();
   });
-  return Resume();
+  TRUESUM_TRY(Agree(own, team_.size(), allgather_, obstacle));
+  if (!obstacle->ok() || rails_.largest_node() == 1) return {};
+  Status in_node;
+  TRUESUM_TRY(node_.Open(&in_node));
+  return Agree(in_node, team_.size(), allgather_, obstacle);
+}
+
+Status NetworkExecutor::Connect(Status* obstacle) {
+  // Rows and sums go both ways between a rank and each of its agents and clients.
+  std::set<int> peers(clients_.begin(), clients_.end());
+  for (int node = 0; node < plan_.network.nodes; ++node)
+    peers.insert(rails_.AgentOf(team_.rank(), node));
+  peers.erase(team_.rank());
+  std::vector<Packet> greetings;
+  for (const int peer : peers) {
+    greetings.push_back({HalfOf(0).outgoing, 1, peer, true});
+    greetings.push_back({HalfOf(0).incoming + greetings.size(), 1, peer, false});
+  }
+  // NCCL_COMM_ID allows only a communicator whose first rank is the team's.
+  std::vector<int> circle = GlobalNcclVariables().fixed_id ? Rails::Flat(team_.size()).owners()
+                                                           : rails_.CircleOf(team_.rank());
+  TRUESUM_TRY(wire_.Open(std::move(circle), allgather_, greetings, scratch_, &progress()->stop, obstacle));
+  if (!obstacle->ok()) return {};
+  watch_.emplace(team_, rails_, wire_, node_.executor(), progress());
+  return Agree(StartWatching(&*watch_), team_.size(), allgather_, obstacle);
+}
+
+// The counts go on from where they were, since peers compare them.
+Status NetworkExecutor::AllocateBooks() {
+  Device& device = team_.device();
+  TRUESUM_TRY(AllocateScratch(device, plan_.network.bytes(), &scratch_));
+  auto* books = reinterpret_cast<Books*>(scratch_.get());
+  void* stream = device.own_stream();
+  TRUESUM_TRY(device.Fill(books, 0, plan_.network.bytes()));
+  TRUESUM_TRY(device.Copy(&books->counts, &progress()->counts, sizeof(Counts), stream));
+  TRUESUM_TRY(
+      device.Copy(books->owners, rails_.owners().data(), team_.size() * sizeof(int32_t), stream));
+  return device.AwaitOwnStream(nullptr);
 }
 
 // NCCL may have registered the scratch for a graph, and a registration does not survive remapping.
 void NetworkExecutor::Suspend() {
+  if (node_.executor() != nullptr) node_.executor()->Suspend();
   if (!team_.device().captured()) scratch_.reset();
 }
 
 Status NetworkExecutor::Resume() {
-  return scratch_ != nullptr ? Status{}
-                             : AllocateScratch(team_.device(), plan_.scratch_bytes, &scratch_);
+  if (node_.executor() != nullptr) TRUESUM_TRY(node_.executor()->Resume());
+  return scratch_ != nullptr ? Status{} : AllocateBooks();
 }
 
 Status NetworkExecutor::CompareCalls(const Call& call) {
   const Signature mine = Sign(call);
   std::vector<Signature> all(team_.size());
-  TRUESUM_TRY(transport_.OnHost()(&mine, all.data(), sizeof mine));
+  TRUESUM_TRY(allgather_(&mine, all.data(), sizeof mine));
   for (int peer = 0; peer < team_.size(); ++peer) {
     if (memcmp(&mine, &all[peer], sizeof mine) != 0)
       return Disagreement(team_.rank(), mine, peer, all[peer]);
@@ -82,51 +92,166 @@ Status NetworkExecutor::CompareCalls(const Call& call) {
   return {};
 }
 
-Status NetworkExecutor::RunLocal(const Call& call, LocalJob job, int blocks, void* stream) {
-  job.type = call.type;
-  // Node sums have been scaled already.
-  job.scaled = call.scaled() && job.kind != LocalJob::Kind::kFromFp32;
-  job.scalar = call.scalar;
-  if (job.scaled) job.scalars = scalars();
-  return team_.device().Run(job, blocks, stream);
+NetworkExecutor::Half NetworkExecutor::HalfOf(int64_t step) const {
+  const NetworkScratch& sizes = plan_.network;
+  char* start = scratch_.get() + sizeof(Books) + step % 2 * sizes.half_bytes();
+  return {start, start + sizes.outgoing_bytes, start + sizes.outgoing_bytes + sizes.incoming_bytes};
 }
 
-Status NetworkExecutor::ShareScalars(const Call& call, const int* among, int count) {
-  if (!call.scaled()) return {};
-  const int rank = team_.rank();
-  float* own =
-      scalars() + (among == nullptr ? rank : std::find(among, among + count, rank) - among);
-  TRUESUM_TRY(RunLocal(call, {LocalJob::Kind::kScalar, 1, MakeDivisor(1), nullptr, 0, 1, own}, 1,
-                       call.stream));
-  for (int i = 0; i < count; ++i) {
-    const int peer = among == nullptr ? i : among[i];
-    if (peer == rank) continue;
-    transport_.Send(own, sizeof *own, peer);
-    transport_.Receive(scalars() + i, sizeof *own, peer);
+int NetworkExecutor::RowsOf(int node, RowKind kind) const {
+  return kind == RowKind::kAddends ? static_cast<int>(rails_.nodes()[node].size()) : 1;
+}
+
+void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
+  if (t < 0 || t >= static_cast<int64_t>(steps_.size())) return;
+  const Step& step = steps_[t];
+  const Half half = HalfOf(t);
+  const bool gets_sums = step.root() < 0 || rails_.PlaceOf(step.root()).node == place_.node;
+  if (stage == NetworkJob::Stage::kGather && (step.sums_stride == 0 || !gets_sums)) return;
+
+  NetworkJob job = {};
+  job.stage = stage;
+  job.books = reinterpret_cast<Books*>(scratch_.get());
+  job.progress = progress();
+  job.node = node_.LinkJob(&job.books->control);
+  job.rank = team_.rank();
+  job.position = place_.position;
+  job.turn = place_.turn;
+  const std::vector<int>& first_turns = rails_.FirstTurns(place_.node);
+  std::copy(first_turns.begin(), first_turns.end(), job.first_turns);
+  job.stride = step.stride;
+  job.sums_stride = step.sums_stride;
+  job.strict = team_.membership().strict();
+  for (int node = 0; node < plan_.network.nodes; ++node) {
+    if (node == place_.node) job.first_own_row = job.incoming_rows;
+    job.incoming_rows += RowsOf(node, step.kind());
   }
+  for (const Piece& piece : step.pieces) {
+    if (stage == NetworkJob::Stage::kGather && !piece.sums_travel()) continue;
+    const Call& call = *piece.call;
+    job.node.type = call.type;
+    job.node.scaled = call.scaled();
+    job.node.scalar = call.scalar;
+    job.node.divisor = MakeDivisor(call.divisor());
+    job.node.signature = Sign(call);
+    job.node.blocks = piece.blocks;
+    job.input = call.Input(0);
+    job.output = call.shape.Receives(team_.rank()) ? call.Output(0) : nullptr;
+    job.first = piece.first;
+    job.turn_step = piece.turn_step;
+    job.total = static_cast<int64_t>(call.output_bytes());
+    job.rank_step = call.shape.gathers() ? 0 : job.total;
+    job.row = piece.row;
+    job.outgoing = half.outgoing + piece.column;
+    job.incoming = half.incoming + piece.column;
+    job.sums = piece.sums_travel() ? half.sums + piece.sums_column : nullptr;
+    job.awaited = piece.column == 0 ? &progress()->awaited[t % 2] : nullptr;
+    job.last = !piece.sums_travel() || !gets_sums;
+    jobs_.push_back(job);
+  }
+}
+
+void NetworkExecutor::AddPacket(const Packet& packet, size_t header_bytes) {
+  if (packet.peer == team_.rank()) return;
+  packets_.push_back(packet);
+  if (!packet.outgoing) return;
+  counters.sent.Add(packet.bytes - header_bytes);
+  if (!team_.membership().SameNode(team_.rank(), packet.peer))
+    counters.sent_between_nodes.Add(packet.bytes - header_bytes);
+}
+
+void NetworkExecutor::AddRows(int64_t t) {
+  if (t < 0 || t >= static_cast<int64_t>(steps_.size())) return;
+  const Step& step = steps_[t];
+  Half half = HalfOf(t);
+  const size_t own_rows = RowsOf(place_.node, step.kind());
+  for (const int client : clients_) {
+    AddPacket({half.outgoing, own_rows * step.stride, client, true},
+              own_rows * step.pieces.size() * sizeof(RowHeader));
+    half.outgoing += own_rows * step.stride;
+  }
+  for (int node = 0; node < plan_.network.nodes; ++node) {
+    const size_t bytes = RowsOf(node, step.kind()) * step.stride;
+    AddPacket({half.incoming, bytes, rails_.AgentOf(team_.rank(), node), false}, 0);
+    half.incoming += bytes;
+  }
+}
+
+void NetworkExecutor::AddSums(int64_t t) {
+  if (t < 0 || t >= static_cast<int64_t>(steps_.size()) || steps_[t].sums_stride == 0) return;
+  const Step& step = steps_[t];
+  const auto bytes = static_cast<size_t>(step.sums_stride);
+  const auto wants = [&](int node) {
+    return step.root() < 0 || rails_.PlaceOf(step.root()).node == node;
+  };
+  char* sums = HalfOf(t).sums;
+  char* own = sums + (place_.turn - rails_.FirstTurns(place_.node)[place_.position]) * bytes;
+  for (int node = 0; node < plan_.network.nodes; ++node) {
+    if (wants(node)) AddPacket({own, bytes, rails_.AgentOf(team_.rank(), node), true}, 0);
+  }
+  for (size_t i = 0; i < clients_.size() && wants(place_.node); ++i)
+    AddPacket({sums + i * bytes, bytes, clients_[i], false}, 0);
+}
+
+// Whether kernels may run beside a transfer. Those that wait for the node's other ranks must not if
+// the two could end up running in turn, in an order that differs among ranks. That can happen in a
+// graph, and on a GPU that is too small for the blocks of all the ranks that share it.
+bool NetworkExecutor::Overlaps(void* stream) {
+  if (rails_.largest_node() == 1) return true;
+  const TeamFacts& facts = team_.membership().facts();
+  const bool room = facts.most_ranks_on_a_gpu <= 1 ||
+                    2 * plan_.blocks * facts.most_ranks_on_a_gpu <= facts.multiprocessors;
+  return room && !team_.device().IsCapturing(stream);
+}
+
+Status NetworkExecutor::RunSteps(void* stream) {
+  // The team's own device may be using its fork for this whole call.
+  Device& device = node_.device();
+  const auto launch = [&](void* on) { return device.Run(jobs_, on); };
+  for (int64_t t = -1; t < static_cast<int64_t>(steps_.size()) + 3; ++t) {
+    jobs_.clear();
+    packets_.clear();
+    AddJobs(NetworkJob::Stage::kGather, t - 3);
+    AddJobs(NetworkJob::Stage::kSum, t - 1);
+    AddJobs(NetworkJob::Stage::kScatter, t + 1);
+    AddRows(t);
+    AddSums(t - 2);
+    const bool both = !jobs_.empty() && !packets_.empty();
+    Status status = both && Overlaps(stream) ? device.Fork(stream, launch) : launch(stream);
+    if (status.ok() && !packets_.empty()) status = wire_.Transfer(packets_, stream);
+    KeepFirst(&status, device.Join(stream));
+    TRUESUM_TRY(status);
+  }
+  steps_.clear();
   return {};
+}
+
+// Each step takes several launches, and CUDA's queue blocks the host at about a thousand. So the
+// calls of a long group share steps.
+Status NetworkExecutor::Enqueue(const std::vector<Call>& calls) {
+  constexpr size_t kMostCallsApart = 64;
+  steps_.clear();
+  for (const Call& call : calls) {
+    if (team_.settings().shared.check_calls) TRUESUM_TRY(CompareCalls(call));
+    AppendSteps(plan_, call, &steps_);
+    if (calls.size() <= kMostCallsApart) TRUESUM_TRY(RunSteps(call.stream));
+  }
+  return steps_.empty() ? Status{} : RunSteps(calls[0].stream);
 }
 
 Status NetworkExecutor::Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) {
+  for (const Call& call : calls) algorithms->push_back(plan_.Choose(call, false).algorithm);
+  const Status status = Catching([&] { return Enqueue(calls); });
+  if (status.ok()) return {};
+  Poll();  // A kernel may know the cause better.
+  const Status cause = team_.failure().Set(status);
   for (const Call& call : calls) {
-    const Choice choice = plan_.Choose(call, false);
-    algorithms->push_back(choice.algorithm);
-    Status status = team_.failure().Set(Catching([&] { return Reduce(call, choice); }));
-    // NCCL's kernels just end when they are aborted, so one more kernel then fills the output with
-    // NaN.
-    const LocalJob job = {LocalJob::Kind::kVoid, 1,        MakeDivisor(1), voided_.get(), 0,
-                          call.shape.count,      call.recv};
-    if (call.shape.Receives(team_.rank())) KeepFirst(&status, RunLocal(call, job, 1, call.stream));
-    if (!status.ok()) return team_.failure().Set(status);
+    if (!call.shape.Receives(team_.rank())) continue;
+    static_cast<void>(team_.device().Run({LocalJob::Kind::kVoid, 1, MakeDivisor(1), nullptr, 0,
+                                          call.shape.count, call.recv, call.type},
+                                         plan_.blocks, call.stream));
   }
-  return {};
-}
-
-Status NetworkExecutor::Reduce(const Call& call, const Choice& choice) {
-  if (team_.settings().shared.check_calls) TRUESUM_TRY(CompareCalls(call));
-  if (choice.algorithm == Algorithm::kExchange) return Exchange(call, choice.blocks);
-  return choice.algorithm == Algorithm::kChunked ? Chunked(call, choice.blocks)
-                                                 : NodeSums(call, choice.blocks);
+  return cause;
 }
 
 }  // namespace truesum::nccl

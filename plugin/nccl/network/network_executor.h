@@ -1,52 +1,72 @@
-// The network route, on which NCCL moves the bytes and truesum's kernels do the arithmetic.
+// The network route, on which NCCL moves the bytes and truesum's kernels do the rest. The stages of
+// kernels/network/network_job.h run as a pipeline of steps. While the rows of step t and the sums of
+// step t - 2 travel, the GPU gathers step t - 3, sums step t - 1 and scatters step t + 1. So steps
+// take turns between the two halves of the scratch.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_EXECUTOR_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_EXECUTOR_H_
 
-#include "plugin/nccl/network/transport.h"
-#include "plugin/team/executor.h"
-#include "plugin/team/team.h"
+#include <optional>
+
+#include "plugin/nccl/network/network_watch.h"
+#include "plugin/nccl/network/node_team.h"
+#include "plugin/nccl/network/wire.h"
+#include "plugin/plan/steps.h"
 
 namespace truesum::nccl {
 
-// Collective, for a team that has joined. Either every rank's team gets an executor, or every rank
-// gets an `obstacle`.
-Status OpenNetworkRoute(Team& team, Transport& transport, Status* obstacle);
-
-class NetworkExecutor : public Executor {
+class NetworkExecutor final : public Executor {
  public:
-  NetworkExecutor(Team& team, Transport& transport, const Plan& plan)
-      : team_(team), transport_(transport), plan_(plan) {}
-  ~NetworkExecutor() override { team_.failure().Unlisten(this); }
-  NetworkExecutor(const NetworkExecutor&) = delete;
-  NetworkExecutor& operator=(const NetworkExecutor&) = delete;
+  NetworkExecutor(const Library& nccl, Team& team, Allgather allgather, Rails rails, bool frugal);
 
-  Status Open(size_t spare_bytes);
+  // These two are collective. The first gets the memory, of which `spare_bytes` must stay free, and
+  // the second connects the ranks.
+  Status Prepare(size_t spare_bytes, Status* obstacle);
+  Status Connect(Status* obstacle);
+
   const Plan& plan() const override { return plan_; }
+  const Rails& rails() const { return rails_; }
   Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override;
+  void Poll() override { watch_->Poll(); }
   void Suspend() override;
   Status Resume() override;
 
  private:
-  Status Reduce(const Call& call, const Choice& choice);
-  Status CompareCalls(const Call& call);
-  Status RunLocal(const Call& call, LocalJob job, int blocks, void* stream);
-  // In a scaled sum, this makes the next Flush give each of the `count` ranks at `among` the
-  // scalars of all those, in that order. Null stands for the ranks from 0 on.
-  Status ShareScalars(const Call& call, const int* among, int count);
-  float* scalars() const { return reinterpret_cast<float*>(scratch_.get() + plan_.scalars_offset); }
+  struct Half {
+    char* outgoing;
+    char* incoming;
+    char* sums;
+  };
 
-  // These two are in exact_exchange.cc, and the third is in node_sums.cc.
-  Status Exchange(const Call& call, int blocks);
-  Status Chunked(const Call& call, int blocks);
-  Status NodeSums(const Call& call, int blocks);
+  Progress* progress() const { return reinterpret_cast<Progress*>(progress_.get()); }
+  Half HalfOf(int64_t step) const;
+  int RowsOf(int node, RowKind kind) const;
+  Status AllocateBooks();
+  Status CompareCalls(const Call& call);
+  void AddJobs(NetworkJob::Stage stage, int64_t t);
+  void AddRows(int64_t t);
+  void AddSums(int64_t t);
+  void AddPacket(const Packet& packet, size_t header_bytes);
+  bool Overlaps(void* stream);
+  Status RunSteps(void* stream);
+  Status Enqueue(const std::vector<Call>& calls);
 
   Team& team_;
-  Transport& transport_;
+  const Allgather allgather_;
+  const Rails rails_;
+  const Rails::Place place_;
+  const std::vector<int> clients_;
   const Plan plan_;
   Memory scratch_;
-  Memory
-      voided_;  // A word that is set when the team fails, and that each call's last kernel reads.
+  Memory progress_;
+  NodeTeam node_;
+  Wire wire_;
+  std::optional<NetworkWatch> watch_;
+
+  // These are kept between calls, to save allocating them.
+  std::vector<Step> steps_;
+  std::vector<NetworkJob> jobs_;
+  std::vector<Packet> packets_;
 };
 
 }  // namespace truesum::nccl

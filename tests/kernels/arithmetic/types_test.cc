@@ -139,7 +139,7 @@ TEST(HostWideSumOfProducts, MatchesTheOracleOnItsOwn) {
       for (size_t i = 0; i < sums.size(); ++i) {
         sums[i] =
             WideSumOfProducts<Format>(&elements[i], static_cast<int64_t>(sums.size()), data.ranks,
-                                      scalars.empty() ? nullptr : scalars.data(), data.divisor());
+                                      {scalars.empty() ? nullptr : scalars.data()}, data.divisor());
       }
       return sums;
     });

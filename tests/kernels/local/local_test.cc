@@ -9,42 +9,6 @@ namespace {
 
 using LocalJobs = DeviceTest;
 
-TEST_P(LocalJobs, NodeSumsInFp32KeepTheirErrorBound) {
-  constexpr int kNodes = 3;
-  constexpr int kRanksPerNode = 5;
-  constexpr int kRanks = kNodes * kRanksPerNode;
-  constexpr int64_t kElements = 2001;
-  for (const Pattern pattern : {Pattern::kNormal, Pattern::kGradients, Pattern::kSubnormals,
-                                Pattern::kTies, Pattern::kSlowPath}) {
-    const Data data{pattern, kRanks};
-    const GuardedBuffer parts = Upload(Parts(data, kElements));
-    const GuardedBuffer node_sums(device(), kNodes * kElements * 2);
-    for (int node = 0; node < kNodes; ++node) {
-      RunJob({LocalJob::Kind::kToFp32, kRanksPerNode, MakeDivisor(1),
-              parts.data() + node * kRanksPerNode * kElements, kElements, kElements,
-              node_sums.data() + node * kElements * 2});
-    }
-    for (const int divisor : {1, kRanks}) {
-      const GuardedBuffer output(device(), kElements);
-      RunJob({LocalJob::Kind::kFromFp32, kNodes, MakeDivisor(divisor), node_sums.data(), kElements,
-              kElements, output.data()});
-      const Elements results = output.Read();
-      for (int64_t i = 0; i < kElements; ++i) {
-        double sum = 0;
-        double magnitudes = 0;
-        for (int rank = 0; rank < kRanks; ++rank) {
-          sum += FromBf16(data.At(rank, i));
-          magnitudes += std::abs(FromBf16(data.At(rank, i)));
-        }
-        const double ulp = std::abs(FromBf16(results[i] + 1) - FromBf16(results[i]));
-        ASSERT_NEAR(FromBf16(results[i]), sum / divisor, ulp / 2 + 0x1p-23 * magnitudes / divisor)
-            << Name(pattern) << ", element " << i;
-      }
-    }
-    EXPECT_TRUE(node_sums.GuardsIntact());
-  }
-}
-
 TEST_P(LocalJobs, TalliesCountErrorsAndMeasureTheFiniteOnes) {
   const std::pair<uint16_t, uint16_t> got_and_right[] = {{ToBf16(3), ToBf16(3)},
                                                          {ToBf16(132), ToBf16(129)},
@@ -73,15 +37,12 @@ TEST_P(LocalJobs, TalliesCountErrorsAndMeasureTheFiniteOnes) {
   EXPECT_EQ(total(&ErrorTally::error_times_value), 3 * 129);
 }
 
-TEST_P(LocalJobs, VoidAnOutputOnlyAfterAStop) {
+TEST_P(LocalJobs, VoidAnOutput) {
   constexpr int64_t kElements = 20'001;
-  for (const uint32_t stop : {0, 1}) {
-    const GuardedBuffer word = Upload(std::vector{stop});
-    const GuardedBuffer output(device(), kElements);
-    RunJob({LocalJob::Kind::kVoid, 1, MakeDivisor(1), word.data(), 0, kElements, output.data()});
-    EXPECT_TRUE(SameBits(output.Read(), Elements(kElements, stop != 0 ? kNanBits : kPoison)));
-    EXPECT_TRUE(output.GuardsIntact());
-  }
+  const GuardedBuffer output(device(), kElements);
+  RunJob({LocalJob::Kind::kVoid, 1, MakeDivisor(1), nullptr, 0, kElements, output.data()});
+  EXPECT_TRUE(SameBits(output.Read(), Elements(kElements, kNanBits)));
+  EXPECT_TRUE(output.GuardsIntact());
 }
 
 INSTANTIATE_ON_BOTH(LocalJobs);

@@ -132,8 +132,8 @@ TEST_F(Groups, MayHoldASendThatThePeerReceivesAfterItsReduction) {
 TEST_F(Groups, MayHoldASendThatThePeerReceivesBeforeItsFirstReduction) {
   if (WorldSize() == 1) GTEST_SKIP() << "needs 2 ranks";
   const Member member(NewId(), WorldRank(), WorldSize());
-  // Once the ranks have met, the same holds for later groups.
-  for (int round = 0; round < (OnNetworkRoute() ? 1 : 2); ++round) {
+  // Once the ranks have met, the same holds for later groups. The double has no streams for that.
+  for (int round = 0; round < (OnNetworkRoute() && OnDouble() ? 1 : 2); ++round) {
     const Ring ring(member, 4 + round);
     const Call call(member);
     if (WorldRank() == 1) {

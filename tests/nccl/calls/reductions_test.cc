@@ -1,8 +1,6 @@
 // Single calls: what truesum takes, what it leaves to NCCL, and what it refuses.
 
-#include <algorithm>
-#include <set>
-
+#include "tests/nccl/network/model.h"
 #include "tests/nccl/world.h"
 
 namespace truesum::test {
@@ -327,37 +325,7 @@ TEST_F(Reductions, WorkOnMemoryThatCannotBeExported) {
 
 TEST_F(Reductions, SendTheBytesOfTheModel) {
   if (!OnNetworkRoute()) GTEST_SKIP() << "needs the network route";
-  const std::string nodes = Nodes();
-  const int64_t n = WorldSize();
-  const int64_t m = std::count(nodes.begin(), nodes.end(), nodes[WorldRank()]);
-  const auto k = static_cast<int64_t>(std::set<char>(nodes.begin(), nodes.end()).size());
-  const bool node_sums = !Exact() && k > 1 && k < n;
-  for (const int64_t slice : {64, 1 << 16}) {
-    for (const Collective collective : {kAllReduce, kReduceScatter}) {
-      const Call call(
-          World(), {collective, static_cast<size_t>(collective == kAllReduce ? slice * n : slice)});
-      const Tally tally;
-      CHECK_NCCL(call.Run());
-      EXPECT_TRUE(call.Right());
-      const int64_t s = 2 * slice * n;
-      const int64_t gather = collective == kAllReduce ? s * (n - 1) / n : 0;
-      EXPECT_EQ(tally["bytes.taken"], s);
-      if (node_sums) {
-        EXPECT_EQ(tally["calls.node_sums"], 1);
-        if (k * m != n) continue;
-        EXPECT_EQ(tally["bytes.sent"], s * (m - 1) / m + 2 * s * (k - 1) / n + gather);
-        EXPECT_EQ(tally["bytes.sent_between_nodes"], 2 * s * (k - 1) / n);
-      } else if (collective == kAllReduce && (slice == 64 || tally["calls.exchange"] == 1)) {
-        EXPECT_EQ(tally["calls.exchange"], 1);
-        EXPECT_EQ(tally["bytes.sent"], s * (n - 1));
-        EXPECT_EQ(tally["bytes.sent_between_nodes"], s * (n - m));
-      } else {
-        EXPECT_EQ(tally["calls.chunked"], 1);
-        EXPECT_EQ(tally["bytes.sent"], s * (n - 1) / n + gather);
-        EXPECT_EQ(tally["bytes.sent_between_nodes"], s * (n - m) / n);
-      }
-    }
-  }
+  ExpectTheBytesOfTheModel(World(), Nodes(), 1 << 16);
 }
 
 }  // namespace

@@ -328,7 +328,7 @@ TEST(Failures, ABadSettingOnOneRankFailsAll) {
 
 TEST(Failures, NcclsErrorsAsTheTransportReachTheCaller) {
   if (!CanInjectFaults()) GTEST_SKIP() << kNoFaults;
-  for (const char* function : {"ncclSend", "ncclRecv", "ncclAllGather", "ncclGroupEnd"}) {
+  for (const char* function : {"ncclSend", "ncclRecv", "ncclGroupEnd"}) {
     // The real one fails at its end only for a call in the group, which the first two cover.
     if (!OnDouble() && std::string(function) == "ncclGroupEnd") continue;
     SCOPED_TRACE(function);

@@ -64,8 +64,9 @@ TEST(SetUp, IsOverByTheFirstSum) {
   });
 }
 
-TEST(SetUp, LeavesALongGroupFreeToReturnBeforeALatePeer) {
-  RunMembers(2, {}, [](const Process& process, Member& member) {
+void ExpectLongGroupsToReturn(const std::vector<std::string>& settings) {
+  RunMembers(2, settings, [](const Process& process, Member& member) {
+    CHECK_NCCL(Call(member).Run());
     for (const size_t sums : {1100, 5000}) {
       const Data data{Pattern::kNormal, 2, sums};
       const GuardedBuffer buffer(member.device, 8 * sums);
@@ -82,6 +83,11 @@ TEST(SetUp, LeavesALongGroupFreeToReturnBeforeALatePeer) {
       EXPECT_TRUE(SameBits(buffer.Read(), data.Expected(Reduction::kSum, buffer.size())));
     }
   });
+}
+
+TEST(SetUp, LeavesALongGroupFreeToReturnBeforeALatePeer) {
+  ExpectLongGroupsToReturn({});
+  ExpectLongGroupsToReturn(OnNodes("ab"));
 }
 
 void ExpectFirstSendToPass(const std::vector<std::string>& settings) {

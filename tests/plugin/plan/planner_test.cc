@@ -23,7 +23,7 @@ Call CallOf(Collective collective, int ranks, int64_t count) {
 // Whatever the settings ask, a call must fit the scratch of the algorithm that it gets.
 void ExpectSensible(const Plan& plan, Call call) {
   Algorithm previous = Algorithm::kCopy;
-  const int64_t slice_bytes = plan.on_network() ? plan.slice_bytes
+  const int64_t slice_bytes = plan.on_network() ? 16 * plan.network.SliceVectors(RowKind::kAddends, Type::kBf16)
                                                 : MailboxBytes(plan.layout) / plan.layout.blocks *
                                                       std::min(plan.blocks, call.max_blocks);
   int64_t& count = call.shape.count;
@@ -62,12 +62,12 @@ TEST(Planner, ChoosesWhatFitsAndGrowsWithTheCount) {
     team.settings.one_shot_bytes = setting(10);
     team.settings.two_shot_bytes = setting(20);
     team.settings.exchange_bytes = setting(30);
-    const Plan plan = network ? PlanNetworkRoute(team, draw(7, 2) == 0)
+    const Plan plan = network ? PlanNetworkRoute(team, Rails::Flat(team.ranks), draw(7, 2) == 0)
                               : (trial % 3 == 0 ? PlanHostRoute : PlanPeerRoute)(team);
     SCOPED_TRACE(trial);
     // This is all that a communicator holds until it reduces.
     ASSERT_LE(plan.layout.bytes, size_t{14} << 20);
-    ASSERT_LE(plan.scratch_bytes, 48 << 20);
+    ASSERT_LE(plan.network.bytes(), 56 << 20);
     for (const Collective collective : {Collective::kAllReduce, Collective::kReduceScatter}) {
       Call call = CallOf(collective, team.ranks, 0);
       if (draw(8, 2) == 0) call.max_blocks = 1 + draw(9, 8);

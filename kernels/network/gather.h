@@ -1,0 +1,44 @@
+// The last stage of a sum across nodes, if it gathers. Each agent writes its clients' sums to its own
+// staging memory once, and the node's other ranks read them there. With S bytes of output in a node
+// of m ranks, a rank reads S(m-1)/m from its peers.
+
+#ifndef TRUESUM_KERNELS_NETWORK_GATHER_H_
+#define TRUESUM_KERNELS_NETWORK_GATHER_H_
+
+#include "kernels/network/node.h"
+
+namespace truesum {
+
+struct Gather {
+  static TRUESUM_INLINE void Run(const NetworkJob& job) {
+    const uint32_t vectors = job.row.vectors;
+    const Vector nan = Repeat(NanWord<AnyFormat>(job.node.type));
+    const bool arrived = Block::Sync(!SeesStop(job));
+    const auto own = [&](uint32_t item) {
+      const char* sums = job.sums + item / vectors * job.sums_stride;
+      return arrived ? LoadWindow(sums + item % vectors * sizeof(Vector)) : nan;
+    };
+    const bool exchanged = ExchangeInNode(job, [&] {
+      if (job.node.ranks == 1) return;
+      CopyItems(ItemsOf(job, job.position), own, [&](uint32_t item, const Vector& v) {
+        StoreAnyWindow(job.node.windows[0] + item, v);
+      });
+    });
+    for (int d = 0; d < job.node.ranks && job.output != nullptr; ++d) {
+      const int agent = PositionAt(job, d);
+      const auto load = [&](uint32_t item) {
+        if (!exchanged) return nan;
+        return d == 0 ? own(item) : LoadAnyWindow(job.node.windows[d] + item);
+      };
+      CopyItems(ItemsOf(job, agent), load, [&](uint32_t item, const Vector& v) {
+        WriteOutput(job, job.first_turns[agent] + static_cast<int>(item / vectors), item % vectors,
+                    v);
+      });
+    }
+    if (Block::Mine().index == 0 && Block::Mine().thread == 0) Count(job, &Counts::ended);
+  }
+};
+
+}  // namespace truesum
+
+#endif  // TRUESUM_KERNELS_NETWORK_GATHER_H_

@@ -1,0 +1,97 @@
+// What the stages of a sum across nodes share: the slices, and the exchange among a node's ranks.
+//
+// An agent's share of a piece is its clients' slices, one after the other. An item is one vector of
+// that. Items go to the grid's threads in turn, so a block deals with the same ones on every rank.
+
+#ifndef TRUESUM_KERNELS_NETWORK_NODE_H_
+#define TRUESUM_KERNELS_NETWORK_NODE_H_
+
+#include "kernels/arithmetic/formats.h"
+#include "kernels/network/network_job.h"
+#include "kernels/protocol/cursor.h"
+#include "kernels/protocol/sync.h"
+
+namespace truesum {
+
+TRUESUM_INLINE uint32_t ClientsOf(const NetworkJob& job, int position) {
+  return job.first_turns[position + 1] - job.first_turns[position];
+}
+TRUESUM_INLINE uint32_t ItemsOf(const NetworkJob& job, int position) {
+  return ClientsOf(job, position) * job.row.vectors;
+}
+
+TRUESUM_INLINE int PositionAt(const NetworkJob& job, int distance) {
+  return (job.position + distance) % job.node.ranks;
+}
+
+// Returns the cursor at a vector of a turn's slice, in an output or in a part of an input.
+template <class Byte>
+TRUESUM_INLINE Cursor<Byte> InSlice(const NetworkJob& job, Byte* buffer, int turn,
+                                    uint32_t vector) {
+  const int64_t begin = job.first + turn * job.turn_step;
+  return At(buffer + begin, job.total - begin, vector);
+}
+
+TRUESUM_INLINE void WriteOutput(const NetworkJob& job, int turn, uint32_t vector, const Vector& v) {
+  const auto to = InSlice(job, reinterpret_cast<uint8_t*>(job.output), turn, vector);
+  Store(to, v, to.address);
+}
+
+template <class Work>
+TRUESUM_INLINE void ForEachItem(uint32_t items, Work work) {
+  const Block block = Block::Mine();
+  const uint32_t threads = block.blocks * block.threads;
+  for (uint32_t i = block.index * block.threads + block.thread; i < items; i += threads) work(i);
+}
+
+// Calls store(item, load(item)) for this thread's items, with several loads in flight.
+template <class Load, class Store>
+TRUESUM_INLINE void CopyItems(uint32_t items, Load load, Store store) {
+  constexpr int kAtOnce = kLockstepThreads > 1 ? 4 : 1;
+  const Block block = Block::Mine();
+  const uint32_t threads = block.blocks * block.threads;
+  for (uint32_t i = block.index * block.threads + block.thread; i < items; i += kAtOnce * threads) {
+    Vector vectors[kAtOnce];
+    TRUESUM_UNROLL
+    for (int n = 0; n < kAtOnce; ++n) {
+      if (i + n * threads < items) vectors[n] = load(i + n * threads);
+    }
+    TRUESUM_UNROLL
+    for (int n = 0; n < kAtOnce; ++n) {
+      if (i + n * threads < items) store(i + n * threads, vectors[n]);
+    }
+  }
+}
+
+// Runs `write`, which may fill any of the node's staging memory. If this returns true, the block may
+// read what its counterparts wrote, to the end of the kernel: no rank writes there again before all
+// have opened their next exchange.
+template <class Write>
+TRUESUM_INLINE bool ExchangeInNode(const NetworkJob& job, Write write) {
+  const Block block = Block::Mine();
+  uint32_t* counter = &ControlAt(job.node, 0)->counters.steps[block.index];
+  const uint64_t state = BeginCall(job.node);
+  const uint32_t step = LoadRelaxed(counter);
+  Link link(job.node, block, state, InboxOf<AnyFormat>(job.node));
+  link.ExchangeOpenings(step + 1);
+  if (link.Sync()) write();
+  link.Sync();
+  link.RaiseFlags(step + 2);
+  link.AwaitFlags(step + 2);
+  return link.Finish(counter, step + 2);
+}
+
+// A transfer that is aborted just ends, and leaves an earlier call's data. One thread of a block
+// asks, since the answer comes across the bus.
+TRUESUM_INLINE bool SeesStop(const NetworkJob& job) {
+  return Block::Mine().thread == 0 && LoadRelaxed(&job.progress->stop) != 0;
+}
+
+// Adds one to a count, and tells the host. One thread of a kernel calls this.
+TRUESUM_INLINE void Count(const NetworkJob& job, uint32_t Counts::* count) {
+  StoreAfterOwnWrites(&(job.progress->counts.*count), ++(job.books->counts.*count));
+}
+
+}  // namespace truesum
+
+#endif  // TRUESUM_KERNELS_NETWORK_NODE_H_

@@ -1,0 +1,72 @@
+// The arithmetic of node sums. A node's addends are added in fp64 in the order of its ranks, and
+// rounded to fp32. The owner adds those in fp64 in the order of the nodes, and rounds once more. So
+// the bits depend on where the ranks are, and on nothing else.
+
+#ifndef TRUESUM_KERNELS_NETWORK_NODE_SUM_H_
+#define TRUESUM_KERNELS_NETWORK_NODE_SUM_H_
+
+#include "kernels/arithmetic/general_sum.h"
+
+namespace truesum {
+
+// A hard element with an entry has this in its row, plus the entry's number.
+constexpr uint32_t kFirstEntry = 0x7FC00000;
+
+template <class Format, class Element>
+TRUESUM_RARE float NodeSum(const Element* addends, int stride, int count, Factors scalars) {
+  double sum = -0.0;
+  TRUESUM_NO_UNROLL
+  for (int i = 0; i < count; ++i) sum += double{ToFloat<Format>(addends[i * stride])} * scalars[i];
+  return static_cast<float>(sum);
+}
+
+// Rounds straight from the double, since going through fp32 would round twice.
+template <class Format>
+TRUESUM_OUT_OF_LINE typename Format::Element RoundTotal(double total, int divisor) {
+  if (divisor != 1) total /= divisor;
+  uint64_t bits = 0;
+  memcpy(&bits, &total, sizeof bits);
+  const auto field = static_cast<int>(bits >> 52 & 0x7FF);
+  const uint64_t leading_one = uint64_t{1} << 52;
+  const uint64_t fraction = bits & (leading_one - 1);
+  if (field == 0x7FF && fraction != 0) return Format::kNan;
+  return (bits >> 63 != 0 ? Format::kSignBit : 0) |
+         RoundUnits<Format>(leading_one | fraction, field - 1075 - Format::kUnitExponent);
+}
+
+// Adds a vector's elements in fp32, rounding both ways. Most sums are exact, and so need no fp64.
+template <class Format>
+struct NodeBounds {
+  static constexpr int kElements = kPerVector<typename Format::Element>;
+
+  TRUESUM_INLINE NodeBounds() {
+    TRUESUM_UNROLL
+    for (int i = 0; i < kElements; ++i) lower[i] = upper[i] = -0.0F;
+  }
+
+  TRUESUM_INLINE void Add(const Vector& v, float scalar) {
+    TRUESUM_UNROLL
+    for (int i = 0; i < kElements; ++i) {
+      lower[i] = FmaDown(FloatAt<Format>(v, i), scalar, lower[i]);
+      upper[i] = FmaUp(FloatAt<Format>(v, i), scalar, upper[i]);
+    }
+  }
+
+  // Returns a bit for each element whose sum `upper` may not be. An overflow makes at most one of
+  // the bounds NaN.
+  TRUESUM_INLINE uint32_t Hard() const {
+    uint32_t hard = 0;
+    TRUESUM_UNROLL
+    for (int i = 0; i < kElements; ++i) {
+      if (lower[i] != upper[i] && !(std::isnan(lower[i]) && std::isnan(upper[i]))) hard |= 1U << i;
+    }
+    return hard;
+  }
+
+  float lower[kElements];
+  float upper[kElements];
+};
+
+}  // namespace truesum
+
+#endif  // TRUESUM_KERNELS_NETWORK_NODE_SUM_H_

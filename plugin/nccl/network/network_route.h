@@ -1,0 +1,18 @@
+// Sets a team up for the route between nodes.
+
+#ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_ROUTE_H_
+#define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_ROUTE_H_
+
+#include "plugin/nccl/library/library.h"
+#include "plugin/team/team.h"
+
+namespace truesum::nccl {
+
+// Collective, for a team that has joined and cannot share memory, for the reason `why`. Either every
+// rank's team gets an executor, or every rank gets an `obstacle`. `allgather` must outlive both.
+Status OpenNetworkRoute(const Library& nccl, Team& team, const Allgather& allgather,
+                        const std::string& why, Status* obstacle);
+
+}  // namespace truesum::nccl
+
+#endif  // TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_ROUTE_H_

@@ -1,0 +1,144 @@
+#include "plugin/nccl/network/network_watch.h"
+
+#include <cstring>
+
+#include "plugin/base/log.h"
+
+namespace truesum::nccl {
+namespace {
+
+template <class Word>
+Word Acquire(const Word& word) {
+  return __atomic_load_n(&word, __ATOMIC_ACQUIRE);
+}
+
+bool SameCall(const Signature& a, const Signature& b) { return memcmp(&a, &b, sizeof a) == 0; }
+
+// An agent is late if any rank of its node is.
+std::string Suspects(const Rails::Node& node) {
+  std::string text = node.size() == 1 ? "rank" : "one of ranks";
+  for (const int rank : node) text += StrFormat("%s %d", rank == node[0] ? "" : ",", rank);
+  return text;
+}
+
+}  // namespace
+
+NetworkWatch::NetworkWatch(Team& team, const Rails& rails, Wire& wire, Executor* node,
+                           Progress* progress)
+    : team_(team),
+      rails_(rails),
+      wire_(wire),
+      node_(node),
+      progress_(progress),
+      inexact_(&progress->inexact) {
+  team.failure().Listen(this, [rank = team.rank()](const Status& cause) {
+    if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
+  });
+}
+
+NetworkWatch::~NetworkWatch() {
+  StopWatching(this);
+  static_cast<void>(CheckKernels());  // For its warning.
+  team_.failure().Unlisten(this);
+}
+
+Status NetworkWatch::CheckKernels() const {
+  if (Acquire(progress_->troubled) != 0) {
+    const RowHeader& theirs = progress_->theirs;
+    if (!SameCall(progress_->mine, theirs.signature))
+      return Disagreement(team_.rank(), progress_->mine, theirs.agent, theirs.signature);
+    return {TRUESUM_PEER_LOST, StrFormat("rank %d gave up", theirs.agent)};
+  }
+  if (Acquire(progress_->inexact) == 0) return {};
+  const std::string what = "a message of compact mode had too little room for its hard sums";
+  if (team_.membership().strict()) {
+    return {TRUESUM_UNSUPPORTED,
+            what + ", and TRUESUM_STRICT forbids inexact ones: use TRUESUM_MODE=exact"};
+  }
+  LogOnce(LogLevel::kWarn, team_.rank(),
+          what + ", so those got the result of fp32 mode; elements.inexact counts them");
+  return {};
+}
+
+void NetworkWatch::Poll() {
+  if (node_ != nullptr) node_->Poll();
+  if (team_.failure().Set(CheckKernels()).ok())
+    static_cast<void>(team_.failure().Set(wire_.status()));
+}
+
+// NCCL's kernel does not tell whom it waits for, but the headers that have arrived do. They also
+// show a disagreement on the count, which keeps that kernel from ever ending.
+std::string NetworkWatch::FindLateRanks(const Progress::Awaited& awaited) {
+  std::vector<const void*> first_rows;
+  int64_t row = 0;
+  for (const Rails::Node& node : rails_.nodes()) {
+    first_rows.push_back(awaited.rows + row * awaited.stride);
+    row += awaited.kind == RowKind::kAddends ? static_cast<int64_t>(node.size()) : 1;
+  }
+  std::vector<RowHeader> headers(first_rows.size());
+  const Device::Scope scope(team_.device(), true);
+  if (!team_.device().Peek(first_rows, sizeof(RowHeader), headers.data()).ok()) return "";
+  const RowHeader& mine = headers[rails_.PlaceOf(team_.rank()).node];
+  // The piece may have ended meanwhile.
+  if (mine.number != (awaited.number | kNumbered)) return "";
+  std::string late;
+  for (int node = 0; node < static_cast<int>(headers.size()); ++node) {
+    const RowHeader& theirs = headers[node];
+    if (theirs.number != mine.number || theirs.agent != rails_.AgentOf(team_.rank(), node)) {
+      if (late.empty()) late = Suspects(rails_.nodes()[node]);
+    } else if (!SameCall(mine.signature, theirs.signature)) {
+      // A header may be caught half written, so this must show twice.
+      if (std::exchange(disputed_, awaited.number) != awaited.number) break;
+      static_cast<void>(team_.failure().Set(
+          Disagreement(team_.rank(), mine.signature, theirs.agent, theirs.signature)));
+    }
+  }
+  return late;
+}
+
+// Reading the GPU's memory may wait, so that has a thread.
+void NetworkWatch::LookAtRows() {
+  using std::chrono_literals::operator""ms;
+  if (looking_.valid()) {
+    if (looking_.wait_for(0ms) == std::future_status::ready) late_ = looking_.get();
+    return;
+  }
+  const Clock::time_point now = Clock::now();
+  if (now - moved_ < 200ms || now - looked_ < std::min<Clock::duration>((now - moved_) / 2, 5000ms))
+    return;
+  looked_ = now;
+  for (const Progress::Awaited& awaited : progress_->awaited) {
+    if (awaited.number != seen_.summed + 1 || awaited.rows == nullptr) continue;
+    looking_ = std::async(std::launch::async, [this, awaited] { return FindLateRanks(awaited); });
+  }
+}
+
+void NetworkWatch::Tick() {
+  Poll();
+  const Counts& live = progress_->counts;
+  const Counts counts = {Acquire(live.scattered), Acquire(live.summed), Acquire(live.ended)};
+  const bool moved = memcmp(&counts, &seen_, sizeof counts) != 0;
+  seen_ = counts;
+  if (moved || counts.ended == counts.scattered || !team_.failure().Get().ok()) {
+    moved_ = Clock::now();
+    late_.clear();
+    return;
+  }
+  LookAtRows();
+
+  // The node's Watch knows more of a wait within the node, and so gets a head start.
+  const double seconds = std::chrono::duration<double>(Clock::now() - moved_).count();
+  const auto past = [&](double limit) { return limit > 0 && seconds >= limit + 0.3; };
+  const char* whom = late_.empty() ? "the sums of other nodes" : late_.c_str();
+  if (past(team_.settings().timeout_seconds)) {
+    static_cast<void>(team_.failure().Set(
+        {TRUESUM_TIMED_OUT,
+         StrFormat("timed out after %.1f s waiting for %s (TRUESUM_TIMEOUT)", seconds, whom)}));
+  } else if (past(team_.settings().warn_after_seconds) && !std::exchange(warned_, true)) {
+    Log(LogLevel::kWarn, team_.rank(),
+        StrFormat("still waiting for %s after %.0f s; set TRUESUM_TIMEOUT to give up instead", whom,
+                  seconds));
+  }
+}
+
+}  // namespace truesum::nccl

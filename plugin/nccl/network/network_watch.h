@@ -1,0 +1,56 @@
+// Looks after one rank's sums across nodes from the host. It fails the team if NCCL reports an error,
+// if a kernel has found that ranks disagree, or if rows are later than the timeout allows. Waits
+// within the node have a Watch of their own.
+
+#ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_
+#define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_
+
+#include <chrono>
+#include <future>
+#include <string>
+
+#include "plugin/nccl/network/wire.h"
+#include "plugin/report/counters.h"
+#include "plugin/team/watchdog.h"
+
+namespace truesum::nccl {
+
+class NetworkWatch final : public Watched {
+ public:
+  // `node` is the executor of the node's team, or null.
+  NetworkWatch(Team& team, const Rails& rails, Wire& wire, Executor* node, Progress* progress);
+  ~NetworkWatch();
+  NetworkWatch(const NetworkWatch&) = delete;
+  NetworkWatch& operator=(const NetworkWatch&) = delete;
+
+  // Sets the team's failure if a kernel or NCCL has reported one. It is safe from any thread.
+  void Poll();
+  void Tick() override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Status CheckKernels() const;
+  void LookAtRows();
+  std::string FindLateRanks(const Progress::Awaited& awaited);
+
+  Team& team_;
+  const Rails& rails_;
+  Wire& wire_;
+  Executor* const node_;
+  Progress* const progress_;
+  const InexactCount inexact_;
+
+  // Only Tick and its thread use the rest.
+  uint32_t disputed_ = 0;
+  Counts seen_ = {};
+  Clock::time_point moved_ = Clock::now();
+  Clock::time_point looked_;
+  std::future<std::string> looking_;
+  std::string late_;
+  bool warned_ = false;
+};
+
+}  // namespace truesum::nccl
+
+#endif  // TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_

@@ -1,0 +1,37 @@
+// The ranks of one node within a team that spans several. They form a team of their own, which takes
+// the peer or the host route as any other would, but whose scratch is staging memory.
+
+#ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NODE_TEAM_H_
+#define TRUESUM_PLUGIN_NCCL_NETWORK_NODE_TEAM_H_
+
+#include "plugin/peer/shared_buffers.h"
+#include "plugin/team/team.h"
+
+namespace truesum::nccl {
+
+class NodeTeam {
+ public:
+  NodeTeam(Team& whole, const Rails::Node& ranks, const Plan& plan);
+
+  // Every rank of the node must have done the first before any does the second. That is collective,
+  // and gives all of them the same `obstacle`.
+  Status Listen();
+  Status Open(Status* obstacle);
+
+  Device& device() { return team_.device(); }
+  // It is null for a rank that is alone.
+  Executor* executor() { return team_.size() > 1 ? &team_.executor() : nullptr; }
+  // A rank that is alone has no shared scratch, and uses `own` instead.
+  Job LinkJob(Control* own);
+
+ private:
+  Team& whole_;
+  const Rails::Node& ranks_;
+  const Plan& plan_;
+  const SharedBuffers no_buffers_;
+  Team team_;
+};
+
+}  // namespace truesum::nccl
+
+#endif  // TRUESUM_PLUGIN_NCCL_NETWORK_NODE_TEAM_H_

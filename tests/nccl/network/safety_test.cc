@@ -1,0 +1,151 @@
+// What can go wrong between nodes: the program's own messages, its registered buffers, and ranks that
+// are late or disagree.
+
+#include <thread>
+
+#include "tests/nccl/graph.h"
+#include "tests/nccl/scenario.h"
+
+namespace truesum::test {
+namespace {
+
+using std::chrono::steady_clock;
+using testing::AnyOf;
+using testing::ElementsAre;
+
+// Rank 0 sends and then sums, while rank 1 sums and then receives. The double's send waits until it
+// is received, and so needs a thread.
+void ExpectToCross(const Member& member) {
+  const GuardedBuffer message(member.device, 4);
+  const auto transfer = [&] {
+    CHECK_NCCL(member.rank == 0 ? pncclSend(message.data(), 8, ncclUint8, 1, member.comm, member.stream.get())
+                                : pncclRecv(message.data(), 8, ncclUint8, 0, member.comm, member.stream.get()));
+    member.stream.Synchronize();
+  };
+  const Call call(member, {kAllReduce, 4});
+  CHECK_NCCL(call.Run());
+  transfer();
+  const Elements sent = {1, 2, 3, 4};
+  message.Write(member.rank == 0 ? sent : Elements(4));
+  std::thread sender(member.rank == 0 ? std::function<void()>(transfer) : [] {});
+  if (OnDouble()) SleepMilliseconds(50);
+  if (!OnDouble()) sender.join();
+  CHECK_NCCL(call.Run());
+  if (member.rank == 1) transfer();
+  if (OnDouble()) sender.join();
+  EXPECT_TRUE(call.Right());
+  EXPECT_EQ(message.Read(), sent);
+}
+
+TEST(BetweenNodes, ASendThatCrossesASumKeepsItsData) {
+  RunMembers(2, OnNodes("ab", {"NCCL_COMM_SPLIT_SHARE_RESOURCES=1", "TRUESUM_TIMEOUT=10"}),
+             [](const Process&, Member& member) {
+               ExpectToCross(member);
+               ncclComm_t child = nullptr;
+               CHECK_NCCL(ncclCommSplit(member.comm, 0, 0, &child, nullptr));
+               ExpectToCross(Member(child));
+             });
+}
+
+TEST(BetweenNodes, RegisteredAndCapturedBuffersWork) {
+  if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  RunMembers(4, OnNodes("aabb"), [](const Process&, Member& member) {
+    constexpr size_t kCount = 262144;
+    const size_t bytes = 2 << 20;
+    std::shared_ptr<void> memory[2];
+    void* handles[2] = {};
+    for (int i = 0; i < 2; ++i) {
+      void* start = nullptr;
+      CHECK_NCCL(ncclMemAlloc(&start, bytes));
+      memory[i].reset(start, ncclMemFree);
+      CHECK_NCCL(IF_PRESENT(ncclCommRegister)(member.comm, start, bytes, &handles[i]));
+    }
+    for (const Collective collective : {kAllReduce, kReduceScatter}) {
+      const size_t count = collective == kAllReduce ? kCount : kCount / 4;
+      Call call(member, {collective, count}, GuardedBuffer(memory[0], member.device, kCount),
+                GuardedBuffer(memory[1], member.device, count));
+      CHECK_NCCL(call.Run());
+      EXPECT_TRUE(call.Right());
+      const Graph graph(member.stream, [&] { CHECK_NCCL(call.Issue()); });
+      for (int seed = 2; seed < 4; ++seed) {
+        call.Fill(seed);
+        graph.Launch(member.stream);
+        EXPECT_TRUE(call.Right());
+      }
+    }
+    for (void* handle : handles) CHECK_NCCL(IF_PRESENT(ncclCommDeregister)(member.comm, handle));
+  });
+}
+
+TEST(BetweenNodes, ARankThatNeverCallsIsNamedByTheTimeout) {
+  for (const std::string nodes : {"abc", "aabb"}) {
+    const int last = static_cast<int>(nodes.size()) - 1;
+    RunMembers(last + 1, OnNodes(nodes, {"TRUESUM_TIMEOUT=1s"}), [&](const Process& process, Member& member) {
+      ExpectTakenAndRight(member);
+      const Call call(member);
+      process.Barrier();
+      if (process.rank != last) {
+        const auto start = steady_clock::now();
+        EXPECT_EQ(call.Run(), ncclRemoteError);
+        EXPECT_THAT(SecondsSince(start), AllOf(testing::Gt(0.9), testing::Lt(4)));
+        EXPECT_TRUE(call.AllNan());
+        // Another rank's timeout may come first, and break its connections.
+        EXPECT_THAT(ncclGetLastError(member.comm),
+                    AnyOf(HasSubstr(" " + std::to_string(last)), HasSubstr("through NCCL"),
+                          HasSubstr("gave up")));
+      }
+      process.Barrier();
+      member.Abort();
+    });
+  }
+}
+
+TEST(BetweenNodes, ASlowRankGetsOneWarningThatNamesItOrItsNode) {
+  const auto logs = RunMembers(4, OnNodes("abcc", {"TRUESUM_WARN_AFTER=400ms", "TRUESUM_MODE=compact"}),
+                               [](const Process& process, Member& member) {
+                                 ExpectTakenAndRight(member);
+                                 const Call call(member);
+                                 process.Barrier();
+                                 if (process.rank == 3) SleepMilliseconds(1600);
+                                 CHECK_NCCL(call.Run());
+                                 EXPECT_TRUE(call.Right());
+                               });
+  if (IsSkipped()) return;
+  EXPECT_THAT(LinesWith(logs[0], "WARN"), testing::Contains(HasSubstr("one of ranks 2, 3")).Times(1));
+  EXPECT_THAT(LinesWith(logs[2], "WARN"), testing::Contains(HasSubstr("for rank 3")).Times(1));
+}
+
+// Rank 1 makes the odd call. No rank may be left with what looks like a sum.
+std::vector<std::string> Disagree(const std::string& nodes, const Spec& usual, const Spec& odd) {
+  return RunMembers(static_cast<int>(nodes.size()), OnNodes(nodes, {"TRUESUM_TIMEOUT=10"}),
+                    [&](const Process& process, Member& member) {
+                      ExpectTakenAndRight(member);
+                      const Call call(member, process.rank == 1 ? odd : usual);
+                      const auto start = steady_clock::now();
+                      EXPECT_THAT(call.Run(), AnyOf(ncclInvalidUsage, ncclRemoteError));
+                      EXPECT_LT(SecondsSince(start), 5);
+                      EXPECT_TRUE(call.AllNan());
+                      process.Barrier();
+                      member.Abort();
+                    });
+}
+
+TEST(BetweenNodes, RanksThatDisagreeAreToldWithoutAnyExchangeOnTheHost) {
+  for (const std::string nodes : {"ab", "aabb"}) {
+    const auto logs = Disagree(nodes, {kAllReduce, 64, ncclSum}, {kAllReduce, 64, ncclAvg});
+    if (IsSkipped()) return;
+    EXPECT_THAT(logs[0] + logs[1], AllOf(HasSubstr("disagree"), HasSubstr("avg")));
+    Disagree(nodes, {kReduceScatter, 1 << 18}, {kReduceScatter, 1 << 20});
+  }
+}
+
+TEST(BetweenNodes, RanksOfANodeThatCannotShareMemorySendToAll) {
+  const auto logs = RunMembers(
+      3, OnNodes("aab", {"TRUESUM_MODE=compact", "0:NCCL_P2P_DISABLE=1", "1:NCCL_SHM_DISABLE=1"}),
+      [](const Process&, Member& member) { ExpectTakenAndRight(member); });
+  for (const std::string& log : logs)
+    EXPECT_THAT(LinesWith(log, "WARN"), ElementsAre(HasSubstr("a node cannot share memory")));
+}
+
+}  // namespace
+}  // namespace truesum::test

@@ -1,0 +1,109 @@
+// The rails and the steps of the network route, on clusters of any shape.
+
+#include "plugin/plan/steps.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+
+namespace truesum::test {
+namespace {
+
+// The ranks of a node need not follow each other.
+Rails RandomRails(std::mt19937& random, int most_nodes, bool alike) {
+  std::vector<Rails::Node> nodes(2 + random() % (most_nodes - 1));
+  const size_t usual = 1 + random() % 8;
+  std::vector<int> node_of_rank;
+  for (size_t node = 0; node < nodes.size(); ++node)
+    node_of_rank.insert(node_of_rank.end(), alike ? usual : 1 + random() % 8, static_cast<int>(node));
+  std::shuffle(node_of_rank.begin(), node_of_rank.end(), random);
+  for (size_t rank = 0; rank < node_of_rank.size(); ++rank)
+    nodes[node_of_rank[rank]].push_back(static_cast<int>(rank));
+  return Rails(nodes);
+}
+
+bool Has(const std::vector<int>& ranks, int rank) {
+  return std::count(ranks.begin(), ranks.end(), rank) == 1;
+}
+
+TEST(Rails, GiveEveryOwnerOneAgentInEachNodeAndItselfAtHome) {
+  std::mt19937 random(16);  // NOLINT(bugprone-random-generator-seed): the test repeats.
+  for (int trial = 0; trial < 200 && !HasFailure(); ++trial) {
+    const bool alike = trial % 2 == 0;
+    const Rails rails = RandomRails(random, 9, alike);
+    const auto nodes = static_cast<int>(rails.nodes().size());
+    size_t clients = 0;
+    for (const int owner : rails.owners()) {
+      const Rails::Place& place = rails.PlaceOf(owner);
+      EXPECT_EQ(rails.AgentOf(owner, place.node), owner);
+      clients += rails.ClientsOf(owner).size();
+      for (int node = 0; node < nodes; ++node) {
+        const int agent = rails.AgentOf(owner, node);
+        EXPECT_TRUE(Has(rails.nodes()[node], agent) && Has(rails.ClientsOf(agent), owner));
+        EXPECT_TRUE(Has(rails.CircleOf(owner), agent));
+        EXPECT_EQ(rails.CircleOf(owner), rails.CircleOf(agent));
+        EXPECT_TRUE(!alike || rails.PlaceOf(agent).position == place.position);
+      }
+    }
+    EXPECT_EQ(clients, rails.owners().size() * nodes);
+    EXPECT_TRUE(!alike || rails.most_clients() == nodes);
+    EXPECT_LE(rails.most_addend_rows(), 2 * static_cast<int>(rails.owners().size()));
+  }
+}
+
+void ExpectFits(const NetworkScratch& scratch, const Step& step) {
+  const bool addends = step.kind() == RowKind::kAddends;
+  EXPECT_LE(step.stride * (addends ? scratch.addend_rows : scratch.clients), scratch.outgoing_bytes);
+  EXPECT_LE(step.stride * (addends ? scratch.ranks : scratch.nodes), scratch.incoming_bytes);
+  EXPECT_LE(step.sums_stride * scratch.clients, scratch.sums_bytes);
+  int64_t column = 0;
+  for (const Piece& piece : step.pieces) {
+    EXPECT_EQ(std::exchange(column, column + piece.row.bytes()), piece.column);
+    EXPECT_EQ(piece.row.kind, step.kind());
+    EXPECT_TRUE(scratch.largest_node == 1 ||
+                int64_t{piece.row.vectors} * 16 * scratch.addend_rows <= scratch.staging_bytes);
+  }
+  EXPECT_EQ(column, step.stride);
+}
+
+TEST(Steps, CoverEachCallAndFitAScratchThatNeverGrows) {
+  std::mt19937 random(17);  // NOLINT(bugprone-random-generator-seed): the test repeats.
+  for (int trial = 0; trial < 300 && !HasFailure(); ++trial) {
+    const Rails rails = RandomRails(random, trial % 10 == 0 ? 512 : 6, trial % 4 == 0);
+    TeamFacts team;
+    team.ranks = static_cast<int>(rails.owners().size());
+    team.settings.mode = std::array{Mode::kExact, Mode::kFp32, Mode::kCompact}[trial % 3];
+    if (trial % 7 == 0) team.settings.chunk_bytes = 64 << 10;
+    const Plan plan = PlanNetworkRoute(team, rails, /*frugal=*/false);
+    SCOPED_TRACE(trial);
+    EXPECT_LE(plan.network.bytes() + plan.network.staging_bytes, 56 << 20);
+
+    std::vector<Call> calls(20);
+    std::vector<Step> steps;
+    for (Call& call : calls) {
+      const auto collective = static_cast<Collective>(random() % 3);
+      const auto count = static_cast<int64_t>(1 + random() % (2 << random() % 20));
+      call = {{collective, team.ranks, collective == Collective::kReduceScatter ? 1 + count / team.ranks : count},
+              static_cast<Type>(random() % kTypeCount), Op::kSum, nullptr, nullptr, nullptr};
+      AppendSteps(plan, call, &steps);
+    }
+    std::vector<int64_t> covered(calls.size());
+    for (const Step& step : steps) {
+      ExpectFits(plan.network, step);
+      for (const Piece& piece : step.pieces) {
+        int64_t& bytes = covered[piece.call - calls.data()];
+        EXPECT_EQ(piece.first, bytes);
+        bytes += int64_t{piece.row.vectors} * 16 * (piece.sums_travel() ? team.ranks : 1);
+      }
+    }
+    for (size_t i = 0; i < calls.size(); ++i) {
+      EXPECT_GE(covered[i], calls[i].output_bytes());
+      EXPECT_LT(covered[i], calls[i].output_bytes() + 16 * team.ranks);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace truesum::test
