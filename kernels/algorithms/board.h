@@ -3,9 +3,11 @@
 // read it there. In a set, slot d has the addends for the rank at distance d, and slot 0 has what
 // all peers read: the input of a one-shot all-reduce, or the sums of the second shot.
 //
-// The writer also empties its own mail. Rounds take turns among four sets. In round r a block knows
-// that its peers have ended round r - 2, as it has had their mail of round r - 1, and so it empties
-// that set. No peer looks there again before it has had this block's mail of round r + 1.
+// The writer also empties its own mail. In round r a block knows that its peers have ended round
+// r - 2, as it has had their mail of round r - 1, and so it empties that round's set. A peer must
+// not look there again before a fence has made that visible. Fences are slow, so only every fourth
+// round has one, and rounds take turns among eight sets. A peer has then had mail from after the
+// fence.
 //
 // With S bytes of input on n ranks, a rank writes S twice over, or S(n-1)/n in a reduce-scatter.
 // It reads (n-1)S in one shot, 2S(n-1)/n in two, and S(n-1)/n in a reduce-scatter.
@@ -69,7 +71,6 @@ class Board {
     ForEachPeer([&](int d) { link_.Send<Format>(Slot(0, round_, d, place), addends[d]); });
   }
 
-  // The fence makes sure that a peer who has seen the next round's mail cannot see the old.
   TRUESUM_INLINE void EmptyOldMail(const Block& sweepers) const {
     uint32_t* filled = ControlAt(job_, 0)->on_board[block_.index];
     const uint32_t old = LoadRelaxed(filled + (round_ - 2) % kBoardSets);
@@ -82,7 +83,7 @@ class Board {
         (job_.shape().gathers() ? kSlotForAll : 0) | (broadcast_ ? 0 : kSlotsOfPeers);
     if (sweepers.thread == 0)
       StoreRelaxed(filled + round_ % kBoardSets, tile_.places * kPlace | slots);
-    if (round_ < 0x40000000) Fence();  // EXPERIMENT
+    if (round_ % (kBoardSets / 2) == 0) Fence();
   }
 
   TRUESUM_INLINE void Reduce(uint32_t place) {

@@ -55,7 +55,7 @@ struct OneShot {
       const bool own = i < 0;
       if (!own && Block::Sync((others >> i & 1) == 0)) continue;
       const Block block = mine.InPlaceOf(own ? mine.index : first + i);
-      Mailboxes<Format, kWidth, Fit::kRagged, /*kDivided=*/false> mail(
+      Mailboxes<Format, kWidth, kLoosestFit<Format>, /*kDivided=*/false> mail(
           job, block, MailTileOf(job, block), /*broadcast=*/true);
       Sum</*kBriefly=*/false>(mail, own ? undone : block.thread);
       mail.Finish();

@@ -30,9 +30,10 @@ class Pipeline {
   // tidy call, whose batches are all whole and aligned, has a loop of its own.
   static TRUESUM_INLINE void Run(const Job& job) {
     if constexpr (kLockstepThreads > 1) {
-      if (job.aligned && job.full_batches) return Pipeline(job).RunSteps</*kTidy=*/true>();
+      if (Format::kTidy || (job.aligned && job.full_batches))
+        return Pipeline(job).RunSteps</*kTidy=*/true>();
     }
-    Pipeline(job).RunSteps</*kTidy=*/false>();
+    if constexpr (!Format::kTidy) Pipeline(job).RunSteps</*kTidy=*/false>();
   }
 
  private:
@@ -146,16 +147,18 @@ class Pipeline {
   }
 
   static TRUESUM_INLINE Vector Take(const Vector* slot) {
-    return Format::kGeneral ? LoadAnyWindow(slot) : LoadWindow(slot);
+    return kExpectsBoards<Format> ? LoadAnyWindow(slot) : LoadWindow(slot);
   }
   static TRUESUM_INLINE void Put(Vector* slot, const Vector& v) {
-    Format::kGeneral ? StoreAnyWindow(slot, v) : StoreWindow(slot, v);
+    kExpectsBoards<Format> ? StoreAnyWindow(slot, v) : StoreWindow(slot, v);
   }
 
   TRUESUM_INLINE bool Clears() const {
-    return Format::kGeneral && job_.deposit == Deposit::kStoreAndClear;
+    return Format::kGeneral && !Format::kTidy && job_.deposit == Deposit::kStoreAndClear;
   }
-  TRUESUM_INLINE bool IsAtomic() const { return job_.deposit != Deposit::kStore && !Clears(); }
+  TRUESUM_INLINE bool IsAtomic() const {
+    return !Format::kTidy && job_.deposit != Deposit::kStore && !Clears();
+  }
 
   template <class Known>
   static TRUESUM_INLINE void AddAs(Deposit deposit, Vector* to, const Vector& v) {
@@ -209,7 +212,7 @@ class Pipeline {
       if (job_.shape().gathers()) Put(Slot(batch, row, 0, n, kSumsSlot), sum);
       if (Receives<Format>(job_)) batch.Write(row, 0, sum);
     }
-    if (Format::kGeneral && job_.on_boards()) return;
+    if (kExpectsBoards<Format> && job_.on_boards()) return;
     if (Batch::kWhole && !atomic && !Clears() && !(kSumsSlot == 1 && job_.shape().gathers())) {
       batch.ForEachPeer([&](int row, int d) { Discard(Slot(batch, row, 0, n, d)); });
     }

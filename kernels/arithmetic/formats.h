@@ -36,6 +36,7 @@ struct BinaryFormat {
   static constexpr uint32_t kNanWord = ~kIdentityWord;
   static constexpr bool kHasAtomics = InfoOf(kType).has_atomics;
   static constexpr bool kGeneral = false;
+  static constexpr bool kTidy = false;
 };
 
 // Given this in place of a format, the arithmetic also handles scalars; see types.h.
@@ -174,6 +175,20 @@ struct FormatOf<Type::kFp8E5m2> : Fp8Format<Type::kFp8E5m2> {};
 struct AnyFormat {
   using Element = uint8_t;
   static constexpr bool kGeneral = true;
+  static constexpr bool kTidy = false;
+  static constexpr bool kMayScale = true;
+};
+
+// That takes up to a third longer. So the types that are used most also have tidy kernels, which
+// hold code only for whole, aligned vectors of that type. They count in bytes too.
+template <Type kType>
+struct TidyFormat {
+  using Element = uint8_t;
+  using Known = General<FormatOf<kType>>;
+  static constexpr bool kGeneral = true;
+  static constexpr bool kTidy = true;
+  static constexpr bool kMayScale = HasTidyKernels(kType, /*scaled=*/true);
+  static constexpr uint32_t kIdentityWord = Known::kIdentityWord;
 };
 
 // Returns work(format), for the general variant of the type's format.

@@ -49,8 +49,7 @@ TRUESUM_INLINE bool RefineProducts(const Element* values, int64_t stride, int co
 // Does what Settle does, for any format.
 template <class Format, int kMost = 16, class Element>
 TRUESUM_RARE Vector SettleProducts(Vector result, uint32_t unsure, const Element* addends,
-                                   int64_t stride, int count, Factors scalars,
-                                   Divisor divisor) {
+                                   int64_t stride, int count, Factors scalars, Divisor divisor) {
   return Replace<Element>(result, unsure, [&](int i) {
     if constexpr (Format::kPerWord > 1) {
       Element refined = 0;
@@ -82,7 +81,8 @@ TRUESUM_INLINE Vector SumOfParts(Load load, const Element* first, int64_t stride
   return SettleProducts<Format>(result, unsure, first, stride, count, scalars, divisor);
 }
 
-// The host gains nothing from unrolling a general sum, so there all widths share this one.
+// The host gains nothing from unrolling a general sum, and a GPU lacks the registers for the
+// widest.
 template <class Format, class Element = typename Format::Element>
 TRUESUM_OUT_OF_LINE Vector SumInMemory(const Vector* addends, int count, const float* scalars,
                                        Divisor divisor) {
@@ -99,30 +99,25 @@ TRUESUM_OUT_OF_LINE Vector SumInMemory(const Vector* addends, int count, const f
                                 kPerVector<Element>, count, {scalars}, divisor);
 }
 
-template <class Same, size_t kIndex>
-using OneFor = Same;
-
-// One copy of this serves all the sums of a GPU's kernel. Each term is a parameter of its own,
-// since those travel in registers and an array would not.
-template <size_t... kIndex>
-TRUESUM_OUT_OF_LINE Vector SumInRegisters(Type type, int count, bool scaled, Divisor divisor,
-                                          OneFor<Vector, kIndex>... addend,
-                                          OneFor<float, kIndex>... scalar) {
-  constexpr int kWidth = sizeof...(kIndex);
-  const Vector addends[] = {addend...};
-  const float scalars[] = {scalar...};
+// Returns the sum of the addends times their scalars, over the divisor. The addends from `count` on
+// must be -0. Their scalars must be 1, as all must unless the sum is `scaled`. with_format(work)
+// gives their format to `work`.
+template <bool kMayScale, int kWidth, class WithItsFormat>
+TRUESUM_INLINE Vector SumInRegisters(WithItsFormat with_format, const Vector (&addends)[kWidth],
+                                     int count, bool scaled, const float (&scalars)[kWidth],
+                                     const Divisor& divisor) {
   Vector result;
-  const uint32_t unsure = WithFormat(type, [&](auto format) -> uint32_t {
+  const uint32_t unsure = with_format([&](auto format) -> uint32_t {
     using Format = decltype(format);
     if constexpr (kWidth == 2 && Format::kPerWord > 1) {
-      if (!scaled) {
+      if (!kMayScale || !scaled) {
         result = FastSum<Format>::OfTwo(addends[0], addends[1], divisor);
         return 0;
       }
     }
     // A narrow type's product costs no more than its addition, so one copy of the code serves both.
     return TrySum<Format>(
-        kWidth, [&](int i) { return addends[i]; }, scaled || Format::kPerWord > 1,
+        kWidth, [&](int i) { return addends[i]; }, kMayScale && (scaled || Format::kPerWord > 1),
         [&](int i) { return scalars[i]; }, divisor, &result);
   });
   if (__builtin_expect(unsure == 0, 1)) return result;
@@ -135,23 +130,37 @@ TRUESUM_OUT_OF_LINE Vector SumInRegisters(Type type, int count, bool scaled, Div
     copy[i / 4].words[i % 4] = addends[i / 4].words[i % 4];
     factors[i / 4] = scalars[i / 4];
   }
-  return WithFormat(type, [&](auto format) {
+  return with_format([&](auto format) {
     using Element = typename decltype(format)::Element;
-    return SettleProducts<decltype(format), kWidth>(result, unsure,
-                                                    reinterpret_cast<const Element*>(copy),
-                                                    kPerVector<Element>, count, {factors}, divisor);
+    return SettleProducts<decltype(format), kWidth>(
+        result, unsure, reinterpret_cast<const Element*>(copy), kPerVector<Element>, count,
+        {kMayScale ? factors : nullptr}, divisor);
   });
 }
 
-// Returns the sum of the addends times their scalars, over the divisor. The addends from `count` on
-// must be -0. Their scalars must be 1, as all must unless the sum is `scaled`.
+template <class Same, size_t kIndex>
+using OneFor = Same;
+
+// One copy of this serves all the sums of a GPU's kernel. Each term is a parameter of its own,
+// since those travel in registers and an array would not.
 template <size_t... kIndex>
-TRUESUM_INLINE Vector ExactSum(std::index_sequence<kIndex...> /*width*/, Type type,
-                               const Vector* addends, int count, bool scaled, const float* scalars,
-                               const Divisor& divisor) {
-  if constexpr (kLockstepThreads > 1) {
-    return SumInRegisters<kIndex...>(type, count, scaled, divisor, addends[kIndex]...,
-                                     scalars[kIndex]...);
+TRUESUM_OUT_OF_LINE Vector SumOutOfLine(Type type, int count, bool scaled, Divisor divisor,
+                                        OneFor<Vector, kIndex>... addend,
+                                        OneFor<float, kIndex>... scalar) {
+  const Vector addends[] = {addend...};
+  const float scalars[] = {scalar...};
+  return SumInRegisters<true>([&](auto work) { return WithFormat(type, work); }, addends, count,
+                              scaled, scalars, divisor);
+}
+
+// Does what SumInRegisters does, for any type and on either back end.
+template <size_t... kIndex>
+TRUESUM_INLINE Vector SumOfAnyType(std::index_sequence<kIndex...> /*width*/, Type type,
+                                   const Vector* addends, int count, bool scaled,
+                                   const float* scalars, const Divisor& divisor) {
+  if constexpr (kLockstepThreads > 1 && sizeof...(kIndex) <= 8) {
+    return SumOutOfLine<kIndex...>(type, count, scaled, divisor, addends[kIndex]...,
+                                   scalars[kIndex]...);
   } else {
     return WithFormat(type, [&](auto format) {
       return SumInMemory<decltype(format)>(addends, count, scaled ? scalars : nullptr, divisor);

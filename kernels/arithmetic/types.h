@@ -45,6 +45,12 @@ constexpr bool NeedsGeneralKernels(Type type, bool scaled, bool rooted) {
   return type != Type::kBf16 || scaled || rooted;
 }
 
+// Some of the rest has tidy kernels too, for up to so many ranks; see formats.h.
+constexpr int kMostTidyRanks = 8;
+constexpr bool HasTidyKernels(Type type, bool scaled) {
+  return type == Type::kBf16 || (!scaled && (type == Type::kFp16 || type == Type::kFp32));
+}
+
 // A sum is divided by 1, or by the rank count for a mean.
 struct Divisor {
   int value;

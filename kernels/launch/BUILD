@@ -5,7 +5,10 @@ package(default_visibility = ["//kernels:__pkg__"])
 
 CODE = {
     source.removesuffix(".cu"): "//kernels/algorithms:" + source.removesuffix(".cu")
-    for source in glob(["*.cu"])
+    for source in glob(
+        ["*.cu"],
+        exclude = ["tidy.cu"],
+    )
 } | {
     "local": "//kernels/local",
     "network": "//kernels/network",
@@ -50,6 +53,23 @@ cc_library(
     ],
 ) for unit, name, defines in UNITS]
 
+cuda_library(
+    name = "tidy",
+    srcs = [
+        "entries.h",
+        "tidy.cu",
+        "unit.h",
+    ],
+    local_defines = ["TRUESUM_GENERAL=1"],
+    newest_features = 90,
+    deps = [
+        ":job",
+        CODE["one_shot"],
+        CODE["pipeline"],
+        CODE["two_shot"],
+    ],
+)
+
 # The C++ rules take only their own suffixes, so the host compiles a copy of each unit.
 [genrule(
     name = unit + "_copy",
@@ -83,5 +103,5 @@ cc_library(
         "run_%s.cc" % backend,
     ],
     hdrs = ["run_%s.h" % backend],
-    deps = [":job"] + [unit + "_" + backend for unit, _, _ in UNITS],
+    deps = [":job"] + [unit + "_" + backend for unit, _, _ in UNITS] + ([":tidy"] if backend == "cuda" else []),
 ) for backend in ("cuda", "host")]

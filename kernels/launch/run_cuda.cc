@@ -34,7 +34,7 @@ cudaError_t LoadKernels(KernelFacts* facts) {
   cudaFuncAttributes attributes = {};
   cudaError_t error = cudaSuccess;
   const auto load = [&](const void* entry) {
-    if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, entry);
+    if (error == cudaSuccess && entry != nullptr) error = cudaFuncGetAttributes(&attributes, entry);
     facts->stack_bytes = std::max(facts->stack_bytes, attributes.localSizeBytes);
   };
   for (const bool general : {false, true}) {
@@ -46,6 +46,12 @@ cudaError_t LoadKernels(KernelFacts* facts) {
     }
   }
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) load(BoardEntry<Backend::kCuda>(ranks));
+  for (const Kernel kernel : {Kernel::kOneShot, Kernel::kTwoShot, Kernel::kPipeline}) {
+    for (int type = 0; type < kTypeCount; ++type) {
+      for (int ranks = 2; ranks <= kMostTidyRanks; ranks *= 2)
+        load(TidyEntry(static_cast<Type>(type), kernel, ranks));
+    }
+  }
   using Stage = NetworkJob::Stage;
   for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather}) {
     for (int type = 0; type < kTypeCount; ++type)

@@ -10,7 +10,7 @@
 
 namespace truesum {
 
-constexpr bool kThisIsGeneral = TRUESUM_GENERAL;
+[[maybe_unused]] constexpr bool kThisIsGeneral = TRUESUM_GENERAL;
 
 using PlainFormat = FormatOf<Type::kBf16>;
 

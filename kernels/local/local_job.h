@@ -22,9 +22,9 @@ constexpr int kTallyThreads = 256;
 
 struct LocalJob {
   enum class Kind : uint8_t {
-    kExact,     // Sums parts of `type`, correctly rounded.
-    kTally,     // Compares part 0 with the right part 1, and adds to kTallyThreads tallies.
-    kVoid,  // Fills the output with NaN.
+    kExact,  // Sums parts of `type`, correctly rounded.
+    kTally,  // Compares part 0 with the right part 1, and adds to kTallyThreads tallies.
+    kVoid,   // Fills the output with NaN.
   };
   Kind kind;
   int count;  // There are this many parts, `stride` elements apart.

@@ -97,6 +97,18 @@ TRUESUM_INLINE int CountLeadingZeros(uint64_t word) { return __clzll(static_cast
 TRUESUM_ORDERS(uint32_t, ".sys.global.u32", "r")
 TRUESUM_ORDERS(uint64_t, ".sys.global.u64", "l")
 
+// Relaxed accesses to two words on a 16-byte boundary. Each word is atomic, but not the pair.
+TRUESUM_INLINE void LoadPair(const uint64_t* from, uint64_t* words) {
+  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(words[0]), "=l"(words[1])
+               : "l"(from)
+               : "memory");
+}
+TRUESUM_INLINE void StorePair(uint64_t* to, uint64_t first, uint64_t second) {
+  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(first), "l"(second)
+               : "memory");
+}
+
 // These return the word's old value, and acquire and release among the blocks of this GPU.
 TRUESUM_INLINE uint32_t SetBits(uint32_t* word, uint32_t bits) {
   asm volatile("atom.acq_rel.gpu.global.or.b32 %0, [%1], %0;" : "+r"(bits) : "l"(word) : "memory");
@@ -131,7 +143,8 @@ TRUESUM_INLINE bool ArrivesLast(uint32_t* count) {
 // this GPU's L2 cache, where peers read it.
 TRUESUM_INLINE void StoreAfterEarlierCalls(uint64_t* to, uint64_t word) { StoreRelaxed(to, word); }
 
-// Tells the host of progress. It reads what came before only after a long wait, so no fence is needed.
+// Tells the host of progress. It reads what came before only after a long wait, so no fence is
+// needed.
 TRUESUM_INLINE void StoreAfterOwnWrites(uint32_t* to, uint32_t word) { StoreRelaxed(to, word); }
 
 TRUESUM_INLINE void Fence() { __threadfence_system(); }

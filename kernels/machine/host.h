@@ -64,6 +64,13 @@ template <class Word>
 void StoreRelease(Word* to, Word word) {
   __atomic_store_n(to, word, __ATOMIC_RELEASE);
 }
+inline void LoadPair(const uint64_t* from, uint64_t* words) {
+  for (int i = 0; i < 2; ++i) words[i] = LoadRelaxed(from + i);
+}
+inline void StorePair(uint64_t* to, uint64_t first, uint64_t second) {
+  StoreRelaxed(to, first);
+  StoreRelaxed(to + 1, second);
+}
 inline void StoreAfterEarlierCalls(uint64_t* to, uint64_t word) { StoreRelease(to, word); }
 inline void StoreAfterOwnWrites(uint32_t* to, uint32_t word) { StoreRelease(to, word); }
 

@@ -1,6 +1,6 @@
-// The last stage of a sum across nodes, if it gathers. Each agent writes its clients' sums to its own
-// staging memory once, and the node's other ranks read them there. With S bytes of output in a node
-// of m ranks, a rank reads S(m-1)/m from its peers.
+// The last stage of a sum across nodes, if it gathers. Each agent writes its clients' sums to its
+// own staging memory once, and the node's other ranks read them there. With S bytes of output in a
+// node of m ranks, a rank reads S(m-1)/m from its peers.
 
 #ifndef TRUESUM_KERNELS_NETWORK_GATHER_H_
 #define TRUESUM_KERNELS_NETWORK_GATHER_H_

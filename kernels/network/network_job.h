@@ -21,7 +21,8 @@ enum class RowKind : uint8_t {
   kNodeSums,  // A row holds a node's sums in fp32.
   // The same for a 16-bit type, followed by a byte for each vector and by spare room. The byte has
   // a bit for each hard element, whose sum may not be exact. While the room lasts, a hard element
-  // has an entry there with the node's addends, and its fp32 is a NaN that holds the entry's number.
+  // has an entry there with the node's addends, and its fp32 is a NaN that holds the entry's
+  // number.
   kCompact,
 };
 
@@ -69,7 +70,7 @@ struct Books {
   Counts counts;
   uint32_t blocks_arrived;
   uint32_t troubled;
-  uint32_t hard[kMaxAddends];  // It goes by client, and is 0 between kernels.
+  uint32_t hard[kMaxAddends];   // It goes by client, and is 0 between kernels.
   int32_t owners[kMaxAddends];  // The rank of each turn.
   Control control;              // For a rank that is alone in its node.
 };
@@ -122,8 +123,8 @@ struct NetworkJob {
   int64_t sums_stride;
 
   Progress::Awaited* awaited;  // It is null unless this is the first piece of its messages.
-  bool last;    // No stage of this piece follows.
-  bool strict;  // An inexact element becomes NaN.
+  bool last;                   // No stage of this piece follows.
+  bool strict;                 // An inexact element becomes NaN.
   Books* books;
   Progress* progress;
 };

@@ -63,9 +63,9 @@ TRUESUM_INLINE void CopyItems(uint32_t items, Load load, Store store) {
   }
 }
 
-// Runs `write`, which may fill any of the node's staging memory. If this returns true, the block may
-// read what its counterparts wrote, to the end of the kernel: no rank writes there again before all
-// have opened their next exchange.
+// Runs `write`, which may fill any of the node's staging memory. If this returns true, the block
+// may read what its counterparts wrote, to the end of the kernel: no rank writes there again before
+// all have opened their next exchange.
 template <class Write>
 TRUESUM_INLINE bool ExchangeInNode(const NetworkJob& job, Write write) {
   const Block block = Block::Mine();

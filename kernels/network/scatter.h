@@ -168,7 +168,8 @@ class Scatter {
     }
     Block::Sync(true);
     if (block.thread != 0) return;
-    if (job_.awaited != nullptr) *job_.awaited = {job_.incoming, job_.stride, number, job_.row.kind};
+    if (job_.awaited != nullptr)
+      *job_.awaited = {job_.incoming, job_.stride, number, job_.row.kind};
     Count(job_, &Counts::scattered);
   }
 

@@ -1,5 +1,5 @@
-// The second stage of a sum across nodes, in which an owner adds up its rows. If any of them is from
-// another call, or from an agent that has given up, all its sums are NaN.
+// The second stage of a sum across nodes, in which an owner adds up its rows. If any of them is
+// from another call, or from an agent that has given up, all its sums are NaN.
 
 #ifndef TRUESUM_KERNELS_NETWORK_SUM_H_
 #define TRUESUM_KERNELS_NETWORK_SUM_H_
@@ -41,8 +41,8 @@ class SumOfRows {
     return reinterpret_cast<const Vector*>(Row(job, n) + sizeof(RowHeader));
   }
 
-  // Only the first row of a message is sure to lie where this rank expects it, so the first row that
-  // is wrong is the one to report.
+  // Only the first row of a message is sure to lie where this rank expects it, so the first row
+  // that is wrong is the one to report.
   static TRUESUM_INLINE bool CheckHeaders(const NetworkJob& job) {
     const Block block = Block::Mine();
     const Signature& mine = job.node.signature;
@@ -153,9 +153,11 @@ class SumOfRows {
           const uint32_t bits = Data(job, n)[2 * vector + i / 4].words[i % 4];
           const bool hard = (Marks(job, n, vector) >> i & 1) != 0;
           overflows |= hard && Header(job, n).hard > job.row.room();
-          const auto* room = reinterpret_cast<const Element*>(Row(job, n) + job.row.entries_offset());
+          const auto* room =
+              reinterpret_cast<const Element*>(Row(job, n) + job.row.entries_offset());
           const uint32_t number = bits - kFirstEntry;
-          work(FloatOfBits(bits), hard && number < job.row.room() ? room + number * addends : nullptr);
+          work(FloatOfBits(bits),
+               hard && number < job.row.room() ? room + number * addends : nullptr);
         }
       };
       const auto for_each_term = [&](auto work) {

@@ -16,41 +16,66 @@ class Adder {
   TRUESUM_INLINE Adder(const Job& job, const Block& block) {
     TRUESUM_UNROLL
     for (float& scalar : scalars_) scalar = 1;
-    if (!job.scaled) return;
+    if (!Scaled(job)) return;
     call_ = LoadRelaxed(Counter(job, block)) + 1;
-    scalars_[0] = WithFormat(job.type, [&](auto f) { return ValueOf<decltype(f)>(job.scalar); });
+    missing_ = (1U << job.ranks) - 2;
+    scalars_[0] = WithItsFormat(job.type, [&](auto f) { return ValueOf<decltype(f)>(job.scalar); });
   }
 
   TRUESUM_INLINE void Post(const Job& job, const Link& link) const {
-    if (job.scaled) link.PostScalar(call_, BitsOfFloat(scalars_[0]));
+    if (Scaled(job)) link.PostScalar(call_, BitsOfFloat(scalars_[0]));
   }
 
-  template <bool kBriefly = false>
+  // Looks once for the peers' scalars, and returns the distances whose are still missing. A caller
+  // that waits for mail polls for both at once, and any other calls Await.
+  TRUESUM_INLINE uint32_t Poll(const Link& link) {
+    if (!Format::kMayScale || missing_ == 0) return 0;
+    return missing_ = link.PollScalars<kWidth>(
+               call_, missing_, [&](int d, uint32_t bits) { scalars_[d] = FloatOfBits(bits); });
+  }
+
   TRUESUM_INLINE void Await(const Job& job, Link& link) {
-    if (!job.scaled) return;
+    if (!Scaled(job)) return;
     link.RelayScalars(call_);
-    link.AwaitScalars<kBriefly, kWidth>(
-        call_, [&](int d, uint32_t bits) { scalars_[d] = FloatOfBits(bits); });
+    link.AwaitAll([&] { return Poll(link); });
   }
 
   // The addends go by distance, and those from `count` on must be -0.
   TRUESUM_INLINE Vector Sum(const Job& job, const Vector (&addends)[kWidth], int count) const {
-    return ExactSum(std::make_index_sequence<kWidth>(), job.type, addends, count, job.scaled,
-                    scalars_, job.divisor);
+    if constexpr (Format::kTidy) {
+      return SumInRegisters<Format::kMayScale>(
+          [&](auto work) { return WithItsFormat(job.type, work); }, addends, count, job.scaled,
+          scalars_, job.divisor);
+    } else {
+      return SumOfAnyType(std::make_index_sequence<kWidth>(), job.type, addends, count, job.scaled,
+                          scalars_, job.divisor);
+    }
   }
 
   // This takes what Link::Finish has returned, and returns that too.
   TRUESUM_INLINE bool Finish(const Job& job, const Block& block, bool finished) const {
-    if (finished && job.scaled && block.thread == 0) StoreRelaxed(Counter(job, block), call_);
+    if (finished && Scaled(job) && block.thread == 0) StoreRelaxed(Counter(job, block), call_);
     return finished;
   }
 
  private:
+  static TRUESUM_INLINE bool Scaled(const Job& job) { return Format::kMayScale && job.scaled; }
+
+  template <class Work>
+  static TRUESUM_INLINE auto WithItsFormat([[maybe_unused]] Type type, Work work) {
+    if constexpr (Format::kTidy) {
+      return work(typename Format::Known());
+    } else {
+      return WithFormat(type, work);
+    }
+  }
+
   static TRUESUM_INLINE uint32_t* Counter(const Job& job, const Block& block) {
     return &ControlAt(job, 0)->counters.scaled_calls[block.index];
   }
 
   uint32_t call_ = 0;
+  uint32_t missing_ = 0;
   float scalars_[kWidth];
 };
 
@@ -60,7 +85,7 @@ class Adder<Format, kWidth, false> {
  public:
   TRUESUM_INLINE Adder(const Job& /*job*/, const Block& /*block*/) {}
   static TRUESUM_INLINE void Post(const Job& /*job*/, const Link& /*link*/) {}
-  template <bool kBriefly = false>
+  static TRUESUM_INLINE uint32_t Poll(const Link& /*link*/) { return 0; }
   static TRUESUM_INLINE void Await(const Job& /*job*/, Link& /*link*/) {}
   static TRUESUM_INLINE Vector Sum(const Job& job, const Vector (&addends)[kWidth], int count) {
     return ExactSum<Format>(addends, count, job.divisor);

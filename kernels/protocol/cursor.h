@@ -18,6 +18,8 @@ enum class Fit { kAligned, kShifted, kRagged };
 // ragged loads are nearly as quick.
 template <class Format>
 constexpr bool kHasShiftedFit = kLockstepThreads > 1 && !Format::kGeneral;
+template <class Format>
+constexpr Fit kLoosestFit = Format::kTidy ? Fit::kAligned : Fit::kRagged;
 
 // A position in a buffer, and the number of elements from there to its end.
 template <class Element>

@@ -65,6 +65,12 @@ struct Job {
   bool general() const {
     return on_boards() || NeedsGeneralKernels(type, scaled, shape().rooted());
   }
+  // Whether a general job may run as a tidy kernel instead, on a GPU.
+  bool tidy() const {
+    const bool streams = kernel == Kernel::kPipeline && full_batches && deposit == Deposit::kStore;
+    return general() && HasTidyKernels(type, scaled) && ranks <= kMostTidyRanks && !on_boards() &&
+           aligned && whole_vectors == slice_vectors && (by_mail() || streams);
+  }
 };
 static_assert(offsetof(Job, shares) == 64);
 

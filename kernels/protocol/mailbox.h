@@ -82,7 +82,7 @@ class Mailboxes {
   template <bool kBriefly = false>
   TRUESUM_INLINE bool Receive(Phase phase, uint32_t place, Vector (&vectors)[kWidth]) {
     Vector* slots = Slot(0, phase, 0, place);
-    link_.Receive<kBriefly>(slots, vectors);
+    link_.Receive<kBriefly>(slots, vectors, [&] { return adder_.Poll(link_); });
     // Unaligned stores are slow in a diverged warp. But one shot waits at length only after a
     // handover, when the threads of a warp may be at different places.
     constexpr bool kRejoin = kFit != Fit::kAligned && (kBriefly || kDivided);
@@ -100,7 +100,6 @@ class Mailboxes {
   // calls use(place, sum). Returns the first place that it left undone, which needs kBriefly.
   template <bool kBriefly = false, class Use>
   TRUESUM_INLINE uint32_t Reduce(uint32_t place, Use use) {
-    if (Format::kGeneral && place < places_) adder_.template Await<kBriefly>(job_, link_);
     for (; place < places_; place += block_.threads) {
       Vector addends[kWidth];
       Fill(addends, IdentityWord<Format>(job_.type));
@@ -191,7 +190,7 @@ TRUESUM_INLINE auto WithMailboxes(const Job& job, bool broadcast, Work work) {
   const Tile tile = MailTileOf(job, block);
   const auto whole_vectors = static_cast<uint32_t>(job.whole_vectors);
   const bool whole = static_cast<uint32_t>(tile.first_vector) + tile.places <= whole_vectors;
-  if (__builtin_expect(whole && job.aligned, 1)) {
+  if (Format::kTidy || __builtin_expect(whole && job.aligned, 1)) {
     return work(Mailboxes<Format, kWidth, Fit::kAligned, kDivided>(job, block, tile, broadcast));
   }
   if constexpr (kHasShiftedFit<Format>) {
@@ -202,7 +201,8 @@ TRUESUM_INLINE auto WithMailboxes(const Job& job, bool broadcast, Work work) {
       return work(Mailboxes<Format, kWidth, Fit::kShifted, kDivided>(job, block, tile, broadcast));
     }
   }
-  return work(Mailboxes<Format, kWidth, Fit::kRagged, kDivided>(job, block, tile, broadcast));
+  return work(
+      Mailboxes<Format, kWidth, kLoosestFit<Format>, kDivided>(job, block, tile, broadcast));
 }
 
 }  // namespace truesum

@@ -75,7 +75,7 @@ Layout BoardLayout(int ranks, int blocks, bool gpu, size_t step_bytes) {
   layout.tile_grain = gpu ? kWarpThreads * BatchRows(ranks) : 8;
   const size_t batches = step_bytes / (sizeof(Vector) * ranks * blocks * layout.tile_grain);
   layout.small_window = MakeWindow(ranks, blocks, std::max<size_t>(batches, 1) * layout.tile_grain);
-  return WithMail(layout, gpu ? size_t{4} << 20 : size_t{128} << 10);
+  return WithMail(layout, gpu ? size_t{2} << 20 : size_t{128} << 10);
 }
 
 Layout StagingLayout(int ranks, int blocks, bool gpu, bool board, size_t staging_bytes) {

@@ -23,7 +23,7 @@ constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
 constexpr int kMailSets = 3;
-constexpr int kBoardSets = 4;
+constexpr int kBoardSets = 8;
 constexpr int kWindowSets = 4;
 
 // A thread takes this many vectors of each slice at once, to have about eight loads in flight.
@@ -62,7 +62,7 @@ struct Control {
     alignas(128) uint32_t flags[kMaxBlocks][32];
     uint64_t openings[kMaxBlocks][kMaxPeerRanks];
     uint32_t scaled_calls[kMaxBlocks];
-    uint64_t scalars[kMaxBlocks][2][kMaxPeerRanks];
+    alignas(128) uint64_t scalars[kMaxBlocks][2][kMaxPeerRanks];
   } counters;
 };
 

@@ -13,10 +13,13 @@ TRUESUM_INLINE Control* ControlAt(const Job& job, int distance) {
   return reinterpret_cast<Control*>(job.shares[distance].scratch);
 }
 
-// Returns the Control that peers write to. Code for any format must also expect a board.
+template <class Format>
+constexpr bool kExpectsBoards = Format::kGeneral && !Format::kTidy;
+
+// Returns the Control that peers write to.
 template <class Format>
 TRUESUM_INLINE Control* InboxOf(const Job& job) {
-  return Format::kGeneral ? reinterpret_cast<Control*>(job.inbox) : ControlAt(job, 0);
+  return kExpectsBoards<Format> ? reinterpret_cast<Control*>(job.inbox) : ControlAt(job, 0);
 }
 
 // Returns whether there is a rank at that distance. More than half of a width is always in use.
@@ -73,7 +76,7 @@ class Link {
         ok_(static_cast<uint32_t>(state) == 0) {
     ForPeers(FirstToCompare(), [&](int d) {
       Signature* slot = &ControlAt(job, d)->posted[call_ % 2][Opposite(job, d)];
-      for (int i = 0; i < 2; ++i) StoreRelaxed(&slot->words[i], Stamped(i));
+      StorePair(slot->words, Stamped(0), Stamped(1));
     });
   }
 
@@ -91,7 +94,7 @@ class Link {
       Signature theirs;
       uint64_t difference = 0;
       do {
-        for (int i = 0; i < 2; ++i) theirs.words[i] = LoadRelaxed(&slot->words[i]);
+        LoadPair(slot->words, theirs.words);
         difference = (theirs.words[0] ^ Stamped(0)) | (theirs.words[1] ^ Stamped(1));
       } while (difference >> kSignatureBits != 0 && KeepWaiting(1U << d));
       if (ok_ && difference != 0) {
@@ -129,20 +132,23 @@ class Link {
   }
 
   // Waits for every peer's slots[d * job.slot_vectors], and loads it into vectors[d]. With kBriefly
-  // it soon gives up, and then neither tells the host nor fails the rank.
-  template <bool kBriefly, int kWidth>
-  TRUESUM_INLINE void Receive(const Vector* slots, Vector (&vectors)[kWidth]) {
+  // it soon gives up, and then neither tells the host nor fails the rank. It also waits until
+  // poll() returns no distance.
+  template <bool kBriefly, int kWidth, class Poll>
+  TRUESUM_INLINE void Receive(const Vector* slots, Vector (&vectors)[kWidth], Poll poll) {
     uint32_t missing = ok_ ? (1U << job_.ranks) - 2 : 0;
+    uint32_t others = 0;
     do {
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
         if ((missing >> d & 1) != 0) vectors[d] = LoadMail(slots + d * job_.slot_vectors);
       }
+      others = ok_ ? poll() : 0;
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
         if (IsFull(vectors[d])) missing &= ~(1U << d);
       }
-    } while (missing != 0 && KeepWaiting<kBriefly>(missing));
+    } while ((missing | others) != 0 && KeepWaiting<kBriefly>(missing | others));
   }
 
   // Does the same for mail on the peers' boards, at slot_of(d), if this thread `wants` any. A whole
@@ -176,14 +182,14 @@ class Link {
 
   // Posts this rank's scalar for the block's n-th scaled call. The word carries n, so it needs no
   // ordering. Two slots suffice: a block ends no scaled call before it has every peer's scalar,
-  // which that peer posts only after it has ended the one before. Pairs with AwaitScalars(n).
+  // which that peer posts only after it has ended the one before. Pairs with PollScalars(n).
   TRUESUM_INLINE void PostScalar(uint32_t n, uint32_t bits) const {
     ForPeers(FirstToSignal(), [&](int d) {
       StoreAfterEarlierCalls(Scalars(d, n) + Opposite(job_, d), uint64_t{n} << 32 | bits);
     });
   }
 
-  // Copies the peers' scalars from a board to where AwaitScalars looks, so that one thread polls
+  // Copies the peers' scalars from a board to where PollScalars looks, so that one thread polls
   // the bus for each.
   TRUESUM_INLINE void RelayScalars(uint32_t n) {
     if (inbox_ == ControlAt(job_, 0)) return;
@@ -194,22 +200,26 @@ class Link {
     });
   }
 
-  // Calls take(d, bits) for each peer. With kBriefly it soon gives up, as Receive does.
-  template <bool kBriefly, int kWidth, class Take>
-  TRUESUM_INLINE void AwaitScalars(uint32_t n, Take take) {
-    uint32_t missing = ok_ ? (1U << job_.ranks) - 2 : 0;
-    while (missing != 0) {
-      uint64_t words[kWidth];
-      TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d) words[d] = LoadRelaxed(Scalars(0, n) + d);
-      TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d) {
-        if ((missing >> d & 1) == 0 || words[d] >> 32 != n) continue;
-        take(d, static_cast<uint32_t>(words[d]));
-        missing ^= 1U << d;
-      }
-      if (missing != 0 && !KeepWaiting<kBriefly>(missing)) return;
+  // Calls take(d, bits) for each of the `missing` scalars that has come, and returns the others.
+  template <int kWidth, class Take>
+  TRUESUM_INLINE uint32_t PollScalars(uint32_t n, uint32_t missing, Take take) const {
+    uint64_t words[kWidth];
+    TRUESUM_UNROLL
+    for (int d = 0; d < kWidth; d += 2) LoadPair(Scalars(0, n) + d, words + d);
+    TRUESUM_UNROLL
+    for (int d = 1; d < kWidth; ++d) {
+      if ((missing >> d & 1) == 0 || words[d] >> 32 != n) continue;
+      take(d, static_cast<uint32_t>(words[d]));
+      missing ^= 1U << d;
     }
+    return missing;
+  }
+
+  // Waits until poll() returns no distance.
+  template <class Poll>
+  TRUESUM_INLINE void AwaitAll(Poll poll) {
+    for (uint32_t missing = ok_ ? poll() : 0; missing != 0 && KeepWaiting(missing);)
+      missing = poll();
   }
 
   // Like Sync, but for a whole warp.

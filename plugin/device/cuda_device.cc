@@ -39,6 +39,7 @@ class CudaDevice final : public Device {
     if (context_ == nullptr) return;
     const Scope scope(*this, true);
     streams_.reset();
+    pinned_.clear();
   }
 
   // This much works on any GPU, with any driver for CUDA 12.
@@ -112,7 +113,11 @@ class CudaDevice final : public Device {
     return AllocatePinnedForGpu(bytes, memory);
   }
 
-  Status Pin(size_t bytes, Memory* memory) override { return PinForGpu(bytes, memory); }
+  // Unpinning waits for every running kernel, and holds up all other threads' launches meanwhile.
+  // So it is left to the end of the team, where NCCL frees pinned memory too.
+  Status Pin(size_t bytes, const Memory& memory) override {
+    return PinForGpu(bytes, &pinned_.emplace_back(memory));
+  }
 
   Status WithTemporary(size_t bytes, void* stream,
                        const std::function<Status(void*)>& use) override {
@@ -263,6 +268,7 @@ class CudaDevice final : public Device {
   bool mig_ = false;
   LaunchOptions options_;
   std::optional<Streams> streams_;
+  std::vector<Memory> pinned_;
 };
 
 void PrepareCurrentGpu(size_t stack_bytes) {

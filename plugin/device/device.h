@@ -76,8 +76,8 @@ class Device {
                         Memory* addresses) = 0;
   // Allocates zeroed host memory that jobs can reach at the same address.
   virtual Status AllocatePinned(size_t bytes, Memory* memory) = 0;
-  // Lets jobs reach mapped host memory at the same address, for as long as `*memory` lives.
-  virtual Status Pin(size_t /*bytes*/, Memory* /*memory*/) { return {}; }
+  // Lets jobs reach mapped host memory at the same address, for as long as this device lives.
+  virtual Status Pin(size_t /*bytes*/, const Memory& /*memory*/) { return {}; }
   // Calls `use` with memory that lasts until the work that it enqueues on `stream` is done.
   virtual Status WithTemporary(size_t bytes, void* stream,
                                const std::function<Status(void*)>& use) = 0;

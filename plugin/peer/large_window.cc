@@ -34,7 +34,7 @@ SharedMemory::Request LargeWindow::Describe(bool optional) {
     request.own = {kOutOfGpuMemory,
                    StrFormat("its GPU has less than %zu MiB free", kFreeBytesToGrow >> 20)};
   }
-  if (plan_.route != Route::kPeerExact) {
+  if (plan_.adds_atomically()) {
     request.fill = [this](char* window) {
       return FillWindow(team_.device(), window, plan_.layout.large_window.bytes);
     };

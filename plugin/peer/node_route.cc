@@ -128,7 +128,8 @@ Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers
   if (attempts.open.size() > 1) TRUESUM_TRY(PutFasterFirst(team, &attempts.open, &why));
   const Plan& plan = attempts.open[0]->plan();
   AnnounceRoute(
-      team.NameOf(team.rank()), facts, plan, why + " (links between pairs of ranks: " + routing.links + ")",
+      team.NameOf(team.rank()), facts, plan,
+      why + " (links between pairs of ranks: " + routing.links + ")",
       (!failures.ok() && !routing.hidden_peers) || Disappoints(facts.settings.route, plan));
   team.SetExecutor(std::move(attempts.open[0]));
   return {};

@@ -90,7 +90,8 @@ Status PeerExecutor::Reset(char* scratch) {
   TRUESUM_TRY(ResetControl(home, scratch));
   TRUESUM_TRY(home.Fill(scratch + kMailOffset, kEmptyMail, layout.window_offset - kMailOffset));
   if (on_boards()) TRUESUM_TRY(ResetControl(device_, control_.get()));
-  TRUESUM_TRY(FillWindow(home, scratch + layout.window_offset, layout.small_window.bytes));
+  if (plan_.adds_atomically())
+    TRUESUM_TRY(FillWindow(home, scratch + layout.window_offset, layout.small_window.bytes));
   return device_.AwaitOwnStream(nullptr);
 }
 

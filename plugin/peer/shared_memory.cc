@@ -80,7 +80,7 @@ Status SharedMemory::ImportAll(int rank, const Request& request,
     }
   }
   if (request.pin_for == nullptr) return {};
-  for (Memory& memory : by_rank_) TRUESUM_TRY(request.pin_for->Pin(request.bytes, &memory));
+  for (const Memory& memory : by_rank_) TRUESUM_TRY(request.pin_for->Pin(request.bytes, memory));
   return {};
 }
 

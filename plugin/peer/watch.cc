@@ -33,9 +33,9 @@ void Watch::CheckSignatures() const {
   for (int distance = 1; distance < team_.size(); ++distance) {
     // Pairs with the release in ReportMismatch.
     if (__atomic_load_n(&alarm_->mismatched[distance], __ATOMIC_ACQUIRE) == 0) continue;
-    static_cast<void>(failure_.Set(Disagreement(team_.NameOf(team_.rank()), alarm_->mine[distance],
-                                                team_.NameOf((team_.rank() + distance) % team_.size()),
-                                                alarm_->theirs[distance])));
+    static_cast<void>(failure_.Set(Disagreement(
+        team_.NameOf(team_.rank()), alarm_->mine[distance],
+        team_.NameOf((team_.rank() + distance) % team_.size()), alarm_->theirs[distance])));
     return;
   }
 }

@@ -15,8 +15,10 @@ struct LinkModel {
 
 constexpr int64_t kKiB = 1024;
 
-// PCIe takes 2 us for mail and 4 us for flags too, but at 25 GB/s.
-constexpr LinkModel kPcie = {50 * kKiB, 100 * kKiB};
+// PCIe takes 2 us for mail and 4 us for flags too, but at 25 GB/s, which a GPU's ranks share.
+LinkModel Pcie(const TeamFacts& team) {
+  return {50 * kKiB / team.most_ranks_on_a_gpu, 100 * kKiB / team.most_ranks_on_a_gpu};
+}
 
 LinkModel PeerLink(const TeamFacts& team) {
   if (team.most_ranks_on_a_gpu == 0) return {kKiB / 2, kKiB / 2};
@@ -24,7 +26,7 @@ LinkModel PeerLink(const TeamFacts& team) {
   if (team.most_ranks_on_a_gpu == team.ranks) {
     return {600 * kKiB, 4096 * kKiB / team.ranks, 5120 * kKiB / team.ranks};
   }
-  if (team.over_pcie) return kPcie;
+  if (team.over_pcie) return Pcie(team);
   return {600 * kKiB, 1200 * kKiB};  // NVLink takes 2 us for mail and 4 us for flags, at 300 GB/s.
 }
 
@@ -170,14 +172,16 @@ Plan PlanPeerRoute(const TeamFacts& team) {
 }
 
 Plan PlanHostRoute(const TeamFacts& team) {
-  constexpr int kEnoughToFillTheBus = 32;
+  constexpr int kEnoughToFillTheBus = 8;
   const bool gpu = team.most_ranks_on_a_gpu > 0;
-  const int64_t step_bytes = std::min(team.settings.chunk_bytes, gpu ? 2048 * kKiB : 32 * kKiB);
+  // With short steps, reads and writes overlap sooner, and the window stays in the processor's
+  // cache.
+  const int64_t step_bytes = gpu ? 256 * kKiB : 32 * kKiB;
   Plan plan = {RouteOfSums(team.settings.mode, team.capability, Topology::kHostMemory).route,
                std::min(ChooseBlocks(team), kEnoughToFillTheBus)};
   plan.layout = BoardLayout(team.ranks, plan.blocks, gpu, step_bytes);
   ShrinkToStaging(team, &plan);
-  SetThresholds(Modelled(team.ranks, gpu ? kPcie : PeerLink(team)), team.settings, &plan);
+  SetThresholds(Modelled(team.ranks, gpu ? Pcie(team) : PeerLink(team)), team.settings, &plan);
   return plan;
 }
 

@@ -30,8 +30,8 @@ enum class Algorithm : uint8_t {
   kCompact,
 };
 inline constexpr const char* kAlgorithmNames[] = {
-    "copy",          "one_shot",   "two_shot", "pipeline", "direct",
-    "atomic_native", "atomic_cas", "exchange", "chunked",  "node_sums", "compact"};
+    "copy",       "one_shot", "two_shot", "pipeline",  "direct", "atomic_native",
+    "atomic_cas", "exchange", "chunked",  "node_sums", "compact"};
 inline const char* Name(Algorithm value) { return kAlgorithmNames[static_cast<int>(value)]; }
 
 // What all ranks of a team know of it once they have met.
@@ -47,7 +47,7 @@ struct TeamFacts {
   Status host_veto;
   std::optional<LinkKind> peer_level;  // The lowest among the ranks.
   bool over_pcie = false;              // Whether some two of the GPUs have no NVLink.
-  int64_t staging_bytes = 0;  // This is set for a team that is one node of a larger one.
+  int64_t staging_bytes = 0;           // This is set for a team that is one node of a larger one.
   SharedSettings settings;
 };
 
@@ -97,10 +97,13 @@ struct Plan {
   Route route;
   int blocks;
   Thresholds thresholds = {};
-  Layout layout = {};          // Of the scratch inside a node.
+  Layout layout = {};  // Of the scratch inside a node.
   NetworkScratch network = {};
 
   bool on_network() const { return network.ranks > 0; }
+  bool adds_atomically() const {
+    return route == Route::kPeerNativeAtomics || route == Route::kPeerCasAtomics;
+  }
 
   // `shared_buffers` says that every rank can reach the call's buffers on all the others.
   Choice Choose(const Call& call, bool shared_buffers) const;

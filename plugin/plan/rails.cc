@@ -30,10 +30,10 @@ void Rails::AssignClients(const Node& node) {
   const auto members = static_cast<int>(node.size());
   std::vector<int>& firsts = first_turns_.emplace_back(1, 0);
   for (int next = 1; next <= members; ++next) {
-    const int end = next == members ? ranks
-                                    : std::clamp(next * ranks / members,
-                                                 places_[node[next - 1]].turn + 1,
-                                                 places_[node[next]].turn);
+    const int end = next == members
+                        ? ranks
+                        : std::clamp(next * ranks / members, places_[node[next - 1]].turn + 1,
+                                     places_[node[next]].turn);
     most_clients_ = std::max(most_clients_, end - firsts.back());
     most_addend_rows_ = std::max(most_addend_rows_, (end - firsts.back()) * members);
     firsts.push_back(end);

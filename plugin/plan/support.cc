@@ -23,7 +23,8 @@ constexpr const char* kRouteNames[] = {"nccl",
                                        "peer_atomic_cas",
                                        "network_exact",
                                        "network_fp32",
-                                       "host_exact", "network_compact"};
+                                       "host_exact",
+                                       "network_compact"};
 
 struct Row {
   bool (*applies)(const Case&);

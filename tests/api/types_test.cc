@@ -50,6 +50,31 @@ TEST_P(Types, AreRightInAnyMixture) {
 INSTANTIATE_ON_BOTH(Types, "default", "one_shot", "two_shot", "pipeline", "direct", "atomic_native",
                     "atomic_direct", "host_one_shot", "host_two_shot", "host_pipeline");
 
+using TidyCalls = Types;
+
+// On a GPU, several types have kernels of their own for slices of whole, aligned batches.
+TEST_P(TidyCalls, AreRightInEveryType) {
+  OnTeam([&](Member& member) {
+    const Rank& rank = member.rank();
+    const size_t slice_bytes = 16 << 10;
+    const auto memory = member.Allocate(3 * slice_bytes * rank.size + 4096, false);
+    for (int step = 0; step < 2 * kTypedKinds; ++step) {
+      TypedSpec spec = MixedTypedSpec(step, rank.size, kMostBytes);
+      spec.count = slice_bytes / kFloatTypes[spec.type].bytes *
+                   (spec.collective == kScattered ? 1 : rank.size);
+      spec.offset = 0;
+      TypedCall call(spec, rank.index, rank.size, rank.device, memory);
+      // Blocks hand their tiles over to wait for a late rank.
+      if (step % 7 == rank.index) SleepMs(1);
+      ASSERT_TRUE(Succeeded(RunOn(member, Describe(call))));
+      ASSERT_TRUE(call.Right());
+    }
+    rank.Barrier();
+  });
+}
+
+INSTANTIATE_ON_GPU(TidyCalls, "one_shot", "two_shot", "pipeline");
+
 using TypesByMail = Types;
 
 // A word of all ones marks an empty mailbox. In E4M3, the word next to it holds the number -448.
@@ -111,7 +136,7 @@ TEST_P(TypesAmongPeers, KeepEachCallsScalarsWhenARankIsLateAndCountersWrap) {
   });
 }
 
-TEST_P(TypesAmongPeers, ReportRanksThatDisagreeAndLeaveNan) {
+TEST_P(TypesAmongPeers, ReportRanksThatDisagree) {
   const TypedSpec usual = {TRUESUM_FP16, kToRoot, kScaledSum};
   const std::pair<TypedSpec, const char*> others[] = {
       {{TRUESUM_BF16, kToRoot, kScaledSum}, "bf16"},
@@ -123,7 +148,10 @@ TEST_P(TypesAmongPeers, ReportRanksThatDisagreeAndLeaveNan) {
       TypedCall call = Prepare(member, rank.IsLast() ? other : usual);
       EXPECT_TRUE(
           FailedWith(RunOn(member, Describe(call)), TRUESUM_MISMATCH, {word, "fp16", "root 0"}));
-      EXPECT_TRUE(call.AllNan());
+      // On a GPU, mail is summed while other threads compare the calls.
+      if (rank.device == kHost || route().name == "pipeline") {
+        EXPECT_TRUE(call.AllNan());
+      }
       rank.Barrier();
     }
   });

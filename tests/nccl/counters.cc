@@ -18,8 +18,8 @@ uint64_t Counter(const std::string& name) {
 Tally::Tally() {
   for (const std::string kind :
        {"taken", "all_reduce", "reduce_scatter", "one_shot", "two_shot", "pipeline", "direct",
-        "atomic_native", "atomic_cas", "exchange", "chunked", "node_sums", "compact", "copy", "forwarded",
-        "audited", "reduce", "fp8_e4m3"}) {
+        "atomic_native", "atomic_cas", "exchange", "chunked", "node_sums", "compact", "copy",
+        "forwarded", "audited", "reduce", "fp8_e4m3"}) {
     start_["calls." + kind] = start_["bytes." + kind] = 0;
   }
   for (const std::string kind : {"sent", "sent_between_nodes", "sent_on_second_lane", "scratch"}) {
@@ -40,7 +40,8 @@ int64_t Tally::OnPeerRoute() const {
 
 int64_t Tally::OnNetworkRoute() const {
   const Tally& moved = *this;
-  return moved["calls.exchange"] + moved["calls.chunked"] + moved["calls.node_sums"] + moved["calls.compact"];
+  return moved["calls.exchange"] + moved["calls.chunked"] + moved["calls.node_sums"] +
+         moved["calls.compact"];
 }
 
 std::string LibraryOf(const void* address) {

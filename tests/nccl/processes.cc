@@ -25,9 +25,9 @@ constexpr int kSkipped = 77;
 constexpr unsigned kLimitSeconds = 60;
 
 void Apply(std::string setting, int rank) {
-  if (setting[1] == ':') {
-    if (setting[0] - '0' != rank) return;
-    setting.erase(0, 2);
+  if (std::isdigit(setting[0]) != 0) {
+    if (std::stoi(setting) != rank) return;
+    setting.erase(0, setting.find(':') + 1);
   }
   const size_t equals = setting.find('=');
   const std::string name = setting.substr(0, equals);

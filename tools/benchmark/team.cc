@@ -14,8 +14,8 @@ struct AlgorithmFacts {
 };
 
 constexpr AlgorithmFacts kAlgorithms[] = {
-    {"one_shot", true},    {"two_shot", true},       {"pipeline", true},  {"direct", true},
-    {"exchange", true},    {"chunked", true},        {"copy", true},      {"node_sums", false},
+    {"one_shot", true}, {"two_shot", true},    {"pipeline", true},       {"direct", true},
+    {"exchange", true}, {"chunked", true},     {"copy", true},           {"node_sums", false},
     {"compact", false}, {"atomic_cas", false}, {"atomic_native", false}, {"forwarded", false}};
 
 void Check(truesum_status status) {

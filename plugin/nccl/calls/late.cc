@@ -35,7 +35,8 @@ bool Declined(const Part& part) { return part.comm->set_up().stage() == Stage::k
 Status RunPart(Part& part, bool transfers_follow) {
   Communicator& comm = *part.comm;
   if (part.audited) ExcuseAudit(comm, comm.Compare(*part.audited));
-  return part.sums.empty() || Declined(part) ? Status{} : comm.Run(part.sums, part.forked || transfers_follow);
+  return part.sums.empty() || Declined(part) ? Status{}
+                                             : comm.Run(part.sums, part.forked || transfers_follow);
 }
 
 // Gives NCCL the transfers, and the sums that set-up has just declined, as one more group.

@@ -27,11 +27,7 @@ enum class Stage : uint8_t {
 class SetUp {
  public:
   SetUp(const Library& nccl, const ncclComm_t& handle, Team& team, const SharedBuffers& buffers)
-      : nccl_(nccl),
-        handle_(handle),
-        team_(team),
-        buffers_(buffers),
-        gather_(nccl, handle, team) {}
+      : nccl_(nccl), handle_(handle), team_(team), buffers_(buffers), gather_(nccl, handle, team) {}
 
   // Before NCCL starts to create the communicator, so that every rank is listening once it is done.
   void Listen(uint64_t key, int slot, int slots);

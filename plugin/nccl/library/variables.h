@@ -17,7 +17,8 @@ struct NcclVariables {
   int64_t split_shares = kUnset;
   int64_t shrink_shares = kUnset;
   int64_t ranks_may_share_a_gpu = 0;
-  bool fixed_id = false;  // Every communicator then meets at one address, on the host of its rank 0.
+  bool fixed_id =
+      false;  // Every communicator then meets at one address, on the host of its rank 0.
 };
 
 const NcclVariables& GlobalNcclVariables();

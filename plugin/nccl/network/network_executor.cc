@@ -51,7 +51,8 @@ Status NetworkExecutor::Connect(Status* obstacle) {
   // NCCL_COMM_ID allows only a communicator whose first rank is the team's.
   std::vector<int> circle = GlobalNcclVariables().fixed_id ? Rails::Flat(team_.size()).owners()
                                                            : rails_.CircleOf(team_.rank());
-  TRUESUM_TRY(wire_.Open(std::move(circle), allgather_, greetings, scratch_, &progress()->stop, obstacle));
+  TRUESUM_TRY(
+      wire_.Open(std::move(circle), allgather_, greetings, scratch_, &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
   watch_.emplace(team_, rails_, wire_, node_.executor(), progress());
   return Agree(StartWatching(&*watch_), team_.size(), allgather_, obstacle);
@@ -63,7 +64,7 @@ Status NetworkExecutor::AllocateBooks() {
   TRUESUM_TRY(AllocateScratch(device, plan_.network.bytes(), &scratch_));
   auto* books = reinterpret_cast<Books*>(scratch_.get());
   void* stream = device.own_stream();
-  TRUESUM_TRY(device.Fill(books, 0, plan_.network.bytes()));
+  TRUESUM_TRY(device.Fill(books, 0, sizeof(Books)));
   TRUESUM_TRY(device.Copy(&books->counts, &progress()->counts, sizeof(Counts), stream));
   TRUESUM_TRY(
       device.Copy(books->owners, rails_.owners().data(), team_.size() * sizeof(int32_t), stream));

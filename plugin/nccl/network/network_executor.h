@@ -1,7 +1,7 @@
 // The network route, on which NCCL moves the bytes and truesum's kernels do the rest. The stages of
-// kernels/network/network_job.h run as a pipeline of steps. While the rows of step t and the sums of
-// step t - 2 travel, the GPU gathers step t - 3, sums step t - 1 and scatters step t + 1. So steps
-// take turns between the two halves of the scratch.
+// kernels/network/network_job.h run as a pipeline of steps. While the rows of step t and the sums
+// of step t - 2 travel, the GPU gathers step t - 3, sums step t - 1 and scatters step t + 1. So
+// steps take turns between the two halves of the scratch.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_EXECUTOR_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_EXECUTOR_H_

@@ -24,11 +24,12 @@ void WarnOfTraffic(const Team& team) {
     most = std::max(most, node.size() * (team.size() - node.size()));
   const double excess = static_cast<double>(most) / (team.size() - 1);
   if (team.rank() != 0 || team.settings().shared.mode != Mode::kExact || excess <= 1) return;
-  LogOnce(LogLevel::kWarn, 0,
-          StrFormat("with several ranks a node, exact sums send %.2f times the bytes of NCCL's ring "
-                    "between nodes in their reduce-scatter step; TRUESUM_MODE=compact gives the same "
-                    "bits in about the bytes of TRUESUM_MODE=fp32, which sends node sums",
-                    excess));
+  LogOnce(
+      LogLevel::kWarn, 0,
+      StrFormat("with several ranks a node, exact sums send %.2f times the bytes of NCCL's ring "
+                "between nodes in their reduce-scatter step; TRUESUM_MODE=compact gives the same "
+                "bits in about the bytes of TRUESUM_MODE=fp32, which sends node sums",
+                excess));
 }
 
 }  // namespace
@@ -37,8 +38,8 @@ Status OpenNetworkRoute(const Library& nccl, Team& team, const Allgather& allgat
                         const std::string& why, Status* obstacle) {
   const TeamFacts& facts = team.membership().facts();
   const Device::Scope scope(team.device(), true);
-  const bool wants_two_levels = facts.nodes > 1 && facts.nodes < facts.ranks &&
-                                facts.settings.route != RouteWish::kNetwork;
+  const bool wants_two_levels =
+      facts.nodes > 1 && facts.nodes < facts.ranks && facts.settings.route != RouteWish::kNetwork;
   std::unique_ptr<NetworkExecutor> executor;
   std::string why_one_level;
   for (const auto [two_levels, frugal] : {Attempt{true, false}, {false, false}, {false, true}}) {
@@ -49,7 +50,8 @@ Status OpenNetworkRoute(const Library& nccl, Team& team, const Allgather& allgat
         two_levels ? Rails(team.membership().nodes()) : Rails::Flat(team.size()), frugal);
     TRUESUM_TRY(executor->Prepare(frugal ? kFrugalSpareBytes : kSpareBytes, obstacle));
     if (obstacle->ok()) break;
-    if (two_levels) why_one_level = "each rank sends to all, as a node cannot share memory: " + obstacle->message;
+    if (two_levels)
+      why_one_level = "each rank sends to all, as a node cannot share memory: " + obstacle->message;
   }
   if (obstacle->ok()) TRUESUM_TRY(executor->Connect(obstacle));
   if (!obstacle->ok()) return {};

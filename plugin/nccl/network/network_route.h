@@ -8,8 +8,9 @@
 
 namespace truesum::nccl {
 
-// Collective, for a team that has joined and cannot share memory, for the reason `why`. Either every
-// rank's team gets an executor, or every rank gets an `obstacle`. `allgather` must outlive both.
+// Collective, for a team that has joined and cannot share memory, for the reason `why`. Either
+// every rank's team gets an executor, or every rank gets an `obstacle`. `allgather` must outlive
+// both.
 Status OpenNetworkRoute(const Library& nccl, Team& team, const Allgather& allgather,
                         const std::string& why, Status* obstacle);
 

@@ -1,6 +1,6 @@
-// Looks after one rank's sums across nodes from the host. It fails the team if NCCL reports an error,
-// if a kernel has found that ranks disagree, or if rows are later than the timeout allows. Waits
-// within the node have a Watch of their own.
+// Looks after one rank's sums across nodes from the host. It fails the team if NCCL reports an
+// error, if a kernel has found that ranks disagree, or if rows are later than the timeout allows.
+// Waits within the node have a Watch of their own.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_

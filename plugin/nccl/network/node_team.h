@@ -1,5 +1,5 @@
-// The ranks of one node within a team that spans several. They form a team of their own, which takes
-// the peer or the host route as any other would, but whose scratch is staging memory.
+// The ranks of one node within a team that spans several. They form a team of their own, which
+// takes the peer or the host route as any other would, but whose scratch is staging memory.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NODE_TEAM_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NODE_TEAM_H_

@@ -147,7 +147,8 @@ Status Wire::Create(const Allgather& allgather, Status* obstacle) {
 }
 
 Status Wire::Open(std::vector<int> circle, const Allgather& allgather,
-                  const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop, Status* obstacle) {
+                  const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
+                  Status* obstacle) {
   line_ = std::make_shared<Line>(nccl_, team_.shared_device(), std::move(circle));
   line_->memory = memory;
   TRUESUM_TRY(Create(allgather, obstacle));

@@ -33,7 +33,8 @@ class Wire {
   // transferring `packets`, whose data lies in `memory`. After that, no transfer between the same
   // ranks waits for a peer's host. `*stop` will be set before any abort.
   Status Open(std::vector<int> circle, const Allgather& allgather,
-              const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop, Status* obstacle);
+              const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
+              Status* obstacle);
 
   // Enqueues the packets as one group.
   Status Transfer(const std::vector<Packet>& packets, void* stream);

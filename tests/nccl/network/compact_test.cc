@@ -32,7 +32,8 @@ TEST(Compact, HasTheBitsOfExactWhereFewSumsAreHard) {
                [](const Process&, Member& member) {
                  constexpr size_t kSlice = 3003;
                  const auto data = [](size_t i) {
-                   return Data{i % 50 == 0 ? kPatterns[i / 50 % kPatterns.size()] : Pattern::kNormal, 8, 3};
+                   return Data{
+                       i % 50 == 0 ? kPatterns[i / 50 % kPatterns.size()] : Pattern::kNormal, 8, 3};
                  };
                  Elements input(8 * kSlice);
                  Elements sums(input.size());
@@ -56,8 +57,8 @@ TEST(Compact, HasTheBitsOfExactWhereFewSumsAreHard) {
 constexpr size_t kRow = 4096;
 constexpr size_t kRoom = kRow / 8 * 5 / 6;
 
-// The first `hard` sums of rank 3's slice are 1, of which node sums in fp32 make 0. Rank 0's slice has
-// one such sum, and all others are 4.
+// The first `hard` sums of rank 3's slice are 1, of which node sums in fp32 make 0. Rank 0's slice
+// has one such sum, and all others are 4.
 Elements InputWith(size_t hard, int rank) {
   const uint16_t addend = ToBf16(std::array{0x1p100F, 1.0F, 0.0F, -0x1p100F}[rank]);
   Elements input(4 * kRow, ToBf16(1));
@@ -67,19 +68,20 @@ Elements InputWith(size_t hard, int rank) {
 }
 
 TEST(Compact, CountsJustTheElementsOfARowThatOverflows) {
-  const auto logs = RunMembers(4, OnNodes("aaab", {kCompact, kJson}), [](const Process&, Member& member) {
-    size_t inexact = 0;
-    for (const size_t hard : {kRoom, kRoom + 1, size_t{1}, kRow}) {
-      Elements expected(kRow, ToBf16(4));
-      if (member.rank == 0) expected[7] = ToBf16(1);
-      if (member.rank == 3) std::fill_n(expected.begin(), hard, ToBf16(hard > kRoom ? 0 : 1));
-      if (member.rank == 3 && hard > kRoom) inexact += hard;
-      EXPECT_TRUE(SameBits(Reduced(member, InputWith(hard, member.rank), kReduceScatter, ncclSum),
-                           expected))
-          << hard;
-      EXPECT_EQ(Counter("elements.inexact"), inexact);
-    }
-  });
+  const auto logs =
+      RunMembers(4, OnNodes("aaab", {kCompact, kJson}), [](const Process&, Member& member) {
+        size_t inexact = 0;
+        for (const size_t hard : {kRoom, kRoom + 1, size_t{1}, kRow}) {
+          Elements expected(kRow, ToBf16(4));
+          if (member.rank == 0) expected[7] = ToBf16(1);
+          if (member.rank == 3) std::fill_n(expected.begin(), hard, ToBf16(hard > kRoom ? 0 : 1));
+          if (member.rank == 3 && hard > kRoom) inexact += hard;
+          EXPECT_TRUE(SameBits(
+              Reduced(member, InputWith(hard, member.rank), kReduceScatter, ncclSum), expected))
+              << hard;
+          EXPECT_EQ(Counter("elements.inexact"), inexact);
+        }
+      });
   if (IsSkipped()) return;
   EXPECT_THAT(LinesWith(logs[3], "WARN"), ElementsAre(HasSubstr("elements.inexact")));
   EXPECT_THAT(LinesWith(logs[0], "WARN"), IsEmpty());

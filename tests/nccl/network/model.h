@@ -19,8 +19,8 @@ inline void ExpectTheBytesOfTheModel(const Member& member, const std::string& no
   const int64_t k = distinct == 1 ? n : distinct;  // In one node, each rank stands alone.
   const int64_t m = n / k;
   const bool alike = distinct == 1 || std::all_of(nodes.begin(), nodes.end(), [&](char node) {
-    return std::count(nodes.begin(), nodes.end(), node) * k == n;
-  });
+                       return std::count(nodes.begin(), nodes.end(), node) * k == n;
+                     });
   for (const int64_t slice : {int64_t{8}, elements}) {
     for (const Collective collective : {kAllReduce, kReduceScatter}) {
       const bool gathers = collective == kAllReduce;

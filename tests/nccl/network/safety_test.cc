@@ -1,5 +1,5 @@
-// What can go wrong between nodes: the program's own messages, its registered buffers, and ranks that
-// are late or disagree.
+// What can go wrong between nodes: the program's own messages, its registered buffers, and ranks
+// that are late or disagree.
 
 #include <thread>
 
@@ -18,8 +18,9 @@ using testing::ElementsAre;
 void ExpectToCross(const Member& member) {
   const GuardedBuffer message(member.device, 4);
   const auto transfer = [&] {
-    CHECK_NCCL(member.rank == 0 ? pncclSend(message.data(), 8, ncclUint8, 1, member.comm, member.stream.get())
-                                : pncclRecv(message.data(), 8, ncclUint8, 0, member.comm, member.stream.get()));
+    CHECK_NCCL(member.rank == 0
+                   ? pncclSend(message.data(), 8, ncclUint8, 1, member.comm, member.stream.get())
+                   : pncclRecv(message.data(), 8, ncclUint8, 0, member.comm, member.stream.get()));
     member.stream.Synchronize();
   };
   const Call call(member, {kAllReduce, 4});
@@ -80,38 +81,41 @@ TEST(BetweenNodes, RegisteredAndCapturedBuffersWork) {
 TEST(BetweenNodes, ARankThatNeverCallsIsNamedByTheTimeout) {
   for (const std::string nodes : {"abc", "aabb"}) {
     const int last = static_cast<int>(nodes.size()) - 1;
-    RunMembers(last + 1, OnNodes(nodes, {"TRUESUM_TIMEOUT=1s"}), [&](const Process& process, Member& member) {
-      ExpectTakenAndRight(member);
-      const Call call(member);
-      process.Barrier();
-      if (process.rank != last) {
-        const auto start = steady_clock::now();
-        EXPECT_EQ(call.Run(), ncclRemoteError);
-        EXPECT_THAT(SecondsSince(start), AllOf(testing::Gt(0.9), testing::Lt(4)));
-        EXPECT_TRUE(call.AllNan());
-        // Another rank's timeout may come first, and break its connections.
-        EXPECT_THAT(ncclGetLastError(member.comm),
-                    AnyOf(HasSubstr(" " + std::to_string(last)), HasSubstr("through NCCL"),
-                          HasSubstr("gave up")));
-      }
-      process.Barrier();
-      member.Abort();
-    });
+    RunMembers(last + 1, OnNodes(nodes, {"TRUESUM_TIMEOUT=1s"}),
+               [&](const Process& process, Member& member) {
+                 ExpectTakenAndRight(member);
+                 const Call call(member);
+                 process.Barrier();
+                 if (process.rank != last) {
+                   const auto start = steady_clock::now();
+                   EXPECT_EQ(call.Run(), ncclRemoteError);
+                   EXPECT_THAT(SecondsSince(start), AllOf(testing::Gt(0.9), testing::Lt(4)));
+                   EXPECT_TRUE(call.AllNan());
+                   // Another rank's timeout may come first, and break its connections.
+                   EXPECT_THAT(ncclGetLastError(member.comm),
+                               AnyOf(HasSubstr(" " + std::to_string(last)),
+                                     HasSubstr("through NCCL"), HasSubstr("gave up")));
+                 }
+                 process.Barrier();
+                 member.Abort();
+               });
   }
 }
 
 TEST(BetweenNodes, ASlowRankGetsOneWarningThatNamesItOrItsNode) {
-  const auto logs = RunMembers(4, OnNodes("abcc", {"TRUESUM_WARN_AFTER=400ms", "TRUESUM_MODE=compact"}),
-                               [](const Process& process, Member& member) {
-                                 ExpectTakenAndRight(member);
-                                 const Call call(member);
-                                 process.Barrier();
-                                 if (process.rank == 3) SleepMilliseconds(1600);
-                                 CHECK_NCCL(call.Run());
-                                 EXPECT_TRUE(call.Right());
-                               });
+  const auto logs =
+      RunMembers(4, OnNodes("abcc", {"TRUESUM_WARN_AFTER=400ms", "TRUESUM_MODE=compact"}),
+                 [](const Process& process, Member& member) {
+                   ExpectTakenAndRight(member);
+                   const Call call(member);
+                   process.Barrier();
+                   if (process.rank == 3) SleepMilliseconds(1600);
+                   CHECK_NCCL(call.Run());
+                   EXPECT_TRUE(call.Right());
+                 });
   if (IsSkipped()) return;
-  EXPECT_THAT(LinesWith(logs[0], "WARN"), testing::Contains(HasSubstr("one of ranks 2, 3")).Times(1));
+  EXPECT_THAT(LinesWith(logs[0], "WARN"),
+              testing::Contains(HasSubstr("one of ranks 2, 3")).Times(1));
   EXPECT_THAT(LinesWith(logs[2], "WARN"), testing::Contains(HasSubstr("for rank 3")).Times(1));
 }
 

@@ -23,9 +23,10 @@ Call CallOf(Collective collective, int ranks, int64_t count) {
 // Whatever the settings ask, a call must fit the scratch of the algorithm that it gets.
 void ExpectSensible(const Plan& plan, Call call) {
   Algorithm previous = Algorithm::kCopy;
-  const int64_t slice_bytes = plan.on_network() ? 16 * plan.network.SliceVectors(RowKind::kAddends, Type::kBf16)
-                                                : MailboxBytes(plan.layout) / plan.layout.blocks *
-                                                      std::min(plan.blocks, call.max_blocks);
+  const int64_t slice_bytes =
+      plan.on_network()
+          ? 16 * plan.network.SliceVectors(RowKind::kAddends, Type::kBf16)
+          : MailboxBytes(plan.layout) / plan.layout.blocks * std::min(plan.blocks, call.max_blocks);
   int64_t& count = call.shape.count;
   for (count = 1; count < int64_t{1} << 34; count += count / 3 + 1) {
     const Choice choice = plan.Choose(call, false);

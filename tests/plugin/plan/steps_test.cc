@@ -17,7 +17,8 @@ Rails RandomRails(std::mt19937& random, int most_nodes, bool alike) {
   const size_t usual = 1 + random() % 8;
   std::vector<int> node_of_rank;
   for (size_t node = 0; node < nodes.size(); ++node)
-    node_of_rank.insert(node_of_rank.end(), alike ? usual : 1 + random() % 8, static_cast<int>(node));
+    node_of_rank.insert(node_of_rank.end(), alike ? usual : 1 + random() % 8,
+                        static_cast<int>(node));
   std::shuffle(node_of_rank.begin(), node_of_rank.end(), random);
   for (size_t rank = 0; rank < node_of_rank.size(); ++rank)
     nodes[node_of_rank[rank]].push_back(static_cast<int>(rank));
@@ -55,7 +56,8 @@ TEST(Rails, GiveEveryOwnerOneAgentInEachNodeAndItselfAtHome) {
 
 void ExpectFits(const NetworkScratch& scratch, const Step& step) {
   const bool addends = step.kind() == RowKind::kAddends;
-  EXPECT_LE(step.stride * (addends ? scratch.addend_rows : scratch.clients), scratch.outgoing_bytes);
+  EXPECT_LE(step.stride * (addends ? scratch.addend_rows : scratch.clients),
+            scratch.outgoing_bytes);
   EXPECT_LE(step.stride * (addends ? scratch.ranks : scratch.nodes), scratch.incoming_bytes);
   EXPECT_LE(step.sums_stride * scratch.clients, scratch.sums_bytes);
   int64_t column = 0;
@@ -85,8 +87,13 @@ TEST(Steps, CoverEachCallAndFitAScratchThatNeverGrows) {
     for (Call& call : calls) {
       const auto collective = static_cast<Collective>(random() % 3);
       const auto count = static_cast<int64_t>(1 + random() % (2 << random() % 20));
-      call = {{collective, team.ranks, collective == Collective::kReduceScatter ? 1 + count / team.ranks : count},
-              static_cast<Type>(random() % kTypeCount), Op::kSum, nullptr, nullptr, nullptr};
+      call = {{collective, team.ranks,
+               collective == Collective::kReduceScatter ? 1 + count / team.ranks : count},
+              static_cast<Type>(random() % kTypeCount),
+              Op::kSum,
+              nullptr,
+              nullptr,
+              nullptr};
       AppendSteps(plan, call, &steps);
     }
     std::vector<int64_t> covered(calls.size());

@@ -32,7 +32,8 @@ std::string PromisedRoute(Line& line) {
                     mode != "audit";
   const bool narrow = !scaled && (line["type"] == "bf16" || line["type"] == "fp16");
   const bool atomic = mode == "atomic" && narrow;
-  const std::string across_nodes = mode == "compact" && narrow ? "network_compact" : "network_exact";
+  const std::string across_nodes =
+      mode == "compact" && narrow ? "network_compact" : "network_exact";
   if (!ours) return "nccl";
   const std::map<std::string, std::string> with_atomics = {{"native_atomics", "peer_atomic_native"},
                                                            {"cas_atomics", "peer_atomic_cas"},
