@@ -44,8 +44,9 @@ class Scatter {
 
   TRUESUM_INLINE void Push() const {
     for (int d = 0; d < members_ && job_.node.scaled && Block::Mine().thread == 0; ++d) {
-      const float scalar = WithFormat(
-          job_.node.type, [&](auto format) { return ValueOf<decltype(format)>(job_.node.scalar); });
+      const float scalar = WithFormat(job_.node.type, [&](auto format) {
+        return ValueOf<decltype(format)>(job_.node.scalar());
+      });
       StoreRelaxed(ScalarsAt(d) + job_.position, uint64_t{BitsOfFloat(scalar)});
     }
     for (int d = 1; d < members_; ++d) {

@@ -19,7 +19,8 @@ class Adder {
     if (!Scaled(job)) return;
     call_ = LoadRelaxed(Counter(job, block)) + 1;
     missing_ = (1U << job.ranks) - 2;
-    scalars_[0] = WithItsFormat(job.type, [&](auto f) { return ValueOf<decltype(f)>(job.scalar); });
+    scalars_[0] =
+        WithItsFormat(job.type, [&](auto f) { return ValueOf<decltype(f)>(job.scalar()); });
   }
 
   TRUESUM_INLINE void Post(const Job& job, const Link& link) const {

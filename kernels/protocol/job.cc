@@ -78,7 +78,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.signature = reduction.signature;
   job.receives = shape.Receives(peers.rank);
   job.scaled = reduction.scaled;
-  job.scalar = reduction.scalar;
+  job.SetScalar(reduction.scalar);
   const int64_t scale = job.general() ? element_bytes : 1;
   job.count = shape.count * scale;
   // A rank that receives nothing may have no output, so its input stands in for one.

@@ -42,21 +42,31 @@ struct Job {
   Divisor divisor;
   int64_t slice_vectors;  // The longest slice has this many, counting an incomplete last one.
   int64_t whole_vectors;  // This many lie wholly within every slice.
-  int32_t steps;          // No block has more tiles than this.
-  int blocks_in_last_step;
+  uint32_t scalar_bits;
+  bool scalar_in_memory;
   Signature signature;
   Share shares[kMaxPeerRanks];  // They go by distance. Past the last rank they repeat the first.
   Alarm* alarm;
   void* whole_output;
   int64_t count;
+  int32_t steps;  // No block has more tiles than this.
+  int blocks_in_last_step;
   int blocks;
   int block_threads;
   int group_blocks;  // Of each group of this many, one block stays to wait for a late peer.
   Kernel kernel;
   Vector* windows[kMaxPeerRanks];  // They go by distance.
-  Scalar scalar;
+  const void* scalar_address;
   char* inbox;  // This rank's scratch. If that is a board, shares[0] has the other Control instead.
 
+  constexpr Scalar scalar() const {
+    return {scalar_in_memory ? scalar_address : nullptr, scalar_bits};
+  }
+  void SetScalar(const Scalar& scalar) {
+    scalar_bits = scalar.bits;
+    scalar_in_memory = scalar.address != nullptr;
+    scalar_address = scalar.address;
+  }
   constexpr bool on_boards() const { return inbox != shares[0].scratch; }
   constexpr bool by_mail() const {
     return kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot;

@@ -174,7 +174,7 @@ class Link {
       if (next != first && polls >= kPollsByAll) polls = kPollsByAll - 2;  // All poll once more.
       first = next;
       Rest(polls);
-      KeepWaiting(missing);
+      KeepWaiting(missing & polled);
       SyncWarp();
       if (!ok_) return;
     }

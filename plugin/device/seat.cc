@@ -1,6 +1,7 @@
 #include "plugin/device/seat.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
@@ -24,21 +25,22 @@ bool CallNvml(void* library, const char* name, Arguments... arguments) {
   return function != nullptr && function(arguments...) == 0;
 }
 
-void FindNvlinks(void* nvml, const char* bus_id, Seat* seat) {
+void FindNvlinks(void* nvml, const std::string& devices, const char* bus_id, Seat* seat) {
   constexpr int kEndIsGpu = 0;
   void* gpu = nullptr;
   seat->knows_nvlinks = CallNvml(nvml, "nvmlDeviceGetHandleByPciBusId_v2", bus_id, &gpu);
   for (unsigned link = 0; link < kMostNvlinks && seat->knows_nvlinks; ++link) {
     int active = 0;
     if (!CallNvml(nvml, "nvmlDeviceGetNvLinkState", gpu, link, &active) || active == 0) continue;
-    // A virtual machine may not be told what lies at the other end, and then that is a switch.
+    // A virtual machine may not see what lies at the other end, which NCCL then takes for a switch.
     int end = -1;
     NvmlPciInfo place = {};
-    if (CallNvml(nvml, "nvmlDeviceGetNvLinkRemoteDeviceType", gpu, link, &end) &&
-        end == kEndIsGpu &&
-        CallNvml(nvml, "nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &place)) {
-      StrFormat("%04x:%02x:%02x.0", place.domain, place.bus, place.device)
-          .copy(seat->nvlink_ends[link], sizeof seat->nvlink_ends[link] - 1);
+    const bool to_gpu = CallNvml(nvml, "nvmlDeviceGetNvLinkRemoteDeviceType", gpu, link, &end) &&
+                        end == kEndIsGpu &&
+                        CallNvml(nvml, "nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &place);
+    const std::string other = StrFormat("%04x:%02x:%02x.0", place.domain, place.bus, place.device);
+    if (to_gpu && access((devices + other).c_str(), F_OK) == 0) {
+      other.copy(seat->nvlink_ends[link], sizeof seat->nvlink_ends[link] - 1);
     } else {
       seat->on_nvswitch = true;
     }
@@ -50,7 +52,8 @@ void FindNvlinks(void* nvml, const char* bus_id, Seat* seat) {
 Seat SeatOfGpu(std::string bus_id, const std::string& sysfs, const char* nvml_library) {
   Seat seat = {};
   for (char& c : bus_id) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  const std::string entry = sysfs + "/bus/pci/devices/" + bus_id;
+  const std::string devices = sysfs + "/bus/pci/devices/";
+  const std::string entry = devices + bus_id;
   char resolved[PATH_MAX] = {};
   std::string path = realpath(entry.c_str(), resolved) != nullptr ? resolved : "";
   const size_t bridge = path.find("/pci", path.rfind("/devices/"));
@@ -63,7 +66,7 @@ Seat SeatOfGpu(std::string bus_id, const std::string& sysfs, const char* nvml_li
   // The library stays loaded, as NCCL keeps it. Its start and end are counted.
   void* nvml = dlopen(nvml_library, RTLD_LAZY);
   if (nvml != nullptr && CallNvml(nvml, "nvmlInit_v2")) {
-    FindNvlinks(nvml, bus_id.c_str(), &seat);
+    FindNvlinks(nvml, devices, bus_id.c_str(), &seat);
     CallNvml(nvml, "nvmlShutdown");
   }
   return seat;

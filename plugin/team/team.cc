@@ -113,9 +113,10 @@ Status Team::status() {
   return failure_.Get();
 }
 
-void Team::Abort() {
+void Team::Abort(bool revoked) {
   static_cast<void>(status());  // An earlier cause is the better one.
   const std::lock_guard lock(mutex_);
+  revoked_ = revoked;
   static_cast<void>(failure_.Set({TRUESUM_ABORTED, StrFormat("rank %d was aborted", rank_)}));
 }
 

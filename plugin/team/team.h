@@ -45,9 +45,10 @@ class Team {
   void Close();
   bool closed() const { return mesh_ == nullptr; }
 
-  // These five are safe from any thread.
+  // These six are safe from any thread. A team that is `revoked` will be closed only later.
   Status status();
-  void Abort();
+  void Abort(bool revoked = false);
+  bool revoked() const { return revoked_; }
   bool CallsDone();
   void AwaitCalls();
   Failure& failure() { return failure_; }
@@ -74,6 +75,7 @@ class Team {
   Status device_status_;
   Membership membership_;
   std::atomic<bool> has_run_{false};
+  std::atomic<bool> revoked_{false};
   std::vector<Algorithm> algorithms_;  // Kept between calls, to save allocating it.
 
   std::mutex mutex_;  // Held to change these pointers, and to use them from other threads.

@@ -183,7 +183,7 @@ void Communicator::RestoreScratch() {
 void Communicator::Stop(Life life) {
   if (life_ < life) life_ = life;
   if (team_.failure().in_forked_child()) return;
-  team_.Abort();
+  team_.Abort(/*revoked=*/life == Life::kStopped);
   for (const CommunicatorPtr& child : lineage_.unfinished()) child->Stop(Life::kStopped);
   // A thread inside a blocking call of NCCL's leaves only when NCCL is aborted, so this is bounded.
   for (int waited_ms = 0; waited_ms < 300; ++waited_ms, usleep(1000)) {

@@ -55,6 +55,11 @@ class Communicator {
   // The same on all ranks once they have a route, and 0 until then.
   uint64_t id() const { return set_up_.stage() == Stage::kRouted ? team_.membership().id() : 0; }
 
+  // Whether both are ranks of one team whose sums go over the network.
+  bool OnOneNetworkWith(const Communicator& other) const {
+    return set_up_.on_network() && other.set_up_.on_network() && id() == other.id();
+  }
+
   // Fails as NCCL would for a communicator that is not ready for a call. After it, the team knows
   // its rank and size.
   Status CheckReady();
@@ -130,7 +135,7 @@ class Communicator {
   UnchosenCounts unchosen_;
   Windows windows_;
   Team team_;
-  SetUp set_up_{nccl_, handle_, team_, windows_.buffers()};
+  SetUp set_up_{nccl_, handle_, config_, team_, windows_.buffers()};
   Audit audit_{team_};
 
   std::mutex work_;                      // Held while the team or the handle is in use.

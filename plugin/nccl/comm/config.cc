@@ -27,12 +27,15 @@ Config ConfigOf(const ncclConfig_t* config, const Config& parent) {
     const int max_ctas = FieldOf(*config, offsetof(ncclConfig_t, maxCTAs), NCCL_VERSION(2, 17, 0));
     const int graph_usage =
         FieldOf(*config, offsetof(ncclConfig_t, graphUsageMode), NCCL_VERSION(2, 29, 0));
+    const bool names_net = config->version >= NCCL_VERSION(2, 17, 0) && config->netName != nullptr;
     result = {FieldOf(*config, offsetof(ncclConfig_t, blocking), 0) != 0,
               max_ctas > 0 ? max_ctas : kUnset,
               graph_usage != 0 && graph_usage != 1,
               FieldOf(*config, kLaunchOrderImplicit, NCCL_VERSION(2, 31, 0)) == 1,
               FieldOf(*config, offsetof(ncclConfig_t, splitShare), NCCL_VERSION(2, 18, 0)) == 1,
-              FieldOf(*config, offsetof(ncclConfig_t, shrinkShare), NCCL_VERSION(2, 27, 0)) == 1};
+              FieldOf(*config, offsetof(ncclConfig_t, shrinkShare), NCCL_VERSION(2, 27, 0)) == 1,
+              FieldOf(*config, offsetof(ncclConfig_t, trafficClass), NCCL_VERSION(2, 26, 0)),
+              names_net ? config->netName : ""};
   }
   const NcclVariables& variables = GlobalNcclVariables();
   if (variables.blocking != kUnset) result.blocking = variables.blocking != 0;

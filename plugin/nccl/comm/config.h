@@ -3,6 +3,8 @@
 #ifndef TRUESUM_PLUGIN_NCCL_COMM_CONFIG_H_
 #define TRUESUM_PLUGIN_NCCL_COMM_CONFIG_H_
 
+#include <string>
+
 #include "plugin/base/settings.h"
 #include "plugin/nccl/library/functions.h"
 
@@ -15,6 +17,8 @@ struct Config {
   bool ordered_launches = false;
   bool split_shares = false;  // Whether those children share NCCL's resources with it.
   bool shrink_shares = false;
+  int traffic_class = NCCL_CONFIG_UNDEF_INT;
+  std::string net_name;
 };
 
 // As in NCCL, the variables override `config`, and a null `config` means that of the parent.

@@ -41,7 +41,8 @@ std::vector<CommunicatorPtr> FamilyOf(Communicator& comm) {
   std::vector<CommunicatorPtr> family;
   const std::lock_guard lock(mutex);
   for (const auto& [handle, other] : Known()) {
-    if (other->lineage().family() == comm.lineage().family()) family.push_back(other);
+    if (other->lineage().family() == comm.lineage().family() || other->OnOneNetworkWith(comm))
+      family.push_back(other);
   }
   return family;
 }

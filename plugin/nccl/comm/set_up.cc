@@ -75,12 +75,17 @@ Status SetUp::Complete() {
   if (stage_ == Stage::kUnjoined) TRUESUM_TRY(Join(gather_.AsAllgather(), Growth::kAtOnce));
   if (stage_ != Stage::kJoined) return {};
   Status obstacle;
-  TRUESUM_TRY(OpenNetworkRoute(nccl_, team_, gather_.AsAllgather(), reason_.message, &obstacle));
+  const Parent parent = {handle_,          config_.split_shares,
+                         config_.max_ctas, config_.graph_mixing,
+                         config_.net_name, config_.traffic_class};
+  TRUESUM_TRY(
+      OpenNetworkRoute(nccl_, parent, team_, gather_.AsAllgather(), reason_.message, &obstacle));
   if (!obstacle.ok()) {
     Decline(obstacle, team_.membership().strict());
     return {};
   }
   stage_ = Stage::kRouted;
+  on_network_ = true;
   return {};
 }
 

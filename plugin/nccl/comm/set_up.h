@@ -9,6 +9,7 @@
 
 #include <atomic>
 
+#include "plugin/nccl/comm/config.h"
 #include "plugin/nccl/network/host_gather.h"
 #include "plugin/peer/node_route.h"
 
@@ -26,8 +27,14 @@ enum class Stage : uint8_t {
 // A failure of any of these steps leaves the ranks out of step, so the caller must fail the team.
 class SetUp {
  public:
-  SetUp(const Library& nccl, const ncclComm_t& handle, Team& team, const SharedBuffers& buffers)
-      : nccl_(nccl), handle_(handle), team_(team), buffers_(buffers), gather_(nccl, handle, team) {}
+  SetUp(const Library& nccl, const ncclComm_t& handle, const Config& config, Team& team,
+        const SharedBuffers& buffers)
+      : nccl_(nccl),
+        handle_(handle),
+        config_(config),
+        team_(team),
+        buffers_(buffers),
+        gather_(nccl, handle, team) {}
 
   // Before NCCL starts to create the communicator, so that every rank is listening once it is done.
   void Listen(uint64_t key, int slot, int slots);
@@ -40,6 +47,7 @@ class SetUp {
   Status Complete();
 
   Stage stage() const { return stage_; }
+  bool on_network() const { return on_network_; }
   bool complete() const { return stage_ >= Stage::kRouted; }
   // Why the stage is kDeclined or kRefusing.
   const Status& reason() const { return reason_; }
@@ -56,11 +64,13 @@ class SetUp {
 
   const Library& nccl_;
   const ncclComm_t& handle_;
+  const Config& config_;
   Team& team_;
   const SharedBuffers& buffers_;
   HostGather gather_;
   int slots_ = 0;
   std::atomic<Stage> stage_{Stage::kUnopened};
+  std::atomic<bool> on_network_{false};
   Status reason_;
   TypeSet types_to_refuse_ = 0;
 };

@@ -17,8 +17,7 @@ struct NcclVariables {
   int64_t split_shares = kUnset;
   int64_t shrink_shares = kUnset;
   int64_t ranks_may_share_a_gpu = 0;
-  bool fixed_id =
-      false;  // Every communicator then meets at one address, on the host of its rank 0.
+  bool fixed_id = false;  // NCCL_COMM_ID is set.
 };
 
 const NcclVariables& GlobalNcclVariables();

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <set>
 
-#include "plugin/nccl/library/variables.h"
-
 namespace truesum::nccl {
 
 NetworkExecutor::NetworkExecutor(const Library& nccl, Team& team, Allgather allgather, Rails rails,
@@ -37,7 +35,7 @@ Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
   return Agree(in_node, team_.size(), allgather_, obstacle);
 }
 
-Status NetworkExecutor::Connect(Status* obstacle) {
+Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
   // Rows and sums go both ways between a rank and each of its agents and clients.
   std::set<int> peers(clients_.begin(), clients_.end());
   for (int node = 0; node < plan_.network.nodes; ++node)
@@ -48,11 +46,8 @@ Status NetworkExecutor::Connect(Status* obstacle) {
     greetings.push_back({HalfOf(0).outgoing, 1, peer, true});
     greetings.push_back({HalfOf(0).incoming + greetings.size(), 1, peer, false});
   }
-  // NCCL_COMM_ID allows only a communicator whose first rank is the team's.
-  std::vector<int> circle = GlobalNcclVariables().fixed_id ? Rails::Flat(team_.size()).owners()
-                                                           : rails_.CircleOf(team_.rank());
-  TRUESUM_TRY(
-      wire_.Open(std::move(circle), allgather_, greetings, scratch_, &progress()->stop, obstacle));
+  TRUESUM_TRY(wire_.Open(parent, rails_.CircleOf(team_.rank()), allgather_, greetings, scratch_,
+                         &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
   watch_.emplace(team_, rails_, wire_, node_.executor(), progress());
   return Agree(StartWatching(&*watch_), team_.size(), allgather_, obstacle);
@@ -132,7 +127,7 @@ void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
     const Call& call = *piece.call;
     job.node.type = call.type;
     job.node.scaled = call.scaled();
-    job.node.scalar = call.scalar;
+    job.node.SetScalar(call.scalar);
     job.node.divisor = MakeDivisor(call.divisor());
     job.node.signature = Sign(call);
     job.node.blocks = piece.blocks;

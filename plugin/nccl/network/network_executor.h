@@ -22,7 +22,7 @@ class NetworkExecutor final : public Executor {
   // These two are collective. The first gets the memory, of which `spare_bytes` must stay free, and
   // the second connects the ranks.
   Status Prepare(size_t spare_bytes, Status* obstacle);
-  Status Connect(Status* obstacle);
+  Status Connect(const Parent& parent, Status* obstacle);
 
   const Plan& plan() const override { return plan_; }
   const Rails& rails() const { return rails_; }

@@ -34,8 +34,8 @@ void WarnOfTraffic(const Team& team) {
 
 }  // namespace
 
-Status OpenNetworkRoute(const Library& nccl, Team& team, const Allgather& allgather,
-                        const std::string& why, Status* obstacle) {
+Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
+                        const Allgather& allgather, const std::string& why, Status* obstacle) {
   const TeamFacts& facts = team.membership().facts();
   const Device::Scope scope(team.device(), true);
   const bool wants_two_levels =
@@ -53,7 +53,7 @@ Status OpenNetworkRoute(const Library& nccl, Team& team, const Allgather& allgat
     if (two_levels)
       why_one_level = "each rank sends to all, as a node cannot share memory: " + obstacle->message;
   }
-  if (obstacle->ok()) TRUESUM_TRY(executor->Connect(obstacle));
+  if (obstacle->ok()) TRUESUM_TRY(executor->Connect(parent, obstacle));
   if (!obstacle->ok()) return {};
   AnnounceRoute(team.rank(), facts, executor->plan(), Both(why, why_one_level),
                 /*setback=*/ObstacleInsideNode(facts).ok() || !why_one_level.empty());

@@ -3,16 +3,15 @@
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_ROUTE_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_ROUTE_H_
 
-#include "plugin/nccl/library/library.h"
-#include "plugin/team/team.h"
+#include "plugin/nccl/network/wire.h"
 
 namespace truesum::nccl {
 
 // Collective, for a team that has joined and cannot share memory, for the reason `why`. Either
 // every rank's team gets an executor, or every rank gets an `obstacle`. `allgather` must outlive
 // both.
-Status OpenNetworkRoute(const Library& nccl, Team& team, const Allgather& allgather,
-                        const std::string& why, Status* obstacle);
+Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
+                        const Allgather& allgather, const std::string& why, Status* obstacle);
 
 }  // namespace truesum::nccl
 

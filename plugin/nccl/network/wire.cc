@@ -4,8 +4,11 @@
 #include <future>
 
 #include "plugin/nccl/library/errors.h"
+#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
+
+constexpr char kCreating[] = "making a communicator for the sums";
 
 // Nothing can safely interrupt NCCL while it creates or connects a blocking communicator, and one
 // that does not block starts a thread for every group. So set-up has a thread, which the wire may
@@ -38,7 +41,7 @@ struct Wire::Line {
     auto* queue = static_cast<cudaStream_t>(stream);
     {
       const std::lock_guard lock(mutex);
-      if (comm == nullptr) return Stopped();
+      if (comm == nullptr || interrupted) return Stopped();
       TRUESUM_TRY(FromResult(nccl, nccl.ncclGroupStart(), "ncclGroupStart"));
       // A failure among these fails the group's end too.
       for (const auto& [data, bytes, peer, outgoing] : packets) {
@@ -50,6 +53,32 @@ struct Wire::Line {
       }
     }
     return Complete(nccl.ncclGroupEnd(), "sending through NCCL");
+  }
+
+  // A config makes NCCL work on another thread, whose calls to CUDA can spoil a capture. So there
+  // is none unless the parent's matters.
+  Status Init(const Parent& parent, const ncclUniqueId& id, int rank) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    if (parent.max_ctas != kUnset) config.maxCTAs = static_cast<int>(parent.max_ctas);
+    if (!parent.graph_mixing) config.graphUsageMode = 1;
+    if (!parent.net_name.empty()) config.netName = parent.net_name.c_str();
+    config.trafficClass = parent.traffic_class;
+    const bool plain = parent.max_ctas == kUnset && parent.graph_mixing &&
+                       parent.net_name.empty() && parent.traffic_class == NCCL_CONFIG_UNDEF_INT;
+    const int size = static_cast<int>(circle.size());
+    const ncclResult_t result =
+        plain ? nccl.ncclCommInitRank(&comm, size, id, IndexOf(rank))
+              : nccl.ncclCommInitRankConfig(&comm, size, id, IndexOf(rank), &config);
+    return Complete(result, kCreating);
+  }
+
+  // Unlike an abort, this frees nothing, and so waits for no other kernel or graph. No other thread
+  // may end the line meanwhile.
+  bool Revoke() {
+    const Inside guard(nccl);
+    const Device::Scope scope(*device, true);
+    return nccl.ncclCommRevoke != nullptr &&
+           Complete(nccl.ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT), "ncclCommRevoke").ok();
   }
 
   void End(decltype(&ncclCommAbort) end) {
@@ -83,6 +112,7 @@ struct Wire::Line {
   std::timed_mutex launching;  // Held during a group.
   std::mutex mutex;            // Guards `comm`, and is never held during a wait.
   ncclComm_t comm = nullptr;
+  std::atomic<bool> interrupted{false};
 };
 
 namespace {
@@ -101,11 +131,25 @@ Status AwaitBriefly(const std::future<Status>& result, const Patience& patience,
 
 }  // namespace
 
+Status Wire::Split(ncclComm_t parent) {
+  const Inside guard(nccl_);
+  const Patience patience(team_.settings(), team_.failure(), team_.rank());
+  const ncclResult_t result =
+      nccl_.ncclCommSplit(parent, line_->circle[0], team_.rank(), &line_->comm, nullptr);
+  TRUESUM_TRY(Completed(nccl_, result, kCreating, [&](ncclResult_t* state) {
+    const Status waiting = patience.KeepWaitingFor("NCCL to connect the ranks");
+    if (waiting.ok()) *state = StateOf(nccl_, parent);
+    return waiting;
+  }));
+  return line_->Complete(ncclInProgress, kCreating);
+}
+
 // NCCL leaves the other ranks waiting if one of them fails, so they ask each other every second.
-Status Wire::Create(const Allgather& allgather, Status* obstacle) {
+Status Wire::Create(const Parent& parent, const Allgather& allgather, Status* obstacle) {
   struct Report {
     PackedStatus status;
     ncclUniqueId id;
+    bool fixed_id;
     bool done;
   } mine = {};
   static_assert(sizeof mine <= sizeof(Member));
@@ -118,23 +162,26 @@ Status Wire::Create(const Allgather& allgather, Status* obstacle) {
     return {};
   };
   const int leader = line_->circle[0];
-  if (team_.rank() == leader)
+  mine.fixed_id = GlobalNcclVariables().fixed_id;
+  if (team_.rank() == leader && !mine.fixed_id)
     mine.status =
         PackedStatus::Of(FromResult(nccl_, nccl_.ncclGetUniqueId(&mine.id), "ncclGetUniqueId"));
   TRUESUM_TRY(exchange());
   if (!obstacle->ok()) return {};
 
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  const int64_t max_blocks = team_.membership().facts().max_blocks;
-  if (max_blocks != kUnset) config.maxCTAs = static_cast<int>(std::min<int64_t>(max_blocks, 64));
-  if (!team_.settings().graph_mixing) config.graphUsageMode = 1;
-  std::future<Status> created = Line::InBackground(
-      line_, [config, id = all[leader].id, rank = team_.rank()](Line& line) mutable {
-        ncclComm_t comm = nullptr;
-        const ncclResult_t result = line.nccl.ncclCommInitRankConfig(
-            &comm, static_cast<int>(line.circle.size()), id, line.IndexOf(rank), &config);
-        if (!Failed(result)) line.comm = comm;
-        return line.Complete(result, "making a communicator for the sums");
+  // Under NCCL_COMM_ID all ids are the same, so new communicators would meet each other's ranks.
+  if (std::any_of(all.begin(), all.end(), [](const Report& one) { return one.fixed_id; })) {
+    if (parent.shares_with_splits) {
+      mine.status = PackedStatus::Of(
+          {TRUESUM_UNSUPPORTED, "NCCL_COMM_ID and splitShare leave it no communicator of its own"});
+    }
+    TRUESUM_TRY(exchange());
+    return obstacle->ok() ? Split(parent.handle) : Status{};
+  }
+
+  std::future<Status> created =
+      Line::InBackground(line_, [parent, id = all[leader].id, rank = team_.rank()](Line& line) {
+        return line.Init(parent, id, rank);
       });
   const Patience patience(team_.settings(), team_.failure(), team_.rank());
   do {
@@ -146,12 +193,12 @@ Status Wire::Create(const Allgather& allgather, Status* obstacle) {
   return {};
 }
 
-Status Wire::Open(std::vector<int> circle, const Allgather& allgather,
+Status Wire::Open(const Parent& parent, std::vector<int> circle, const Allgather& allgather,
                   const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
                   Status* obstacle) {
   line_ = std::make_shared<Line>(nccl_, team_.shared_device(), std::move(circle));
   line_->memory = memory;
-  TRUESUM_TRY(Create(allgather, obstacle));
+  TRUESUM_TRY(Create(parent, allgather, obstacle));
   if (!obstacle->ok()) return {};
 
   std::future<Status> connected = Line::InBackground(
@@ -169,26 +216,28 @@ Status Wire::Open(std::vector<int> circle, const Allgather& allgather,
   open_ = true;
   team_.failure().Listen(this, [this, stop](const Status& /*cause*/) {
     __atomic_store_n(stop, 1, __ATOMIC_SEQ_CST);
-    StartAbort();
+    StartInterruption();
   });
   return {};
 }
 
 // Aborting waits for the GPU, and for any graph that holds the communicator.
-void Wire::StartAbort() {
-  const auto abort = [this] {
-    // A thread that NCCL has blocked leaves its group only through the abort, so this is bounded.
-    const std::unique_lock lock(line_->launching, std::chrono::system_clock::now() + kGroupTime);
-    line_->End(nccl_.ncclCommAbort);
+void Wire::StartInterruption() {
+  const auto interrupt = [this] {
+    line_->interrupted = true;
+    // A group that is under way gets a moment to end. One that NCCL has blocked needs the abort.
+    if (line_->launching.try_lock_until(std::chrono::system_clock::now() + kGroupTime))
+      line_->launching.unlock();
+    if (!team_.revoked() || !line_->Revoke()) line_->End(nccl_.ncclCommAbort);
   };
-  static_cast<void>(StartThread("truesum abort", abort, &aborter_));
+  static_cast<void>(StartThread("truesum abort", interrupt, &aborter_));
 }
 
 Wire::~Wire() {
   team_.failure().Unlisten(this);
   if (aborter_.joinable()) aborter_.join();
   // Unlike an abort, this lets out what finished kernels have left for the network.
-  if (open_ && team_.failure().Get().ok()) line_->End(nccl_.ncclCommDestroy);
+  if (open_ && team_.failure().Get().ok() && status().ok()) line_->End(nccl_.ncclCommDestroy);
 }
 
 Status Wire::Transfer(const std::vector<Packet>& packets, void* stream) {

@@ -1,11 +1,13 @@
 // A communicator of truesum's own, on which NCCL moves the rows and sums. No message of the
 // program's can meet them there, no buffer of the program's is registered with it, and truesum may
-// abort it. It is made from a new id, since a split would share whatever its parent shares.
+// abort it. It is made from a new id where that is possible, since a split would share whatever its
+// parent shares, and no timeout could end the wait for it.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_WIRE_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_WIRE_H_
 
 #include <memory>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -21,7 +23,17 @@ struct Packet {
   bool outgoing;
 };
 
-// When the team fails, the wire is aborted, which ends its waiting kernels.
+// The program's communicator, and what the wire inherits of its ncclConfig_t.
+struct Parent {
+  ncclComm_t handle;
+  bool shares_with_splits;
+  int64_t max_ctas;
+  bool graph_mixing;
+  std::string net_name;
+  int traffic_class;
+};
+
+// When the team fails, the wire is aborted or revoked, which ends its waiting kernels.
 class Wire {
  public:
   Wire(const Library& nccl, Team& team) : nccl_(nccl), team_(team) {}
@@ -32,7 +44,7 @@ class Wire {
   // Collective for the whole team. It joins the ranks of `circle`, and has NCCL connect them by
   // transferring `packets`, whose data lies in `memory`. After that, no transfer between the same
   // ranks waits for a peer's host. `*stop` will be set before any abort.
-  Status Open(std::vector<int> circle, const Allgather& allgather,
+  Status Open(const Parent& parent, std::vector<int> circle, const Allgather& allgather,
               const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
               Status* obstacle);
 
@@ -45,8 +57,9 @@ class Wire {
  private:
   struct Line;
 
-  Status Create(const Allgather& allgather, Status* obstacle);
-  void StartAbort();
+  Status Create(const Parent& parent, const Allgather& allgather, Status* obstacle);
+  Status Split(ncclComm_t parent);
+  void StartInterruption();
 
   const Library& nccl_;
   Team& team_;

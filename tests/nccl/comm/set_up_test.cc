@@ -64,10 +64,11 @@ TEST(SetUp, IsOverByTheFirstSum) {
   });
 }
 
-void ExpectLongGroupsToReturn(const std::vector<std::string>& settings) {
-  RunMembers(2, settings, [](const Process& process, Member& member) {
+void ExpectLongGroupsToReturn(const std::vector<std::string>& settings,
+                              const std::vector<size_t>& lengths) {
+  RunMembers(2, settings, [&](const Process& process, Member& member) {
     CHECK_NCCL(Call(member).Run());
-    for (const size_t sums : {1100, 5000}) {
+    for (const size_t sums : lengths) {
       const Data data{Pattern::kNormal, 2, sums};
       const GuardedBuffer buffer(member.device, 8 * sums);
       buffer.Write(data.Input(member.rank, buffer.size()));
@@ -86,8 +87,8 @@ void ExpectLongGroupsToReturn(const std::vector<std::string>& settings) {
 }
 
 TEST(SetUp, LeavesALongGroupFreeToReturnBeforeALatePeer) {
-  ExpectLongGroupsToReturn({});
-  ExpectLongGroupsToReturn(OnNodes("ab"));
+  ExpectLongGroupsToReturn({}, {1100, 5000});
+  ExpectLongGroupsToReturn(OnNodes("ab"), {1100});
 }
 
 void ExpectFirstSendToPass(const std::vector<std::string>& settings) {

@@ -48,6 +48,25 @@ TEST(BetweenNodes, ASendThatCrossesASumKeepsItsData) {
              });
 }
 
+// Only rank 3 has the variable. It leads no communicator, so nothing uses the address.
+TEST(BetweenNodes, AFixedIdGetsASplitThatSharesNothing) {
+  const auto run = [](const char* setting, void (*expect)(const Member&)) {
+    return RunMembers(
+        4, OnNodes("aabb", {setting, "TRUESUM_TIMEOUT=20", "3:NCCL_COMM_ID=127.0.0.1:1"}),
+        [&](const Process&, Member& member) { expect(member); });
+  };
+  run("NCCL_COMM_SPLIT_SHARE_RESOURCES=0",
+      [](const Member& member) { ExpectTakenAndRight(member); });
+  const auto logs = run("NCCL_COMM_SPLIT_SHARE_RESOURCES=1", [](const Member& member) {
+    const Call call(member, {kAllReduce, 64, ncclSum, Pattern::kSmallIntegers});
+    CHECK_NCCL(call.Run());
+    EXPECT_TRUE(call.Right());
+  });
+  if (!IsSkipped()) {
+    EXPECT_THAT(LinesWith(logs[0], "WARN"), testing::Contains(HasSubstr("NCCL_COMM_ID")));
+  }
+}
+
 TEST(BetweenNodes, RegisteredAndCapturedBuffersWork) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
   RunMembers(4, OnNodes("aabb"), [](const Process&, Member& member) {

@@ -19,6 +19,8 @@ TEST(Seats, ComeFromSysfsAndNvml) {
   std::filesystem::create_symlink("../../../devices/" + ports,
                                   sysfs + "/bus/pci/devices/0000:8a:00.0");
   std::ofstream(sysfs + "/devices/" + ports + "/numa_node") << "1\n";
+  EXPECT_TRUE(SeatOfGpu("0000:8A:00.0", sysfs, kNvml).on_nvswitch);
+  std::filesystem::create_directory(sysfs + "/bus/pci/devices/0000:8b:00.0");
   const Seat bridged = SeatOfGpu("0000:8A:00.0", sysfs, kNvml);
   EXPECT_EQ(bridged.pci_path, ports);
   EXPECT_EQ(bridged.numa_node, 1);
