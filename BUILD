@@ -52,3 +52,37 @@ cc_library(
         "//third_party/nccl:library",
     ],
 )
+
+# The operators are a library of their own, so that the preloaded one stays small.
+cc_binary(
+    name = "libtruesum_ops.so",
+    additional_linker_inputs = ["//plugin/ops:exports.map"],
+    features = STATIC_RUNTIME_FEATURES,
+    linkopts = [
+        "-Wl,--version-script=$(location //plugin/ops:exports.map)",
+        "-Wl,-soname,libtruesum_ops.so",
+    ] + STATIC_RUNTIME_LINKOPTS,
+    linkshared = True,
+    deps = ["//plugin/ops"],
+)
+
+cc_import(
+    name = "shared_ops_library",
+    shared_library = ":libtruesum_ops.so",
+    visibility = ["//visibility:private"],
+)
+
+# Sort, top-k and index_add: #include "truesum_ops.h".
+cc_library(
+    name = "ops",
+    deps = [
+        ":shared_ops_library",
+        "//plugin:ops_header",
+    ],
+)
+
+# #include "truesum/ordering.h".
+alias(
+    name = "ordering",
+    actual = "//kernels:ordering",
+)

@@ -20,6 +20,13 @@ cc_library(
     visibility = ["//:__subpackages__"],
 )
 
+cc_library(
+    name = "ordering",
+    hdrs = ["truesum/ordering.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [":atomic_add"],
+)
+
 # This has no effect. It is accepted so that the builds that set it keep working.
 bool_flag(
     name = "general_gpu_kernels",

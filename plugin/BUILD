@@ -18,6 +18,13 @@ cc_library(
 )
 
 cc_library(
+    name = "ops_header",
+    hdrs = ["truesum_ops.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [":header"],
+)
+
+cc_library(
     name = "c_api",
     srcs = ["c_api.cc"],
     visibility = ["//:__pkg__"],

@@ -11,6 +11,7 @@ PARTS = [
     "//tests/benchmark:gpu_files",
     "//tests/kernels:gpu_files",
     "//tests/nccl:gpu_files",
+    "//tests/ops:gpu_files",
 ]
 
 bundle(
@@ -22,6 +23,7 @@ bundle(
     top = [
         "run",
         "//:libtruesum.so",
+        "//:libtruesum_ops.so",
     ],
 )
 

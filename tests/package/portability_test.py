@@ -15,7 +15,7 @@ from truesum import job, library_path, native
 
 GLIBC = Path(os.environ["SYSROOT"], "lib64")
 OLD_LOADER = [GLIBC / "ld-2.28.so", "--inhibit-cache", "--library-path", GLIBC]
-NATIVE_FILES = (library_path(), native.PROGRAM)
+NATIVE_FILES = (library_path(), library_path().with_name("libtruesum_ops.so"), native.PROGRAM)
 
 
 def output(*command: object) -> str:

@@ -39,3 +39,5 @@ cmake -S "$here/consumer" -B build -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
 cmake --build build >/dev/null
 build/reduce | grep -Fx "$version"
 build/add
+build/sort
+[[ $(pkgconf --libs-only-l truesum-ops) == -ltruesum_ops* ]]

@@ -17,15 +17,15 @@ if [[ -n ${STAGE_WITHOUT_TRACES:-} ]]; then
   set -- --experimental_convenience_symlinks=ignore "$@"
 fi
 "${bazel[@]}" build --show_result=0 --show_progress_rate_limit=10 "$@" \
-  //:libtruesum.so //tools/benchmark:truesum_rank >&2
+  //:libtruesum.so //:libtruesum_ops.so //tools/benchmark:truesum_rank >&2
 built=$("${bazel[@]}" info "$@" bazel-bin)
 
-install -D --strip -t "$prefix/lib" "$built/libtruesum.so"
+install -D --strip -t "$prefix/lib" "$built"/libtruesum{,_ops}.so
 install -D --strip -t "$prefix/libexec" "$built/tools/benchmark/truesum_rank"
-install -D -m 644 -t "$prefix/include" plugin/truesum.h
+install -D -m 644 -t "$prefix/include" plugin/truesum{,_ops}.h
 install -D -m 644 -t "$prefix/include/truesum" kernels/truesum/*.h
 
 mkdir -p "$prefix/lib/pkgconfig" "$prefix/lib/cmake/truesum"
-for file in pkgconfig/truesum.pc cmake/truesum/truesum-config{,-version}.cmake; do
+for file in pkgconfig/truesum{,-ops}.pc cmake/truesum/truesum-config{,-version}.cmake; do
   sed "s/@VERSION@/$(<VERSION)/" "tools/packaging/${file##*/}.in" >"$prefix/lib/$file"
 done

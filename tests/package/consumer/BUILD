@@ -13,3 +13,12 @@ cc_binary(
     srcs = ["add.cc"],
     deps = ["//:atomic_add"],
 )
+
+cc_binary(
+    name = "sort",
+    srcs = ["sort.cc"],
+    deps = [
+        "//:ops",
+        "//:ordering",
+    ],
+)

@@ -8,3 +8,6 @@ target_link_libraries(reduce truesum::truesum)
 
 add_executable(add add.cc)
 target_link_libraries(add truesum::atomic_add)
+
+add_executable(sort sort.cc)
+target_link_libraries(sort truesum::ops truesum::ordering)

@@ -1,0 +1,43 @@
+# Sort, top-k and index_add.
+
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//third_party/cuda:defs.bzl", "cuda_library")
+
+package(default_visibility = ["//plugin/ops:__pkg__"])
+
+cc_library(
+    name = "jobs",
+    hdrs = [
+        "jobs.h",
+        "unit_sum.h",
+    ],
+    deps = [
+        "//kernels:ordering",
+        "//kernels/arithmetic",
+    ],
+)
+
+cuda_library(
+    name = "cuda",
+    srcs = [
+        "counting_sort.h",
+        "grouping.h",
+        "index_add.cu",
+        "radix_sort.h",
+        "running_sum.h",
+        "short_sort.h",
+        "sort.cu",
+        "span.h",
+        "top_k.h",
+    ],
+    hdrs = ["queue.h"],
+    newest_features = 90,
+    deps = [":jobs"],
+)
+
+cc_library(
+    name = "host",
+    srcs = ["host.cc"],
+    hdrs = ["host.h"],
+    deps = [":jobs"],
+)

@@ -1,0 +1,217 @@
+// The stable sort of long rows: a pass for the key's low byte, then one for its high byte.
+//
+// A block owns a part of a row, and works through it a tile at a time. A pass counts each part's
+// digits, sums the counts of earlier parts, and moves the elements. No block waits for another.
+// Elements travel as their own bits, and columns in 32 bits until the last store, so with indices
+// an element costs 28 bytes of traffic.
+
+#ifndef TRUESUM_KERNELS_OPS_RADIX_SORT_H_
+#define TRUESUM_KERNELS_OPS_RADIX_SORT_H_
+
+#include <cub/block/block_scan.cuh>
+
+#include "kernels/ops/queue.h"
+#include "kernels/ops/span.h"
+
+namespace truesum::ops::radix_sort {
+
+constexpr int kDigits = 256;
+constexpr int kThreads = kDigits;  // Each thread also keeps the books of one digit.
+constexpr int kWarps = kThreads / kWarpThreads;
+constexpr int kItems = 16;
+constexpr uint32_t kTile = kThreads * kItems;
+constexpr int kResidentBlocks = 4;
+constexpr uint32_t kFewParts = 32;  // Each block sums so many counts itself.
+
+struct Pass {
+  SortJob job;  // Its `keys` and `sorted` are those of this pass.
+  Parts parts;
+  int shift;
+  const uint32_t* columns_in;  // If this is null, the elements are still in their own columns.
+  uint32_t* columns_out;
+  uint32_t* counts;  // By row, part and digit.
+  uint32_t* totals;  // By row and digit. If this is not null, `counts` are those of earlier parts.
+
+  TRUESUM_INLINE uint32_t Digit(uint32_t bits) const {
+    return job.order.Key(bits) >> shift & (kDigits - 1);
+  }
+};
+
+static __global__ void __launch_bounds__(kThreads) Count(Pass pass) {
+  __shared__ uint32_t counts[kDigits];
+  counts[threadIdx.x] = 0;
+  __syncthreads();
+  const uint32_t part = blockIdx.x % pass.parts.per_row;
+  const Span span(pass.job.Row(blockIdx.x / pass.parts.per_row) + part * pass.parts.length,
+                  pass.parts.Length(part, pass.job.columns));
+  span.VisitEvery(threadIdx.x, kThreads, span.vectors(),
+                  [&](uint32_t, uint32_t bits) { atomicAdd(&counts[pass.Digit(bits)], 1); });
+  __syncthreads();
+  pass.counts[int64_t{blockIdx.x} * kDigits + threadIdx.x] = counts[threadIdx.x];
+}
+
+// A block takes 32 digits of one row, and each of its 32 warps a share of the parts.
+static __global__ void __launch_bounds__(kWarpThreads* kWarpThreads) SumEarlierParts(Pass pass) {
+  __shared__ uint32_t shares[kWarpThreads][kWarpThreads];
+  const uint32_t lane = threadIdx.x % kWarpThreads;
+  const uint32_t warp = threadIdx.x / kWarpThreads;
+  const int64_t row = blockIdx.x / kWarps;
+  const uint32_t digit = blockIdx.x % kWarps * kWarpThreads + lane;
+  uint32_t* counts = pass.counts + row * pass.parts.per_row * kDigits + digit;
+  const uint32_t first = pass.parts.per_row * warp / kWarpThreads;
+  const uint32_t end = pass.parts.per_row * (warp + 1) / kWarpThreads;
+
+  uint32_t sum = 0;
+  for (uint32_t part = first; part < end; ++part) sum += counts[part * kDigits];
+  shares[warp][lane] = sum;
+  __syncthreads();
+  sum = 0;
+  for (uint32_t earlier = 0; earlier < warp; ++earlier) sum += shares[earlier][lane];
+  for (uint32_t part = first; part < end; ++part) {
+    const uint32_t count = counts[part * kDigits];
+    counts[part * kDigits] = sum;
+    sum += count;
+  }
+  if (warp == kWarpThreads - 1) pass.totals[row * kDigits + digit] = sum;
+}
+
+using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+
+// Returns where the part's first element with this thread's digit goes.
+TRUESUM_INLINE uint32_t FirstPosition(const Pass& pass, int64_t row, uint32_t part,
+                                      Scan::TempStorage& storage) {
+  const uint32_t* counts = pass.counts + row * pass.parts.per_row * kDigits + threadIdx.x;
+  uint32_t earlier = 0;
+  uint32_t total = 0;
+  if (pass.totals != nullptr) {
+    earlier = counts[part * kDigits];
+    total = pass.totals[row * kDigits + threadIdx.x];
+  } else {
+    for (uint32_t other = 0; other < pass.parts.per_row; ++other) {
+      if (other == part) earlier = total;
+      total += counts[other * kDigits];
+    }
+  }
+  Scan(storage).ExclusiveSum(total, total);
+  return total + earlier;
+}
+
+// Returns how many elements with this digit the warp has met before this lane's, and counts the
+// warp's own. Eight ballots take less time than __match_any_sync does on varied digits.
+TRUESUM_INLINE uint32_t RankInWarp(uint32_t digit, uint32_t* counts) {
+  uint32_t peers = kAllLanes;
+  TRUESUM_UNROLL
+  for (uint32_t bit = 1; bit < kDigits; bit *= 2) {
+    const bool set = (digit & bit) != 0;
+    peers &= __ballot_sync(kAllLanes, set) ^ (set ? 0 : kAllLanes);
+  }
+  const uint32_t ahead = __popc(peers & ((1U << threadIdx.x % kWarpThreads) - 1));
+  const uint32_t met = counts[digit];
+  __syncwarp();
+  if (ahead == 0) counts[digit] = met + __popc(peers);
+  __syncwarp();
+  return met + ahead;
+}
+
+// Each tile is sorted in shared memory first, so that neighbours in the output are stored together.
+template <bool kIndexed>
+static __global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass pass) {
+  __shared__ Scan::TempStorage storage;
+  __shared__ uint32_t counts[kWarps][kDigits];
+  __shared__ uint32_t slot_to_position[kDigits];
+  __shared__ uint16_t tile_bits[kTile];
+  __shared__ uint32_t tile_columns[kIndexed ? kTile : 1];
+  const SortJob& job = pass.job;
+  const int64_t row = blockIdx.x / pass.parts.per_row;
+  const uint32_t part = blockIdx.x % pass.parts.per_row;
+  const uint32_t warp = threadIdx.x / kWarpThreads;
+  const uint32_t mine = warp * kWarpThreads * kItems + threadIdx.x % kWarpThreads;
+  const uint32_t end = part * pass.parts.length + pass.parts.Length(part, job.columns);
+  uint32_t next_position = FirstPosition(pass, row, part, storage);
+
+  for (uint32_t first = part * pass.parts.length; first < end; first += kTile) {
+    // A row's last tile is padded with the last digit, which leaves the padding in the last slots.
+    const uint32_t filled = min(kTile, end - first);
+    const auto digit_of = [&](int i, uint32_t bits) {
+      return mine + i * kWarpThreads < filled ? pass.Digit(bits) : kDigits - 1;
+    };
+    const uint16_t* from = job.Row(row) + first + mine;
+    uint32_t items[kItems];  // An element's bits, and above them its rank.
+    TRUESUM_UNROLL
+    for (int i = 0; i < kItems; ++i)
+      items[i] = mine + i * kWarpThreads < filled ? from[i * kWarpThreads] : 0;
+    for (auto& of_warp : counts) of_warp[threadIdx.x] = 0;
+    __syncthreads();
+    TRUESUM_UNROLL
+    for (int i = 0; i < kItems; ++i)
+      items[i] |= RankInWarp(digit_of(i, items[i]), counts[warp]) << 16;
+    __syncthreads();
+
+    uint32_t total = 0;
+    for (const auto& of_warp : counts) total += of_warp[threadIdx.x];
+    uint32_t next_slot = 0;
+    Scan(storage).ExclusiveSum(total, next_slot);
+    slot_to_position[threadIdx.x] = next_position - next_slot;
+    next_position += total;
+    for (auto& of_warp : counts) {
+      const uint32_t count = of_warp[threadIdx.x];
+      of_warp[threadIdx.x] = next_slot;
+      next_slot += count;
+    }
+    __syncthreads();
+
+    TRUESUM_UNROLL
+    for (int i = 0; i < kItems; ++i) {
+      const uint32_t slot = counts[warp][digit_of(i, items[i] & 0xFFFF)] + (items[i] >> 16);
+      tile_bits[slot] = static_cast<uint16_t>(items[i]);
+      if constexpr (kIndexed) {
+        const uint32_t column = first + mine + i * kWarpThreads;
+        tile_columns[slot] = pass.columns_in != nullptr && column < end
+                                 ? __ldg(pass.columns_in + row * job.columns + column)
+                                 : column;
+      }
+    }
+    __syncthreads();
+
+    for (uint32_t slot = threadIdx.x; slot < filled; slot += kThreads) {
+      const uint32_t position = slot_to_position[pass.Digit(tile_bits[slot])] + slot;
+      if (position >= job.kept) continue;
+      const int64_t to = row * job.kept + position;
+      job.sorted[to] = tile_bits[slot];
+      if constexpr (kIndexed) {
+        if (pass.columns_out != nullptr) {
+          pass.columns_out[to] = tile_columns[slot];
+        } else {
+          job.indices[to] = tile_columns[slot];
+        }
+      }
+    }
+  }
+}
+
+inline void Enqueue(const SortJob& job, Queue* queue) {
+  const bool indexed = job.indices != nullptr;
+  const Parts parts = Parts::Of(job, queue->gpu().multiprocessors * kResidentBlocks, kTile);
+  const int64_t blocks = job.rows * parts.per_row;
+  const bool many_parts = parts.per_row > kFewParts;
+  auto* bits = queue->Take<uint16_t>(job.rows * job.columns);
+  auto* columns = indexed ? queue->Take<uint32_t>(job.rows * job.columns) : nullptr;
+  auto* counts = queue->Take<uint32_t>(blocks * kDigits);
+  auto* totals = many_parts ? queue->Take<uint32_t>(job.rows * kDigits) : nullptr;
+
+  Pass passes[] = {{job, parts, 0, nullptr, columns, counts, totals},
+                   {job, parts, 8, columns, nullptr, counts, totals}};
+  passes[0].job.kept = job.columns;
+  passes[0].job.sorted = bits;
+  passes[1].job.keys = bits;
+  for (const Pass& pass : passes) {
+    queue->Launch(Count, {blocks, kThreads}, pass);
+    if (many_parts)
+      queue->Launch(SumEarlierParts, {job.rows * kWarps, kWarpThreads * kWarpThreads}, pass);
+    queue->Launch(indexed ? Move<true> : Move<false>, {blocks, kThreads}, pass);
+  }
+}
+
+}  // namespace truesum::ops::radix_sort
+
+#endif  // TRUESUM_KERNELS_OPS_RADIX_SORT_H_

@@ -1,0 +1,20 @@
+# The C API of the operators.
+
+load("//plugin:folder.bzl", "folder_library")
+
+exports_files(
+    ["exports.map"],
+    visibility = ["//:__pkg__"],
+)
+
+folder_library(
+    name = "ops",
+    visibility = ["//:__pkg__"],
+    deps = [
+        "//kernels/ops:cuda",
+        "//kernels/ops:host",
+        "//plugin:ops_header",
+        "//plugin/base",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,65 @@
+#include "plugin/ops/arrays.h"
+
+#include <cuda_runtime_api.h>
+
+namespace truesum::ops {
+namespace {
+
+constexpr size_t kMostBytes = size_t{1} << 56;
+
+uintptr_t AddressOf(const Array& array) { return reinterpret_cast<uintptr_t>(array.address); }
+
+Status CheckAlone(const Array& array) {
+  const size_t most = kMostBytes / array.element_bytes;
+  if (array.rows > most || array.columns > (array.rows == 0 ? most : most / array.rows)) {
+    return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s cannot have %zu rows of %zu elements",
+                                                array.name, array.rows, array.columns)};
+  }
+  if (array.bytes() == 0) return {};
+  if (array.address == nullptr)
+    return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s is NULL", array.name)};
+  if (AddressOf(array) % array.element_bytes != 0) {
+    return {TRUESUM_INVALID_ARGUMENT,
+            StrFormat("%s is not aligned to %zu bytes", array.name, array.element_bytes)};
+  }
+  return {};
+}
+
+bool Overlap(const Array& a, const Array& b) {
+  return a.bytes() != 0 && b.bytes() != 0 && AddressOf(a) < AddressOf(b) + b.bytes() &&
+         AddressOf(b) < AddressOf(a) + a.bytes();
+}
+
+}  // namespace
+
+Status CheckArrays(const Arrays& arrays) {
+  for (const Array& array : arrays) TRUESUM_TRY(CheckAlone(array));
+  for (const Array& output : arrays) {
+    for (const Array& other : arrays) {
+      if (output.written && &output != &other && Overlap(output, other))
+        return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s overlaps %s", output.name, other.name)};
+    }
+  }
+  return {};
+}
+
+Status CheckReach(const Arrays& arrays, int device) {
+  for (const Array& array : arrays) {
+    if (array.bytes() == 0) continue;
+    cudaPointerAttributes attributes = {};
+    const cudaError_t error = cudaPointerGetAttributes(&attributes, array.address);
+    if (error != cudaSuccess)
+      return {TRUESUM_CUDA_ERROR, StrFormat("%s: %s", array.name, cudaGetErrorString(error))};
+    if (attributes.type == cudaMemoryTypeUnregistered) {
+      return {TRUESUM_INVALID_ARGUMENT,
+              StrFormat("%s is in ordinary host memory; for that, `where` is NULL", array.name)};
+    }
+    if (attributes.type == cudaMemoryTypeDevice && attributes.device != device) {
+      return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s is on GPU %d, but the current GPU is %d",
+                                                  array.name, attributes.device, device)};
+    }
+  }
+  return {};
+}
+
+}  // namespace truesum::ops

@@ -1,0 +1,32 @@
+// The checks of an operator's arrays.
+
+#ifndef TRUESUM_PLUGIN_OPS_ARRAYS_H_
+#define TRUESUM_PLUGIN_OPS_ARRAYS_H_
+
+#include <vector>
+
+#include "plugin/base/status.h"
+
+namespace truesum::ops {
+
+struct Array {
+  const char* name;
+  const void* address;
+  size_t rows;
+  size_t columns;
+  size_t element_bytes;
+  bool written;
+
+  size_t bytes() const { return rows * columns * element_bytes; }
+};
+using Arrays = std::vector<Array>;
+
+// Refuses sizes that no memory holds, and arrays that are missing, misaligned or overlap an output.
+Status CheckArrays(const Arrays& arrays);
+
+// Refuses arrays that are in pageable memory or on another GPU, where a kernel would fault.
+Status CheckReach(const Arrays& arrays, int device);
+
+}  // namespace truesum::ops
+
+#endif  // TRUESUM_PLUGIN_OPS_ARRAYS_H_

@@ -1,0 +1,178 @@
+// The functions of truesum_ops.h: each describes its job and its arrays, and runs the job.
+
+#include <cinttypes>
+
+#include "kernels/ops/host.h"
+#include "kernels/ops/queue.h"
+#include "plugin/ops/arrays.h"
+#include "plugin/truesum_ops.h"
+
+namespace truesum::ops {
+namespace {
+
+thread_local std::string last_error;
+
+template <class Body>
+truesum_status Guarded(const Body& body) noexcept {
+  Status status = Catching(body);
+  if (!status.ok()) last_error = std::move(status.message);
+  return status.code;
+}
+
+Status FromCuda(cudaError_t error, const char* what) {
+  if (error == cudaSuccess) return {};
+  return {TRUESUM_CUDA_ERROR, StrFormat("%s failed: %s", what, cudaGetErrorString(error))};
+}
+
+Status CheckCommon(truesum_type type, const truesum_where* where, size_t items, const char* name) {
+  if (type != TRUESUM_BF16 && type != TRUESUM_FP16) {
+    return {TRUESUM_UNSUPPORTED,
+            StrFormat("the operators take TRUESUM_BF16 and TRUESUM_FP16, not type %d", type)};
+  }
+  if (where != nullptr && where->size < sizeof *where) {
+    return {TRUESUM_INVALID_ARGUMENT,
+            StrFormat("where->size is %zu; start from TRUESUM_WHERE_INITIALIZER", where->size)};
+  }
+  if (items > kMostItems) {
+    return {TRUESUM_UNSUPPORTED,
+            StrFormat("%s is %zu, and the limit is %" PRId64, name, items, kMostItems)};
+  }
+  return {};
+}
+
+Half HalfOf(truesum_type type) { return type == TRUESUM_BF16 ? Half::kBf16 : Half::kFp16; }
+
+Status DescribeGpu(int* device, Gpu* gpu) {
+  cudaError_t error = cudaGetDevice(device);
+  if (error == cudaSuccess)
+    error = cudaDeviceGetAttribute(&gpu->multiprocessors, cudaDevAttrMultiProcessorCount, *device);
+  if (error == cudaSuccess) {
+    error = cudaDeviceGetAttribute(&gpu->shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                   *device);
+  }
+  return FromCuda(error, "finding the current GPU");
+}
+
+template <class Job>
+Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
+  int device = 0;
+  Gpu gpu = {};
+  TRUESUM_TRY(DescribeGpu(&device, &gpu));
+  Queue measure(gpu);
+  Enqueue(job, &measure);
+  TRUESUM_TRY(FromCuda(measure.error(), "planning the kernels"));
+  const size_t needed = measure.workspace_bytes();
+  if (where.workspace_needed != nullptr) {
+    *where.workspace_needed = needed;
+    return {};
+  }
+  if (where.workspace != nullptr) {
+    if (where.workspace_bytes < needed) {
+      return {TRUESUM_INVALID_ARGUMENT,
+              StrFormat("the workspace has %zu bytes, and the call needs %zu",
+                        where.workspace_bytes, needed)};
+    }
+    arrays.push_back({"the workspace", where.workspace, 1, needed, 1, true});
+    TRUESUM_TRY(CheckArrays(arrays));
+  }
+  TRUESUM_TRY(CheckReach(arrays, device));
+
+  auto* const stream = static_cast<cudaStream_t>(where.stream);
+  void* own = nullptr;
+  if (where.workspace == nullptr && needed != 0)
+    TRUESUM_TRY(FromCuda(cudaMallocAsync(&own, needed, stream), "allocating the workspace"));
+  Queue queue(gpu, stream, own != nullptr ? own : where.workspace);
+  Enqueue(job, &queue);
+  const cudaError_t freed = own != nullptr ? cudaFreeAsync(own, stream) : cudaSuccess;
+  TRUESUM_TRY(FromCuda(queue.error(), "launching the kernels"));
+  return FromCuda(freed, "freeing the workspace");
+}
+
+Status Sort(truesum_type type, const void* keys, size_t rows, size_t columns, size_t kept,
+            int descending, const char* output_name, void* sorted, int64_t* indices,
+            const truesum_where* where) {
+  TRUESUM_TRY(CheckCommon(type, where, columns, "the number of columns"));
+  if (kept > columns) {
+    return {TRUESUM_INVALID_ARGUMENT,
+            StrFormat("k is %zu, but a row has only %zu elements", kept, columns)};
+  }
+  const Arrays arrays = {{"keys", keys, rows, columns, sizeof(uint16_t), false},
+                         {output_name, sorted, rows, kept, sizeof(uint16_t), true},
+                         {"indices", indices, indices != nullptr ? rows : 0, kept, 8, true}};
+  TRUESUM_TRY(CheckArrays(arrays));
+  if (rows == 0 || kept == 0) {
+    if (where != nullptr && where->workspace_needed != nullptr) *where->workspace_needed = 0;
+    return {};
+  }
+  const SortJob job = {Order::Of(HalfOf(type), descending != 0),
+                       static_cast<const uint16_t*>(keys),
+                       static_cast<int64_t>(rows),
+                       static_cast<uint32_t>(columns),
+                       static_cast<uint32_t>(kept),
+                       static_cast<uint16_t*>(sorted),
+                       indices};
+  if (where != nullptr) return RunOnGpu(job, arrays, *where);
+  RunOnHost(job);
+  return {};
+}
+
+Status IndexAdd(truesum_type type, void* target, size_t target_rows, size_t columns,
+                const int64_t* index, const void* source, size_t source_rows, int atomic,
+                const truesum_where* where) {
+  TRUESUM_TRY(CheckCommon(type, where, source_rows, "the number of source rows"));
+  int64_t bad = -1;
+  int64_t* bad_index = where != nullptr ? where->bad_index : &bad;
+  const Arrays arrays = {{"target", target, target_rows, columns, sizeof(uint16_t), true},
+                         {"index", index, source_rows, 1, sizeof *index, false},
+                         {"source", source, source_rows, columns, sizeof(uint16_t), false},
+                         {"where->bad_index", bad_index, 1, 1, sizeof bad, true}};
+  TRUESUM_TRY(CheckArrays(arrays));
+  const IndexAddJob job = {HalfOf(type),
+                           atomic != 0,
+                           static_cast<uint16_t*>(target),
+                           static_cast<int64_t>(target_rows),
+                           static_cast<int64_t>(columns),
+                           index,
+                           static_cast<const uint16_t*>(source),
+                           static_cast<uint32_t>(source_rows),
+                           bad_index};
+  if (where != nullptr) return RunOnGpu(job, arrays, *where);
+  RunOnHost(job);
+  if (bad < 0) return {};
+  return {TRUESUM_INVALID_ARGUMENT,
+          StrFormat("index[%" PRId64 "] is %" PRId64 ", out of range for a target of %zu rows", bad,
+                    index[bad], target_rows)};
+}
+
+}  // namespace
+}  // namespace truesum::ops
+
+namespace ops = truesum::ops;
+
+truesum_status truesum_sort(truesum_type type, const void* keys, size_t rows, size_t columns,
+                            int descending, void* sorted, int64_t* indices,
+                            const truesum_where* where) {
+  return ops::Guarded([&] {
+    return ops::Sort(type, keys, rows, columns, columns, descending, "sorted", sorted, indices,
+                     where);
+  });
+}
+
+truesum_status truesum_top_k(truesum_type type, const void* keys, size_t rows, size_t columns,
+                             size_t k, int largest, void* values, int64_t* indices,
+                             const truesum_where* where) {
+  return ops::Guarded([&] {
+    return ops::Sort(type, keys, rows, columns, k, largest, "values", values, indices, where);
+  });
+}
+
+truesum_status truesum_index_add(truesum_type type, void* target, size_t target_rows,
+                                 size_t columns, const int64_t* index, const void* source,
+                                 size_t source_rows, int atomic, const truesum_where* where) {
+  return ops::Guarded([&] {
+    return ops::IndexAdd(type, target, target_rows, columns, index, source, source_rows, atomic,
+                         where);
+  });
+}
+
+const char* truesum_ops_last_error() { return ops::last_error.c_str(); }

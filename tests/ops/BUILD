@@ -1,0 +1,54 @@
+# Tests of libtruesum_ops.so. run_torch.sh runs those of its PyTorch module.
+
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//third_party/cuda:defs.bzl", "cuda_library")
+
+package(default_testonly = True)
+
+cuda_library(
+    name = "users_kernel",
+    srcs = ["users_kernel.cu"],
+    hdrs = ["users_kernel.h"],
+    newest_features = 75,
+    deps = ["//:ordering"],
+)
+
+cc_binary(
+    name = "ops_cases",
+    srcs = [
+        "calls_test.cc",
+        "fixture.h",
+        "index_add_test.cc",
+        "order_oracle.cc",
+        "order_oracle.h",
+        "ordering_test.cc",
+        "sort_test.cc",
+    ],
+    deps = [
+        ":users_kernel",
+        "//:ops",
+        "//tests/support:buffer",
+        "//tests/support:float_environment",
+        "//tests/support:same_bits",
+        "//tests/support:typed_data",
+        "//third_party:gtest_main",
+    ],
+)
+
+sh_test(
+    name = "ops_test",
+    size = "small",
+    srcs = [":ops_cases"],
+    tags = ["sanitize"],
+)
+
+filegroup(
+    name = "gpu_files",
+    srcs = [
+        "gpu_suites.sh",
+        "torch_test.py",
+        ":ops_cases",
+        "//python:sources",
+    ],
+    visibility = ["//tests/gpu:__pkg__"],
+)

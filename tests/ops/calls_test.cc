@@ -1,0 +1,128 @@
+// What all operators share: refusals, workspaces and graphs.
+
+#include <string>
+
+#include "tests/ops/fixture.h"
+
+namespace truesum::test {
+namespace {
+
+testing::AssertionResult Refused(truesum_status status, truesum_status expected,
+                                 const char* cause) {
+  const std::string message = truesum_ops_last_error();
+  if (status == expected && message.find(cause) != std::string::npos)
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "status " << status << ": " << message;
+}
+
+TEST(HostCalls, NameWhatIsWrongAndWriteNothing) {
+  constexpr truesum_status kInvalid = TRUESUM_INVALID_ARGUMENT;
+  const uint16_t keys[4] = {4, 3, 2, 1};
+  alignas(8) uint16_t out[24] = {};
+  const int64_t index[1] = {};
+  const auto sort = [&](const void* from, size_t rows, size_t columns, void* to, void* indices) {
+    return truesum_sort(TRUESUM_BF16, from, rows, columns, 0, to, static_cast<int64_t*>(indices),
+                        nullptr);
+  };
+  EXPECT_TRUE(Refused(truesum_sort(TRUESUM_FP32, keys, 1, 2, 0, out, nullptr, nullptr),
+                      TRUESUM_UNSUPPORTED, "not type 2"));
+  EXPECT_TRUE(Refused(sort(nullptr, 1, 4, out, nullptr), kInvalid, "keys is NULL"));
+  EXPECT_TRUE(Refused(sort(keys, 1, 4, nullptr, nullptr), kInvalid, "sorted is NULL"));
+  EXPECT_TRUE(Refused(sort(out, 1, 4, out + 3, nullptr), kInvalid, "sorted overlaps keys"));
+  EXPECT_TRUE(Refused(sort(keys, 1, 4, out + 8, out), kInvalid, "sorted overlaps indices"));
+  EXPECT_TRUE(Refused(sort(keys, 1, 4, out, out + 5), kInvalid, "indices is not aligned"));
+  EXPECT_TRUE(Refused(sort(keys, SIZE_MAX / 2, 4, out, nullptr), kInvalid, "keys cannot have"));
+  EXPECT_TRUE(Refused(sort(keys, 1, 4'000'000'001, out, nullptr), TRUESUM_UNSUPPORTED,
+                      "the limit is 4000000000"));
+  EXPECT_TRUE(Refused(truesum_top_k(TRUESUM_FP16, keys, 1, 4, 5, 1, out, nullptr, nullptr),
+                      kInvalid, "k is 5"));
+  EXPECT_TRUE(Refused(truesum_index_add(TRUESUM_BF16, out, 2, 4, index, out + 4, 1, 0, nullptr),
+                      kInvalid, "target overlaps source"));
+
+  truesum_where where = TRUESUM_WHERE_INITIALIZER;
+  EXPECT_TRUE(Refused(truesum_index_add(TRUESUM_BF16, out, 2, 4, index, keys, 1, 0, &where),
+                      kInvalid, "where->bad_index is NULL"));
+  where.size = 0;
+  EXPECT_TRUE(Refused(truesum_sort(TRUESUM_BF16, keys, 1, 4, 0, out, nullptr, &where), kInvalid,
+                      "TRUESUM_WHERE_INITIALIZER"));
+  EXPECT_TRUE(SameBits({std::begin(out), std::end(out)}, Elements(24)));
+}
+
+TEST(HostCalls, RefuseToTreatHostMemoryAsAGpus) {
+  const uint16_t keys[2] = {2, 1};
+  uint16_t sorted[2] = {};
+  const truesum_where where = TRUESUM_WHERE_INITIALIZER;
+  const truesum_status status = truesum_sort(TRUESUM_BF16, keys, 1, 2, 0, sorted, nullptr, &where);
+  EXPECT_TRUE(GpuCount() == 0 ? Refused(status, TRUESUM_CUDA_ERROR, "finding the current GPU")
+                              : Refused(status, TRUESUM_INVALID_ARGUMENT, "ordinary host memory"));
+}
+
+class Calls : public OpsTest {};
+
+TEST_P(Calls, RefuseAWorkspaceThatIsTooSmall) {
+  const GuardedBuffer keys(device(), 9000);
+  const GuardedBuffer sorted(device(), 9000);
+  const GuardedBuffer workspace(device(), 50);
+  truesum_where where = TRUESUM_WHERE_INITIALIZER;
+  where.workspace = workspace.data();
+  where.workspace_bytes = 100;
+  EXPECT_TRUE(
+      Refused(truesum_sort(TRUESUM_BF16, keys.data(), 1, 9000, 0, sorted.data(), nullptr, &where),
+              TRUESUM_INVALID_ARGUMENT, "the workspace has 100 bytes"));
+}
+
+// The graph sorts a row, takes the top of that, and adds the top into the columns it came from.
+TEST_P(Calls, ReplayInAGraphWithTheirOwnWorkspace) {
+  constexpr size_t kColumns = 600'000;
+  constexpr size_t kTop = 300;
+  struct Arrays {
+    explicit Arrays(int device)
+        : keys(device, kColumns),
+          sorted(device, kColumns),
+          top(device, kTop),
+          indices(device, kTop) {}
+
+    void Compute(const truesum_where* where) const {
+      ASSERT_SUCCEEDS(
+          truesum_sort(TRUESUM_BF16, keys.data(), 1, kColumns, 0, sorted.data(), nullptr, where));
+      ASSERT_SUCCEEDS(truesum_top_k(TRUESUM_BF16, sorted.data(), 1, kColumns, kTop, 1, top.data(),
+                                    indices.data(), where));
+      ASSERT_SUCCEEDS(truesum_index_add(TRUESUM_BF16, sorted.data(), kColumns, 1, indices.data(),
+                                        top.data(), kTop, 0, where));
+    }
+
+    GuardedBuffer keys;
+    GuardedBuffer sorted;
+    GuardedBuffer top;
+    IndexBuffer indices;
+  };
+  const Arrays on_host(kHost);
+  const Arrays on_gpu(device());
+  const IndexBuffer bad_index(device(), 1);
+  truesum_where where = TRUESUM_WHERE_INITIALIZER;
+  where.stream = cudaStreamPerThread;
+  where.bad_index = bad_index.data();
+
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  CHECK_CUDA(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+  on_gpu.Compute(&where);
+  CHECK_CUDA(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+  CHECK_CUDA(cudaGraphInstantiate(&replay, graph));
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    const Elements keys = Data{Pattern::kGradients, 1, seed}.Input(0, kColumns);
+    on_host.keys.Write(keys);
+    on_gpu.keys.Write(keys);
+    on_host.Compute(nullptr);
+    CHECK_CUDA(cudaGraphLaunch(replay, cudaStreamPerThread));
+    EXPECT_TRUE(SameBits(on_gpu.sorted.Read(), on_host.sorted.Read()));
+    EXPECT_EQ(bad_index.Read()[0], -1);
+  }
+  CHECK_CUDA(cudaGraphExecDestroy(replay));
+  CHECK_CUDA(cudaGraphDestroy(graph));
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Calls, testing::Values(0));
+
+}  // namespace
+}  // namespace truesum::test

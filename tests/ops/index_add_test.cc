@@ -1,0 +1,183 @@
+#include <numeric>
+
+#include "tests/ops/fixture.h"
+#include "tests/support/float_environment.h"
+
+namespace truesum::test {
+namespace {
+
+struct Addition {
+  // Row r of the target gets counts[r] addends, in a shuffled order. In a row, each column is a sum
+  // of another kind; see TypedData.
+  Addition(truesum_type type, const std::vector<int>& counts, size_t columns, uint64_t seed,
+           bool small_integers = false)
+      : type(type), rows(counts.size()), columns(columns) {
+    std::vector<std::pair<uint64_t, std::pair<int, int>>> addends;
+    const auto append = [&](int row, int term, Elements* to) {
+      const TypedData data = {kFloatTypes[type], kPlainSum, counts[row] + 1, seed, small_integers};
+      for (size_t i = 0; i < columns; ++i) to->push_back(data.At(term, row * columns + i));
+    };
+    for (int row = 0; row < static_cast<int>(rows); ++row) {
+      append(row, 0, &target);
+      for (int term = 1; term <= counts[row]; ++term)
+        addends.push_back({Hash(seed, row, term), {row, term}});
+    }
+    std::sort(addends.begin(), addends.end());
+    for (const auto& addend : addends) {
+      index.push_back(addend.second.first);
+      append(addend.second.first, addend.second.second, &source);
+    }
+  }
+
+  // One cell.
+  Addition(truesum_type type, uint16_t old, const Elements& addends)
+      : type(type), rows(1), columns(1), target{old}, index(addends.size()), source(addends) {}
+
+  Elements Expected() const {
+    std::vector<Values32> sums(target.size());
+    for (size_t i = 0; i < source.size(); ++i)
+      sums[index[i / columns] * columns + i % columns].push_back(source[i]);
+    Elements expected = target;
+    for (size_t i = 0; i < sums.size(); ++i) {
+      sums[i].push_back(target[i]);
+      if (sums[i].size() > 1) expected[i] = RationalSum(kFloatTypes[type], sums[i]);
+    }
+    return expected;
+  }
+
+  truesum_type type;
+  size_t rows;
+  size_t columns;
+  Elements target;
+  Indices index;
+  Elements source;
+};
+
+class IndexAdds : public OpsTest {
+ protected:
+  static Elements Add(const Addition& addition, bool atomic = false, size_t offset = 0,
+                      int64_t expected_bad_index = -1) {
+    const GuardedBuffer target = Upload(addition.target, offset);
+    const GuardedBuffer source = Upload(addition.source);
+    const IndexBuffer index(device(), addition.index);
+    const IndexBuffer bad_index(device(), 1);
+    const truesum_status status = Run(
+        [&](const truesum_where* where) {
+          return truesum_index_add(addition.type, target.data(), addition.rows, addition.columns,
+                                   index.data(), source.data(), addition.index.size(), atomic,
+                                   where);
+        },
+        bad_index.data());
+    const bool fails = device() == kHost && expected_bad_index >= 0;
+    EXPECT_EQ(status, fails ? TRUESUM_INVALID_ARGUMENT : TRUESUM_SUCCESS)
+        << truesum_ops_last_error();
+    EXPECT_TRUE(device() == kHost || bad_index.Read()[0] == expected_bad_index);
+    EXPECT_TRUE(target.GuardsIntact());
+    return target.Read();
+  }
+};
+
+// A GPU cuts a row's addends into runs of 128, and reads whole vectors where it can.
+TEST_P(IndexAdds, RoundOnceAndLeaveOtherRowsAlone) {
+  const std::vector<int> counts = {3, 0, 1, 2, 4, 5, 0, 16, 127, 128, 129, 700};
+  for (const truesum_type type : kHalfTypes) {
+    for (const size_t columns : {1, 7, 64, 67}) {
+      const Addition addition(type, counts, columns, columns);
+      const Elements expected = addition.Expected();
+      for (const size_t offset : {0, 1})
+        EXPECT_TRUE(SameBits(Add(addition, false, offset), expected)) << type << " " << columns;
+    }
+  }
+}
+
+TEST_P(IndexAdds, MatchTheOracleOnSeededShapes) {
+  for (uint64_t seed = 0; seed < (device() == kHost ? 6 : 40); ++seed) {
+    std::vector<int> counts(1 + Hash(seed, 0, 0) % 600);
+    for (size_t i = 0; i < counts.size(); ++i) counts[i] = static_cast<int>(Hash(seed, 1, i) % 8);
+    const Addition addition(kHalfTypes[seed % 2], counts, 4 + 4 * (seed % 5), seed);
+    ASSERT_TRUE(SameBits(Add(addition), addition.Expected())) << "seed " << seed;
+  }
+}
+
+TEST_P(IndexAdds, AddToEveryPattern) {
+  for (const truesum_type type : kHalfTypes) {
+    Addition addition(type, {0}, 1 << 16, 0);
+    std::iota(addition.target.begin(), addition.target.end(), 0);
+    addition.index = {0};
+    addition.source.assign(1 << 16, 0x8000);
+    Elements expected = addition.target;
+    for (uint16_t& bits : expected) {
+      if ((bits & 0x7FFFU) > kFloatTypes[type].largest + 1) bits = 0x7FFF;
+    }
+    EXPECT_TRUE(SameBits(Add(addition), expected));
+  }
+}
+
+TEST_P(IndexAdds, CountPastWhereAnAccumulatorStalls) {
+  const FloatType& bf16 = kFloatTypes[TRUESUM_BF16];
+  const Addition ones(TRUESUM_BF16, 0, Elements(1000, bf16.one()));
+  EXPECT_EQ(bf16.ValueOf(Add(ones)[0]), 1000);
+  EXPECT_EQ(bf16.ValueOf(Add(ones, /*atomic=*/true)[0]), 256);
+}
+
+TEST_P(IndexAdds, FindTheLeastValueBeneathSumsThatOverflow) {
+  for (const size_t each : {20, 40'000}) {
+    Elements addends(2 * each, 0x7F7F);
+    std::fill_n(addends.begin(), each, 0xFF7F);
+    EXPECT_EQ(Add({TRUESUM_BF16, 1, addends})[0], 1);
+  }
+}
+
+TEST_P(IndexAdds, GiveMinusZeroOnlyIfAllAre) {
+  for (const size_t count : {2, 300}) {
+    EXPECT_EQ(Add({TRUESUM_FP16, 0x8000, Elements(count, 0x8000)})[0], 0x8000);
+    EXPECT_EQ(Add({TRUESUM_FP16, 0, Elements(count, 0x8000)})[0], 0);
+  }
+}
+
+TEST_P(IndexAdds, AreExactAtomicallyWhereNoAdditionRounds) {
+  for (const truesum_type type : kHalfTypes) {
+    for (const size_t columns : {5, 64}) {
+      const Addition addition(type, {3, 0, 7, 1, 6}, columns, 1, /*small_integers=*/true);
+      EXPECT_TRUE(SameBits(Add(addition, /*atomic=*/true), addition.Expected()));
+    }
+  }
+}
+
+TEST_P(IndexAdds, IgnoreTheCallersFloatEnvironment) {
+  const Addition addition(TRUESUM_BF16, {1, 1}, 500, 2);
+  const Elements expected = addition.Expected();
+  const OddFloatEnvironment environment(FE_UPWARD);
+  for (const bool atomic : {false, true}) EXPECT_TRUE(SameBits(Add(addition, atomic), expected));
+  EXPECT_TRUE(environment.IsInForce());
+}
+
+TEST_P(IndexAdds, ReportTheFirstBadIndexAndAddNothing) {
+  for (const int64_t bad : {int64_t{-1}, int64_t{3}, int64_t{1} << 32, INT64_MIN, INT64_MAX}) {
+    Addition addition(TRUESUM_BF16, {200, 1, 400}, 8, 3);
+    addition.index[300] = addition.index[301] = addition.index[600] = bad;
+    for (const bool atomic : {false, true})
+      EXPECT_TRUE(SameBits(Add(addition, atomic, 0, 300), addition.target));
+    EXPECT_TRUE(device() != kHost ||
+                truesum_ops_last_error() == "index[300] is " + std::to_string(bad) +
+                                                ", out of range for a target of 3 rows");
+  }
+}
+
+TEST_P(IndexAdds, TakeEmptyInputs) {
+  for (const bool atomic : {false, true}) {
+    const Addition no_addends(TRUESUM_BF16, {0, 0}, 8, 4);
+    EXPECT_TRUE(SameBits(Add(no_addends, atomic), no_addends.target));
+    EXPECT_TRUE(Add({TRUESUM_BF16, {200, 3}, 0, 4}, atomic).empty());
+    Addition no_rows(TRUESUM_BF16, {}, 1, 4);
+    EXPECT_TRUE(Add(no_rows, atomic).empty());
+    no_rows.index = {0};
+    no_rows.source = {0};
+    EXPECT_TRUE(Add(no_rows, atomic, 0, 0).empty());
+  }
+}
+
+INSTANTIATE_ON_BOTH(IndexAdds);
+
+}  // namespace
+}  // namespace truesum::test

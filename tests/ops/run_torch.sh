@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Tests truesum.torch and its example on PyTorch's CPU build.
+set -euo pipefail
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+source "$here/../../tools/setup/install.sh"
+install_once "$cache/pytorch" install_conda_packages "$cache/pytorch" 'pytorch 2.* cpu_generic*' \
+  'python 3.12.*' numpy
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+cd "$root"
+tools/bazel build --noshow_progress --show_result=0 //:libtruesum_ops.so
+cp -r python/truesum "$scratch"
+install -D -t "$scratch/truesum/lib" "$(tools/bazel info bazel-bin)/libtruesum_ops.so"
+
+cd "$scratch"
+export PYTHONPATH=$scratch OMP_NUM_THREADS=1
+TEST_DEVICE=cpu "$cache/pytorch/bin/python" "$here/torch_test.py"
+"$cache/pytorch/bin/python" "$root/examples/operators.py" | grep -F 'truesum 1000.0'

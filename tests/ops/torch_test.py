@@ -1,0 +1,274 @@
+"""truesum.torch beside PyTorch's own operators, on $TEST_DEVICE."""
+
+import datetime
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+
+import torch
+import torch.distributed as dist
+import truesum.torch as ts
+
+DEVICE = os.environ["TEST_DEVICE"]
+TYPES = (torch.bfloat16, torch.float16)
+BOTH = (False, True)
+RANKS = 3
+needs_gpu = unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
+
+
+def patterns(dtype, *shape):
+    return torch.randint(-(2**15), 2**15, shape, dtype=torch.int16).view(dtype).to(DEVICE)
+
+
+def integers(*shape, dtype=torch.bfloat16, grad=False):
+    """Many are equal, and their sums do not round."""
+    return torch.randint(-4, 5, shape).to(DEVICE, dtype).requires_grad_(grad)
+
+
+def reference(x, dim=-1, descending=False):
+    """PyTorch's CPU sort. Some of its GPU sorts put a NaN with a sign first."""
+    indices = torch.sort(x.detach().cpu(), dim=dim, descending=descending, stable=True).indices
+    indices = indices.to(DEVICE)
+    return x.detach().view(torch.int16).gather(dim, indices).view(x.dtype), indices
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        torch.manual_seed(0)
+
+    def assert_same(self, actual, expected):
+        for ours, theirs in zip(actual, expected):
+            self.assertEqual((ours.dtype, ours.shape), (theirs.dtype, theirs.shape))
+            bits = torch.int16 if ours.dtype in TYPES else ours.dtype
+            self.assertTrue(torch.equal(ours.view(bits), theirs.view(bits)), (ours, theirs))
+
+
+class Sorts(Case):
+    def test_equal_pytorchs_on_all_patterns(self):
+        for dtype, descending in itertools.product(TYPES, BOTH):
+            x = (torch.randperm(2**17) % 2**16).to(DEVICE, torch.int16).view(dtype)
+            self.assert_same(ts.sort(x, descending=descending), reference(x, 0, descending))
+            x = x[~x.isnan()]
+            theirs = torch.sort(x, descending=descending, stable=True)
+            self.assert_same(ts.sort(x, descending=descending), theirs)
+
+    def test_take_any_dim_and_any_strides(self):
+        whole = integers(6, 10, 14)
+        views = (whole, whole.permute(2, 0, 1), whole[::2, 1:, ::3], whole[:1].expand(4, -1, -1))
+        for x, dim, largest in itertools.product(views, (0, 1, 2, -1), BOTH):
+            expected = reference(x, dim, largest)
+            self.assert_same(ts.sort(x, dim, largest), expected)
+            self.assert_same(ts.topk(x, 3, dim, largest), [t.narrow(dim, 0, 3) for t in expected])
+
+    def test_take_scalars_and_empty_inputs(self):
+        for x in (integers(), integers(0), integers(3, 0), integers(0, 3)):
+            self.assert_same(ts.sort(x), torch.sort(x, stable=True))
+        self.assert_same(ts.topk(integers(2, 5), 0), torch.topk(integers(2, 5), 0))
+        self.assertEqual(ts.topk(integers(), 1).indices.shape, ())
+
+    def test_send_gradients_to_the_chosen_elements(self):
+        x, weights = integers(7, 5, grad=True), integers(3, 5)
+        theirs = torch.sort(x, dim=0, descending=True, stable=True).values[:3]
+        expected = torch.autograd.grad(theirs, x, weights)
+        for ours in (ts.topk(x, 3, 0).values, ts.sort(x, 0, True).values[:3]):
+            self.assertTrue(torch.equal(torch.autograd.grad(ours, x, weights)[0], expected[0]))
+
+
+class IndexAdds(Case):
+    def test_round_once(self):
+        for dtype in TYPES:
+            # These need under 53 bits, and their sums under 24, so the reference rounds only once.
+            target, source = (torch.randn(n, 24).mul(256).round().div(256) for n in (9, 3000))
+            target, source = target.to(DEVICE, dtype), source.to(DEVICE, dtype)
+            index = torch.randint(8, (3000,), device=DEVICE)
+            expected = target.double().index_add(0, index, source.double()).to(dtype)
+            self.assert_same([ts.index_add_(target, 0, index, source)], [expected])
+
+    def test_take_any_dim_any_strides_and_int32(self):
+        for dim, atomic in itertools.product((0, 1, -1), BOTH):
+            whole = integers(8, 4, 4)
+            expected = whole.clone()
+            source = integers(4, 4, 4).transpose(0, 2)
+            index = torch.tensor([3, 9, 0, 9, 3, 9, 1, 9], dtype=torch.int32, device=DEVICE)[::2]
+            expected[::2].index_add_(dim, index, source)
+            ts.index_add_(whole[::2], dim, index, source, atomic=atomic)
+            self.assertTrue(torch.equal(whole, expected))
+
+    def test_have_pytorchs_gradients(self):
+        target, source = integers(3, 5, grad=True), integers(3, 4, grad=True)
+        index, weights = torch.tensor([4, 0, 4, 2], device=DEVICE), integers(3, 5)
+        ours, theirs = (
+            torch.autograd.grad(add(target * 2, 1, index, source), (target, source), weights)
+            for add in (ts.index_add_, torch.Tensor.index_add_)
+        )
+        self.assert_same(ours, theirs)
+
+    def test_report_a_bad_index(self):
+        """On a GPU that is an assertion, which ends the process's use of CUDA."""
+        program = f"""
+import torch, truesum.torch as ts
+x = torch.ones(3, dtype=torch.bfloat16, device={DEVICE!r})
+print(ts.index_add_(x, 0, torch.tensor([0, 3, 1], device=x.device), x.clone()))
+"""
+        result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("out of range", result.stdout + result.stderr)
+
+
+class CustomOps(Case):
+    def test_name_what_is_wrong(self):
+        x, index = integers(2, 3), torch.tensor([0, 1], device=DEVICE)
+        for error, message, call in (
+            (TypeError, "bfloat16 or float16, not torch.float32", lambda: ts.sort(x.float())),
+            (TypeError, "not torch.int64", lambda: ts.topk(index, 1)),
+            (ValueError, "k is 4", lambda: ts.topk(x, 4)),
+            (ValueError, "k is -1", lambda: ts.topk(x, -1)),
+            (IndexError, "out of range", lambda: ts.sort(x, 2)),
+            (TypeError, "source is torch.float16", lambda: ts.index_add_(x, 0, index, x.half())),
+            (TypeError, "int32 or int64", lambda: ts.index_add_(x, 0, x[0], x.clone())),
+            (ValueError, "source has the shape", lambda: ts.index_add_(x, 1, index, x.clone())),
+            (ValueError, "overlaps source", lambda: ts.index_add_(x, 0, index, x)),
+        ):
+            with self.assertRaisesRegex(error, message):
+                call()
+
+    def test_pass_opcheck(self):
+        ops, index = torch.ops.truesum, torch.tensor([2, 0, 2], device=DEVICE)
+        x, source = integers(4, 6, grad=True), integers(4, 3, grad=True)
+        for op, arguments in (
+            (ops.sort, (x, 0, True)),
+            (ops.sort, (x.detach().t(), -1, False)),
+            (ops.topk, (x, 2, 1, True)),
+            (ops.index_add, (x, 1, index, source, False)),
+            (ops.index_add_, (x.detach(), 1, index, source.detach(), False)),
+        ):
+            self.assertEqual(set(torch.library.opcheck(op, arguments).values()), {"SUCCESS"})
+
+    def test_compile_without_a_graph_break(self):
+        def step(x, table):
+            values, indices = ts.topk(x * 2, 3)
+            ts.index_add_(table, 0, indices.flatten(), values.detach().flatten())
+            return ts.index_add_(ts.sort(x, 0).values * 1, 1, indices[0], values)
+
+        backend = "inductor" if DEVICE == "cuda" else "aot_eager"
+        compiled = torch.compile(step, fullgraph=True, dynamic=True, backend=backend)
+        for shape in ((4, 9), (5, 20)):
+            x, results = integers(*shape, grad=True), []
+            for function in (compiled, step):
+                table = torch.zeros_like(x[0], requires_grad=False)
+                output = function(x, table)
+                results.append((output, table, *torch.autograd.grad(output.sum(), x)))
+            self.assert_same(*results)
+
+    @needs_gpu
+    def test_replay_in_a_graph(self):
+        def step():
+            values, indices = ts.topk(x, 40)
+            table = ts.index_add_(torch.zeros_like(x[0]), 0, indices.flatten(), values.flatten())
+            return *ts.sort(x), table
+
+        x, graph = integers(4, 30_000), torch.cuda.CUDAGraph()
+        step()
+        with torch.cuda.graph(graph):
+            outputs = step()
+        x.copy_(torch.randn_like(x))
+        graph.replay()
+        self.assert_same(outputs, step())
+
+
+@needs_gpu
+class Huge(Case):
+    """More than 2^31 elements."""
+
+    COUNT = 2**31 + 2**20
+
+    def tearDown(self):
+        torch.cuda.empty_cache()
+
+    def test_sort_and_top_k(self):
+        x = torch.empty(self.COUNT, dtype=torch.bfloat16, device=DEVICE).normal_()
+        x[-5] = 100
+        for rows in (1, 2**10, 2**20):
+            keys = x.view(rows, -1)
+            values, indices = ts.sort(keys, descending=True)
+            self.assertEqual(indices[-1, 0], keys.size(1) - 5)
+            self.assert_same([values], [keys.gather(1, indices)])
+            # Equal values in rising columns also show that no column comes twice.
+            ordered = (values[:, :-1] == values[:, 1:]) & (indices[:, :-1] < indices[:, 1:])
+            self.assertTrue(ordered.logical_or_(values[:, :-1] > values[:, 1:]).all())
+            self.assert_same(ts.topk(keys, 50), (values[:, :50], indices[:, :50]))
+            alone, shape = torch.empty_like(keys), (rows, keys.size(1), keys.size(1))
+            arguments = (0, keys.data_ptr(), *shape, 1, alone.data_ptr(), None)
+            ts._call("truesum_top_k", keys.device, arguments)
+            self.assert_same([alone], [values])
+            del values, indices, ordered, alone
+
+    def test_index_add(self):
+        rows = self.COUNT // 1024
+        source = torch.empty(rows, 1024, dtype=torch.bfloat16, device=DEVICE).normal_()
+        backwards = torch.arange(rows - 1, -1, -1, device=DEVICE)
+        for atomic in BOTH:
+            target = ts.index_add_(torch.ones_like(source), 0, backwards, source, atomic=atomic)
+            self.assertTrue(torch.equal(target, source[backwards] + 1))
+        index = torch.zeros(self.COUNT, dtype=torch.int64, device=DEVICE)
+        cell = ts.index_add_(source.new_zeros(1), 0, index, source.fill_(1).flatten())
+        self.assertEqual(cell.item(), 2**31)
+
+
+class Shards(Case):
+    def test_give_the_whole_rows_result(self):
+        with tempfile.TemporaryDirectory() as folder:
+            commands = [[sys.executable, __file__, "rank", str(r), folder] for r in range(RANKS)]
+            ranks = [subprocess.Popen(command) for command in commands]
+            self.assertEqual([rank.wait() for rank in ranks], [0] * RANKS)
+
+
+def check_shards(rank, folder):
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", NCCL_HOSTID=str(rank))
+    dist.init_process_group(
+        "nccl" if DEVICE == "cuda" else "gloo",
+        store=dist.FileStore(f"{folder}/store", RANKS),
+        rank=rank,
+        world_size=RANKS,
+        timeout=datetime.timedelta(seconds=60),
+    )
+    case = Case()
+    case.setUp()
+    splits = ((10, 10, 10), (1, 27, 2), (0, 30, 0), (4, 0, 26))
+    for sizes, k, largest in itertools.product(splits, (0, 1, 7, 30), BOTH):
+        worst = torch.full((30, 2), -torch.inf if largest else torch.nan, device=DEVICE)
+        for x in (integers(30, 4), patterns(torch.float16, 30, 3), worst.bfloat16()):
+            ours = ts.sharded_topk(x.split(sizes)[rank], k, dim=0, largest=largest)
+            case.assert_same(ours, [t[:k] for t in reference(x, 0, largest)])
+
+    def sample(x):
+        return ts.sharded_topk(x, 7, dist.group.WORLD).values
+
+    whole, weights = integers(2, 30, grad=True), integers(2, 7)
+    expected = torch.autograd.grad(ts.topk(whole, 7).values, whole, weights)[0]
+    shard = whole.detach().split(splits[1], 1)[rank].clone().requires_grad_()
+    for function in (sample, torch.compile(sample, fullgraph=True, backend="aot_eager")):
+        gradient = torch.autograd.grad(function(shard), shard, weights)[0]
+        case.assertTrue(torch.equal(gradient, expected.split(splits[1], 1)[rank]))
+    arguments = (shard, 7, 1, True, dist.group.WORLD.group_name)
+    torch.library.opcheck(torch.ops.truesum.sharded_topk, arguments)
+
+    pair = dist.new_group([0, 2])
+    if rank != 1:
+        ours = ts.sharded_topk(whole.split((11, 19), 1)[rank // 2], 12, pair)
+        case.assert_same(ours, ts.topk(whole, 12))
+    if DEVICE == "cpu":
+        with case.assertRaisesRegex(RuntimeError, "k is larger"):
+            ts.sharded_topk(shard, 31)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["rank"]:
+        check_shards(int(sys.argv[2]), sys.argv[3])
+    else:
+        unittest.main()
