@@ -10,18 +10,19 @@
 
 namespace truesum {
 
-// The fast sum of addend(i) for i below `count`, each times scalar(i) if `scaled`.
-// Returns the unsure elements of `result`.
-template <class Format, class Addend, class ScalarOf>
-TRUESUM_INLINE uint32_t TrySum(int count, Addend addend, bool scaled, ScalarOf scalar,
-                               const Divisor& divisor, Vector* result) {
-  FastSum<Format> sum(scaled ? Repeat(Format::kIdentityWord) : addend(0));
+// The fast sum of the addends, each times its scalar if `scaled`. Returns the unsure elements of
+// `result`.
+template <class Format, int kWidth>
+TRUESUM_INLINE uint32_t TrySum(const Vector (&addends)[kWidth], bool scaled,
+                               const float (&scalars)[kWidth], const Divisor& divisor,
+                               Vector* result) {
+  FastSum<Format> sum(scaled ? Repeat(Format::kIdentityWord) : addends[0]);
   if (scaled) {
     TRUESUM_UNROLL
-    for (int i = 0; i < count; ++i) sum.Add(addend(i), scalar(i));
+    for (int i = 0; i < kWidth; ++i) sum.Add(addends[i], scalars[i]);
   } else {
     TRUESUM_UNROLL
-    for (int i = 1; i < count; ++i) sum.Add(addend(i));
+    for (int i = 1; i < kWidth; ++i) sum.Add(addends[i]);
   }
   return sum.Round(divisor, result);
 }
@@ -90,10 +91,14 @@ TRUESUM_OUT_OF_LINE Vector SumInMemory(const Vector* addends, int count, const f
     if (count == 2 && scalars == nullptr && divisor.value <= 2)
       return FastSum<Format>::OfTwo(addends[0], addends[1], divisor);
   }
+  FastSum<Format> sum(scalars != nullptr ? Repeat(Format::kIdentityWord) : addends[0]);
+  if (scalars != nullptr) {
+    for (int i = 0; i < count; ++i) sum.Add(addends[i], scalars[i]);
+  } else {
+    for (int i = 1; i < count; ++i) sum.Add(addends[i]);
+  }
   Vector result;
-  const uint32_t unsure = TrySum<Format>(
-      count, [&](int i) { return addends[i]; }, scalars != nullptr,
-      [&](int i) { return scalars[i]; }, divisor, &result);
+  const uint32_t unsure = sum.Round(divisor, &result);
   if (unsure == 0) return result;
   return SettleProducts<Format>(result, unsure, reinterpret_cast<const Element*>(addends),
                                 kPerVector<Element>, count, {scalars}, divisor);
@@ -116,9 +121,8 @@ TRUESUM_INLINE Vector SumInRegisters(WithItsFormat with_format, const Vector (&a
       }
     }
     // A narrow type's product costs no more than its addition, so one copy of the code serves both.
-    return TrySum<Format>(
-        kWidth, [&](int i) { return addends[i]; }, kMayScale && (scaled || Format::kPerWord > 1),
-        [&](int i) { return scalars[i]; }, divisor, &result);
+    return TrySum<Format>(addends, kMayScale && (scaled || Format::kPerWord > 1), scalars, divisor,
+                          &result);
   });
   if (__builtin_expect(unsure == 0, 1)) return result;
 

@@ -47,9 +47,9 @@ struct RowLayout {
   uint32_t vectors;    // Of a slice.
 
   constexpr int64_t data_bytes() const {
-    return int64_t{vectors} * sizeof(Vector) * (kind == RowKind::kAddends ? 1 : 4 / element_bytes);
+    return vectors * int64_t{sizeof(Vector)} * (kind == RowKind::kAddends ? 1 : 4 / element_bytes);
   }
-  constexpr int64_t marks_offset() const { return sizeof(RowHeader) + data_bytes(); }
+  constexpr int64_t marks_offset() const { return int64_t{sizeof(RowHeader)} + data_bytes(); }
   constexpr int64_t entries_offset() const { return marks_offset() + RoundUp(vectors, 2); }
   constexpr uint32_t room() const { return vectors * kSpareBytesPerVector / (2 * entry_elements); }
   constexpr int64_t bytes() const {

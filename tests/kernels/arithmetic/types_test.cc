@@ -158,7 +158,7 @@ TEST(HostFastSum, SettlesNearlyAllOfNormalAndHeavyTailedData) {
         constexpr int kElements = 20'000;
         int unsure = 0;
         for (int n = 0; n < kElements / kPerVector<Element>; ++n) {
-          const auto draw = [&](int) {
+          const auto draw = [&] {
             Element elements[kPerVector<Element>];
             for (Element& element : elements)
               element = FromFloat<Format>(normal(random) *
@@ -166,10 +166,11 @@ TEST(HostFastSum, SettlesNearlyAllOfNormalAndHeavyTailedData) {
             return LoadWindow(elements);
           };
           const float scalar = ToFloat<Format>(FromFloat<Format>(1.0F / static_cast<float>(count)));
-          Vector sum;
-          unsure += __builtin_popcount(TrySum<Format>(
-              count, draw, op == kScaledSum, [&](int) { return scalar; },
-              MakeDivisor(op == kMean ? count : 1), &sum));
+          FastSum<Format> sum(Repeat(Format::kIdentityWord));
+          for (int i = 0; i < count; ++i)
+            op == kScaledSum ? sum.Add(draw(), scalar) : sum.Add(draw());
+          Vector result;
+          unsure += __builtin_popcount(sum.Round(MakeDivisor(op == kMean ? count : 1), &result));
         }
         EXPECT_LE(unsure, kElements / 1000) << type.name << ", " << count << " addends, op " << op;
       }

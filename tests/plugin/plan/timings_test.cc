@@ -21,8 +21,8 @@ Timings Simulated(float latency, float rate, double* seconds) {
   const Plan plan = PlanOfFourGpus();
   Timings timings;
   *seconds = 0;
-  for (double last = 0; timings.size() < std::size(kTrialBytes) && HasTimeForNext(*seconds, last);
-       *seconds += last) {
+  double last = 0;
+  while (timings.size() < std::size(kTrialBytes) && HasTimeForNext(*seconds, last)) {
     const float once = static_cast<float>(kTrialBytes[timings.size()]) / rate;
     Timing timing = {latency + 3 * once, 2 * latency + 2 * once, 5 * latency + 1.5F * once};
     last = 0;
@@ -32,6 +32,7 @@ Timings Simulated(float latency, float rate, double* seconds) {
       last += 9e-6 * time;
     }
     timings.push_back(timing);
+    *seconds += last;
   }
   return timings;
 }
