@@ -18,7 +18,7 @@ constexpr uint32_t kLeastColumns = 1 << 19;  // Below this, the counters cost mo
 constexpr uint32_t kKeys = 1 << 16;
 constexpr int kThreads = 1024;
 constexpr int kFillThreads = 256;
-constexpr uint32_t kFillVectors = 8 * kFillThreads;
+constexpr uint32_t kFillVectors = 4 * kFillThreads;
 constexpr uint32_t kScanBlocks = kKeys / (4 * kThreads);
 constexpr uint32_t kNan = 0x7FFF;
 
@@ -104,17 +104,18 @@ TRUESUM_INLINE uint32_t FindKeyTogether(const uint32_t* starts, uint32_t positio
          __syncthreads_count(starts[high * kFillThreads + threadIdx.x] <= position) - 1;
 }
 
-TRUESUM_INLINE uint32_t FindKey(const uint32_t* starts, uint32_t position, uint32_t low,
-                                uint32_t high) {
-  while (low < high) {
-    const uint32_t middle = (low + high + 1) / 2;
-    if (starts[middle] <= position) {
-      low = middle;
-    } else {
-      high = middle - 1;
+// Raises each key to that of its position, which is at most `last_key`. The searches go in step, so
+// that their loads overlap.
+template <int kCount>
+TRUESUM_INLINE void FindKeys(const uint32_t* starts, const uint32_t (&positions)[kCount],
+                             uint32_t last_key, uint32_t (&keys)[kCount]) {
+  for (uint32_t range = last_key - keys[0]; range != 0; range /= 2) {
+    TRUESUM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const uint32_t key = min(keys[i] + (range + 1) / 2, last_key);
+      if (starts[key] <= positions[i]) keys[i] = key;
     }
   }
-  return low;
 }
 
 static __global__ void __launch_bounds__(kFillThreads) Fill(Plan plan, uint32_t blocks_per_row) {
@@ -125,25 +126,30 @@ static __global__ void __launch_bounds__(kFillThreads) Fill(Plan plan, uint32_t 
   const Span span(sorted, job.kept);
   const uint32_t first = blockIdx.x % blocks_per_row * kFillVectors;
   const uint32_t end = min(first + kFillVectors, span.vectors());
-  uint32_t key = FindKeyTogether(starts, first == 0 ? 0 : span.Position(first, 0));
-  const uint32_t last_key = FindKeyTogether(starts, min(span.Position(end, 0), job.kept) - 1);
+  const auto start_of = [&](uint32_t vector) { return vector == 0 ? 0 : span.Position(vector, 0); };
+  const uint32_t last_key = FindKeyTogether(starts, min(start_of(end), job.kept) - 1);
+  uint32_t key[] = {min(FindKeyTogether(starts, start_of(first)), last_key)};
 
   for (uint32_t vector = first + threadIdx.x; vector < end; vector += kFillThreads) {
-    if (span.IsWhole(vector)) {
-      const uint32_t position = span.Position(vector, 0);
-      key = FindKey(starts, position, key, last_key);
-      if (key == last_key || starts[key + 1] >= position + kVectorItems) {
-        const uint32_t word = job.order.Bits(key) * 0x10001;
-        *reinterpret_cast<uint4*>(sorted + position) = {word, word, word, word};
-        continue;
-      }
+    const uint32_t start[] = {start_of(vector)};
+    FindKeys(starts, start, last_key, key);
+    if (span.IsWhole(vector) &&
+        (key[0] == last_key || starts[key[0] + 1] >= start[0] + kVectorItems)) {
+      const uint32_t word = job.order.Bits(key[0]) * 0x10001;
+      *reinterpret_cast<uint4*>(sorted + start[0]) = {word, word, word, word};
+      continue;
     }
+    uint32_t positions[kVectorItems];
+    uint32_t keys[kVectorItems];
+    TRUESUM_UNROLL
     for (uint32_t i = 0; i < kVectorItems; ++i) {
-      const uint32_t position = span.Position(vector, i);
-      if (position >= job.kept) continue;
-      if (key != last_key && starts[key + 1] <= position)
-        key = FindKey(starts, position, key, last_key);
-      sorted[position] = job.order.Bits(key);
+      positions[i] = span.Position(vector, i);
+      keys[i] = key[0];
+    }
+    FindKeys(starts, positions, last_key, keys);
+    TRUESUM_UNROLL
+    for (uint32_t i = 0; i < kVectorItems; ++i) {
+      if (positions[i] < job.kept) sorted[positions[i]] = job.order.Bits(keys[i]);
     }
   }
 }

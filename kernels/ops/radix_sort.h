@@ -9,6 +9,7 @@
 #define TRUESUM_KERNELS_OPS_RADIX_SORT_H_
 
 #include <cub/block/block_scan.cuh>
+#include <type_traits>
 
 #include "kernels/ops/queue.h"
 #include "kernels/ops/span.h"
@@ -27,8 +28,8 @@ struct Pass {
   SortJob job;  // Its `keys` and `sorted` are those of this pass.
   Parts parts;
   int shift;
-  const uint32_t* columns_in;  // If this is null, the elements are still in their own columns.
-  uint32_t* columns_out;
+  uint32_t*
+      columns;       // The first pass writes where each element came from, and the second reads it.
   uint32_t* counts;  // By row, part and digit.
   uint32_t* totals;  // By row and digit. If this is not null, `counts` are those of earlier parts.
 
@@ -96,31 +97,44 @@ TRUESUM_INLINE uint32_t FirstPosition(const Pass& pass, int64_t row, uint32_t pa
   return total + earlier;
 }
 
-// Returns how many elements with this digit the warp has met before this lane's, and counts the
-// warp's own. Eight ballots take less time than __match_any_sync does on varied digits.
-TRUESUM_INLINE uint32_t RankInWarp(uint32_t digit, uint32_t* counts) {
-  uint32_t peers = kAllLanes;
-  TRUESUM_UNROLL
-  for (uint32_t bit = 1; bit < kDigits; bit *= 2) {
-    const bool set = (digit & bit) != 0;
-    peers &= __ballot_sync(kAllLanes, set) ^ (set ? 0 : kAllLanes);
-  }
-  const uint32_t ahead = __popc(peers & ((1U << threadIdx.x % kWarpThreads) - 1));
-  const uint32_t met = counts[digit];
-  __syncwarp();
-  if (ahead == 0) counts[digit] = met + __popc(peers);
-  __syncwarp();
-  return met + ahead;
+// Returns the lanes whose `word` has the same `bit` as this lane's. From C++ this takes three times
+// the instructions.
+TRUESUM_INLINE uint32_t LanesThatAgree(uint32_t word, uint32_t bit) {
+  uint32_t lanes = word & bit;
+  asm volatile(
+      "{ .reg .pred clear; setp.eq.u32 clear, %0, 0; vote.sync.ballot.b32 %0, !clear, -1;"
+      "@clear not.b32 %0, %0; }"
+      : "+r"(lanes));
+  return lanes;
 }
 
+// An entry is an element's bits above its digit.
+TRUESUM_INLINE uint32_t DigitOf(uint32_t entry) { return entry % kDigits; }
+
+// Takes the next slots for the warp's entries, in the order of the lanes, and returns this lane's.
+// A ballot for each bit takes less time than __match_any_sync does on varied digits.
+TRUESUM_INLINE uint32_t TakeSlot(uint32_t entry, uint32_t* next_slots) {
+  uint32_t peers = kAllLanes;
+  TRUESUM_UNROLL
+  for (uint32_t bit = 1; bit < kDigits; bit *= 2) peers &= LanesThatAgree(entry, bit);
+  const uint32_t lane = threadIdx.x % kWarpThreads;
+  const uint32_t slot = next_slots[DigitOf(entry)] + __popc(peers & ((1U << lane) - 1));
+  __syncwarp();
+  if (peers >> lane == 1) next_slots[DigitOf(entry)] = slot + 1;
+  __syncwarp();
+  return slot;
+}
+
+// What a pass does about the columns that the elements came from.
+enum class Columns { kIgnore, kRecord, kCarry };
+
 // Each tile is sorted in shared memory first, so that neighbours in the output are stored together.
-template <bool kIndexed>
+template <Columns kColumns>
 static __global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass pass) {
   __shared__ Scan::TempStorage storage;
   __shared__ uint32_t counts[kWarps][kDigits];
   __shared__ uint32_t slot_to_position[kDigits];
-  __shared__ uint16_t tile_bits[kTile];
-  __shared__ uint32_t tile_columns[kIndexed ? kTile : 1];
+  __shared__ std::conditional_t<kColumns == Columns::kIgnore, uint1, uint2> tile[kTile];
   const SortJob& job = pass.job;
   const int64_t row = blockIdx.x / pass.parts.per_row;
   const uint32_t part = blockIdx.x % pass.parts.per_row;
@@ -132,19 +146,25 @@ static __global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass pa
   for (uint32_t first = part * pass.parts.length; first < end; first += kTile) {
     // A row's last tile is padded with the last digit, which leaves the padding in the last slots.
     const uint32_t filled = min(kTile, end - first);
-    const auto digit_of = [&](int i, uint32_t bits) {
-      return mine + i * kWarpThreads < filled ? pass.Digit(bits) : kDigits - 1;
-    };
-    const uint16_t* from = job.Row(row) + first + mine;
-    uint32_t items[kItems];  // An element's bits, and above them its rank.
+    const int left = static_cast<int>(filled - mine);
+    const int64_t from = row * job.columns + first + mine;
+    uint32_t entries[kItems];
+    [[maybe_unused]] uint32_t columns[kItems];
     TRUESUM_UNROLL
-    for (int i = 0; i < kItems; ++i)
-      items[i] = mine + i * kWarpThreads < filled ? from[i * kWarpThreads] : 0;
+    for (int i = 0; i < kItems; ++i) {
+      const int step = i * kWarpThreads;
+      entries[i] = step < left ? (job.keys + from)[step] : 0;
+      if constexpr (kColumns == Columns::kCarry)
+        columns[i] = step < left ? (pass.columns + from)[step] : 0;
+    }
     for (auto& of_warp : counts) of_warp[threadIdx.x] = 0;
     __syncthreads();
     TRUESUM_UNROLL
-    for (int i = 0; i < kItems; ++i)
-      items[i] |= RankInWarp(digit_of(i, items[i]), counts[warp]) << 16;
+    for (int i = 0; i < kItems; ++i) {
+      const uint32_t digit = pass.Digit(entries[i]) | (i * kWarpThreads < left ? 0 : kDigits - 1);
+      atomicAdd(&counts[warp][digit], 1);
+      entries[i] = __byte_perm(digit, entries[i], 0x5410);
+    }
     __syncthreads();
 
     uint32_t total = 0;
@@ -162,29 +182,21 @@ static __global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass pa
 
     TRUESUM_UNROLL
     for (int i = 0; i < kItems; ++i) {
-      const uint32_t slot = counts[warp][digit_of(i, items[i] & 0xFFFF)] + (items[i] >> 16);
-      tile_bits[slot] = static_cast<uint16_t>(items[i]);
-      if constexpr (kIndexed) {
-        const uint32_t column = first + mine + i * kWarpThreads;
-        tile_columns[slot] = pass.columns_in != nullptr && column < end
-                                 ? __ldg(pass.columns_in + row * job.columns + column)
-                                 : column;
-      }
+      auto& slot = tile[TakeSlot(entries[i], counts[warp])];
+      slot.x = entries[i];
+      if constexpr (kColumns == Columns::kRecord) slot.y = first + mine + i * kWarpThreads;
+      if constexpr (kColumns == Columns::kCarry) slot.y = columns[i];
     }
     __syncthreads();
 
     for (uint32_t slot = threadIdx.x; slot < filled; slot += kThreads) {
-      const uint32_t position = slot_to_position[pass.Digit(tile_bits[slot])] + slot;
+      const auto item = tile[slot];
+      const uint32_t position = slot_to_position[DigitOf(item.x)] + slot;
       if (position >= job.kept) continue;
-      const int64_t to = row * job.kept + position;
-      job.sorted[to] = tile_bits[slot];
-      if constexpr (kIndexed) {
-        if (pass.columns_out != nullptr) {
-          pass.columns_out[to] = tile_columns[slot];
-        } else {
-          job.indices[to] = tile_columns[slot];
-        }
-      }
+      (job.sorted + row * job.kept)[position] = item.x >> 16;
+      if constexpr (kColumns == Columns::kRecord)
+        (pass.columns + row * job.kept)[position] = item.y;
+      if constexpr (kColumns == Columns::kCarry) (job.indices + row * job.kept)[position] = item.y;
     }
   }
 }
@@ -199,8 +211,8 @@ inline void Enqueue(const SortJob& job, Queue* queue) {
   auto* counts = queue->Take<uint32_t>(blocks * kDigits);
   auto* totals = many_parts ? queue->Take<uint32_t>(job.rows * kDigits) : nullptr;
 
-  Pass passes[] = {{job, parts, 0, nullptr, columns, counts, totals},
-                   {job, parts, 8, columns, nullptr, counts, totals}};
+  Pass passes[] = {{job, parts, 0, columns, counts, totals},
+                   {job, parts, 8, columns, counts, totals}};
   passes[0].job.kept = job.columns;
   passes[0].job.sorted = bits;
   passes[1].job.keys = bits;
@@ -208,7 +220,8 @@ inline void Enqueue(const SortJob& job, Queue* queue) {
     queue->Launch(Count, {blocks, kThreads}, pass);
     if (many_parts)
       queue->Launch(SumEarlierParts, {job.rows * kWarps, kWarpThreads * kWarpThreads}, pass);
-    queue->Launch(indexed ? Move<true> : Move<false>, {blocks, kThreads}, pass);
+    const auto with_columns = pass.shift == 0 ? Move<Columns::kRecord> : Move<Columns::kCarry>;
+    queue->Launch(indexed ? with_columns : Move<Columns::kIgnore>, {blocks, kThreads}, pass);
   }
 }
 

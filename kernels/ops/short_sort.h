@@ -19,7 +19,7 @@ TRUESUM_INLINE uint32_t Item(uint32_t key, uint32_t position) { return key << 16
 TRUESUM_INLINE uint32_t PositionOf(uint32_t item) { return item & 0xFFFF; }
 
 // The least power of two, from 2 on, that holds `count` items.
-inline uint32_t NetworkWidth(uint32_t count) {
+constexpr uint32_t NetworkWidth(uint32_t count) {
   uint32_t width = 2;
   while (width < count) width *= 2;
   return width;
