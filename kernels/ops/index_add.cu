@@ -1,12 +1,12 @@
 // index_add on a GPU.
 //
-// The exact mode groups the source rows by target row; see grouping.h. A thread then sums a few
+// The exact mode groups the source rows by target row; see grouping.cuh. A thread then sums a few
 // columns of one segment. Most groups are one segment, so the source is read once, and each named
 // row of the target is read and written once. Longer groups leave partial sums for a last kernel.
 
 #include <algorithm>
 
-#include "kernels/ops/grouping.h"
+#include "kernels/ops/grouping.cuh"
 #include "kernels/ops/running_sum.h"
 #include "kernels/ops/unit_sum.h"
 

@@ -1,9 +1,9 @@
 // Chooses the algorithm for a sort or a top-k. All give the same bits.
 
-#include "kernels/ops/counting_sort.h"
-#include "kernels/ops/radix_sort.h"
-#include "kernels/ops/short_sort.h"
-#include "kernels/ops/top_k.h"
+#include "kernels/ops/counting_sort.cuh"
+#include "kernels/ops/radix_sort.cuh"
+#include "kernels/ops/short_sort.cuh"
+#include "kernels/ops/top_k.cuh"
 
 namespace truesum::ops {
 

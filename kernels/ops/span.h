@@ -84,24 +84,6 @@ class Span {
   uint32_t lead_;
 };
 
-// How rows are cut into parts of equal length, one for each block. A row's last part may be
-// shorter.
-struct Parts {
-  // Makes about `blocks` parts in all, of a multiple of `tile` elements.
-  static Parts Of(const SortJob& job, int64_t blocks, int64_t tile) {
-    const int64_t most = job.rows < blocks ? blocks / job.rows : 1;
-    const int64_t length = RoundUp(DivideUp(job.columns, most), tile);
-    return {static_cast<uint32_t>(DivideUp(job.columns, length)), static_cast<uint32_t>(length)};
-  }
-
-  TRUESUM_INLINE uint32_t Length(uint32_t part, uint32_t columns) const {
-    return min(length, columns - part * length);
-  }
-
-  uint32_t per_row;
-  uint32_t length;
-};
-
 }  // namespace truesum::ops
 
 #endif  // TRUESUM_KERNELS_OPS_SPAN_H_

@@ -25,7 +25,7 @@ class Where(ctypes.Structure):
 @functools.cache
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(library_path().with_name("libtruesum_ops.so")))
-    rows = [c_int, c_void_p, c_size_t, c_size_t]
+    rows = (c_int, c_void_p, c_size_t, c_size_t)
     library.truesum_top_k.argtypes = [*rows, c_size_t, c_int, c_void_p, c_void_p, POINTER(Where)]
     library.truesum_index_add.argtypes = [
         *rows,

@@ -16,4 +16,4 @@ install -D -t "$scratch/truesum/lib" "$(tools/bazel info bazel-bin)/libtruesum_o
 cd "$scratch"
 export PYTHONPATH=$scratch OMP_NUM_THREADS=1
 TEST_DEVICE=cpu "$cache/pytorch/bin/python" "$here/torch_test.py"
-"$cache/pytorch/bin/python" "$root/examples/operators.py" | grep -F 'truesum 1000.0'
+"$cache/pytorch/bin/python" "$root/examples/sort_and_add.py" | grep -F 'truesum 1000.0'

@@ -89,7 +89,7 @@ TEST_P(Sorts, SortShortRows) {
 TEST_P(Sorts, SortLongRows) {
   CheckEveryKind(3, 4097, 4097);
   CheckEveryKind(2, 20001, 20001);
-  CheckKind(kAnyBits, 1, 140'000, 140'000, 1);
+  CheckKind(kAnyBits, 2, 140'000, 140'000, 1);
 }
 
 TEST_P(Sorts, KeepTheOrderOfZerosAndNansInVeryLongRows) {

@@ -2,8 +2,8 @@
 //
 // An item is a key above its position, 16 bits each. Items differ, so any sort of them is stable.
 
-#ifndef TRUESUM_KERNELS_OPS_SHORT_SORT_H_
-#define TRUESUM_KERNELS_OPS_SHORT_SORT_H_
+#ifndef TRUESUM_KERNELS_OPS_SHORT_SORT_CUH_
+#define TRUESUM_KERNELS_OPS_SHORT_SORT_CUH_
 
 #include <cub/block/block_radix_sort.cuh>
 
@@ -100,4 +100,4 @@ inline void Enqueue(const SortJob& job, Queue* queue) {
 }  // namespace short_sort
 }  // namespace truesum::ops
 
-#endif  // TRUESUM_KERNELS_OPS_SHORT_SORT_H_
+#endif  // TRUESUM_KERNELS_OPS_SHORT_SORT_CUH_

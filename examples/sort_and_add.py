@@ -1,4 +1,4 @@
-"""truesum's operators beside PyTorch's, on a GPU if there is one. Run: python operators.py"""
+"""truesum's operators beside PyTorch's, on a GPU if there is one."""
 
 import torch
 import truesum.torch

@@ -5,13 +5,13 @@
 // least keys come first. So one block for each row selects those chunks, selects from their
 // elements, and sorts what is left. Ties go to the earlier chunk and column.
 
-#ifndef TRUESUM_KERNELS_OPS_TOP_K_H_
-#define TRUESUM_KERNELS_OPS_TOP_K_H_
+#ifndef TRUESUM_KERNELS_OPS_TOP_K_CUH_
+#define TRUESUM_KERNELS_OPS_TOP_K_CUH_
 
 #include <algorithm>
 #include <cub/block/block_scan.cuh>
 
-#include "kernels/ops/short_sort.h"
+#include "kernels/ops/short_sort.cuh"
 
 namespace truesum::ops::top_k {
 
@@ -188,4 +188,4 @@ inline void Enqueue(const SortJob& job, Queue* queue) {
 
 }  // namespace truesum::ops::top_k
 
-#endif  // TRUESUM_KERNELS_OPS_TOP_K_H_
+#endif  // TRUESUM_KERNELS_OPS_TOP_K_CUH_

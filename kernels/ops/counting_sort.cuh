@@ -4,8 +4,8 @@
 // Zeros and NaNs have several patterns for one key. The output first gets one of them throughout.
 // Then each part of the row that holds another copies its zeros and NaNs over, in their order.
 
-#ifndef TRUESUM_KERNELS_OPS_COUNTING_SORT_H_
-#define TRUESUM_KERNELS_OPS_COUNTING_SORT_H_
+#ifndef TRUESUM_KERNELS_OPS_COUNTING_SORT_CUH_
+#define TRUESUM_KERNELS_OPS_COUNTING_SORT_CUH_
 
 #include <cub/block/block_scan.cuh>
 
@@ -30,16 +30,16 @@ struct Specials {
 
 struct Plan {
   SortJob job;
-  Parts parts;
+  uint32_t parts;  // A row is cut into so many, which all but the last have the next length.
+  uint32_t part_length;
   uint32_t slices;     // Shared memory holds the counters of only one slice of the keys.
   uint32_t* counts;    // By row and key.
   uint32_t* starts;    // By row and key: how many elements have a lower key.
   Specials* specials;  // By row and part.
 
   TRUESUM_INLINE Span Part(uint32_t row_and_part) const {
-    const uint32_t part = row_and_part % parts.per_row;
-    return {job.Row(row_and_part / parts.per_row) + part * parts.length,
-            parts.Length(part, job.columns)};
+    const uint32_t first = row_and_part % parts * part_length;
+    return {job.Row(row_and_part / parts) + first, min(part_length, job.columns - first)};
   }
 };
 
@@ -66,7 +66,7 @@ static __global__ void __launch_bounds__(kThreads) Count(Plan plan) {
   if (__syncthreads_or(other_patterns) && threadIdx.x == 0 && first_key == 0)
     specials.has_other_patterns = 1;
 
-  uint32_t* counts = plan.counts + int64_t{row_and_part / plan.parts.per_row} * kKeys;
+  uint32_t* counts = plan.counts + int64_t{row_and_part / plan.parts} * kKeys;
   for (uint32_t i = threadIdx.x; i < slice_keys; i += kThreads) {
     const uint32_t count = counters[i];
     if (count == 0) continue;
@@ -158,10 +158,10 @@ static __global__ void __launch_bounds__(kThreads) CopySpecials(Plan plan) {
   __shared__ Scan::TempStorage storage;
   if (plan.specials[blockIdx.x].has_other_patterns == 0) return;
   const SortJob& job = plan.job;
-  const int64_t row = blockIdx.x / plan.parts.per_row;
+  const int64_t row = blockIdx.x / plan.parts;
   uint32_t next_zero = plan.starts[row * kKeys + job.order.Key(0)];
   uint32_t next_nan = plan.starts[row * kKeys + job.order.Key(kNan)];
-  for (int64_t earlier = row * plan.parts.per_row; earlier < blockIdx.x; ++earlier) {
+  for (int64_t earlier = row * plan.parts; earlier < blockIdx.x; ++earlier) {
     next_zero += plan.specials[earlier].zeros;
     next_nan += plan.specials[earlier].nans;
   }
@@ -194,11 +194,15 @@ inline void Enqueue(const SortJob& job, Queue* queue) {
   int slices = 1;
   int slice_bytes = kKeys * sizeof(uint32_t);
   for (; slice_bytes > queue->gpu().shared_bytes; slice_bytes /= 2) slices *= 2;
-  const int64_t wanted_parts = DivideUp(queue->gpu().multiprocessors, slices);
-  const Parts parts = Parts::Of(job, wanted_parts, kThreads * kVectorItems);
-  const int64_t all_parts = job.rows * parts.per_row;
+  const int64_t wanted_parts = DivideUp(queue->gpu().multiprocessors, slices) / job.rows;
+  const int64_t length = DivideUp(job.columns, wanted_parts != 0 ? wanted_parts : 1);
 
-  Plan plan = {job, parts, static_cast<uint32_t>(slices), nullptr, nullptr, nullptr};
+  Plan plan = {};
+  plan.job = job;
+  plan.part_length = static_cast<uint32_t>(RoundUp(length, kThreads * kVectorItems));
+  plan.parts = static_cast<uint32_t>(DivideUp(job.columns, plan.part_length));
+  plan.slices = slices;
+  const int64_t all_parts = job.rows * plan.parts;
   plan.counts = queue->Take<uint32_t>(job.rows * kKeys);
   plan.specials = queue->Take<Specials>(all_parts);
   queue->Clear();
@@ -213,4 +217,4 @@ inline void Enqueue(const SortJob& job, Queue* queue) {
 
 }  // namespace truesum::ops::counting_sort
 
-#endif  // TRUESUM_KERNELS_OPS_COUNTING_SORT_H_
+#endif  // TRUESUM_KERNELS_OPS_COUNTING_SORT_CUH_

@@ -5,8 +5,8 @@
 // segments, so that a hot row keeps the whole GPU busy. The order of groups and members is left to
 // chance, which an exact sum does not show.
 
-#ifndef TRUESUM_KERNELS_OPS_GROUPING_H_
-#define TRUESUM_KERNELS_OPS_GROUPING_H_
+#ifndef TRUESUM_KERNELS_OPS_GROUPING_CUH_
+#define TRUESUM_KERNELS_OPS_GROUPING_CUH_
 
 #include <cub/block/block_scan.cuh>
 
@@ -188,4 +188,4 @@ inline Grouping Enqueue(const IndexAddJob& job, Queue* queue) {
 }  // namespace grouping
 }  // namespace truesum::ops
 
-#endif  // TRUESUM_KERNELS_OPS_GROUPING_H_
+#endif  // TRUESUM_KERNELS_OPS_GROUPING_CUH_
