@@ -27,6 +27,7 @@ cc_library(
         "machine.cc",
         "measurement.cc",
         "pattern.cc",
+        "sglang.cc",
         "sides.cc",
         "team.cc",
     ],

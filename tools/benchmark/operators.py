@@ -138,7 +138,9 @@ def time_index_add(target_rows: int, source_rows: int = 2**16, columns: int = 10
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", type=ctypes.CDLL, help="what third_party/peers/build has built")
+    parser.add_argument(
+        "--peers", type=ctypes.CDLL, help="liboperators.so, from third_party/peers/build"
+    )
     peers = parser.parse_args().peers
     torch.set_default_device("cuda")
     torch.manual_seed(0)

@@ -133,7 +133,8 @@ void AddSideFlags(CLI::App& app, Options& options) {
   app.add_option("--sides", options.sides,
                  "The contenders; ratios are to the first. truesum, api, api_buffers, atomic, "
                  "atomic_cas, atomic_buffers, copy; on a GPU also nccl, nccl_fp32, nccl_window, "
-                 "truesum_window, empty; on the host with MPI also mpi")
+                 "truesum_window, empty, sglang_push, sglang_push2, sglang_pull, sglang_pull2; on "
+                 "the host with MPI also mpi")
       ->delimiter(',');
   app.add_option("--tuning", options.tunings,
                  "Add a side: the C API with settings, as TRUESUM_A=1,TRUESUM_B=2. Repeatable");
@@ -143,6 +144,7 @@ void AddSideFlags(CLI::App& app, Options& options) {
       ->excludes("--sides", "--tuning", "--buffer_tuning");
   app.add_flag("--host", options.host, "Use host memory even if there is a GPU");
   app.add_option("--nccl", options.nccl, "The NCCL library to load");
+  app.add_option("--sglang", options.sglang, "The library for SGLang's sides");
 }
 
 }  // namespace

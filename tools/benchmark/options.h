@@ -34,6 +34,7 @@ struct Options {
   bool progress = false;
   bool thresholds = false;
   std::string nccl = "libnccl.so.2";
+  std::string sglang = "libsglang.so";
   std::string json_path;
 
   bool all_plain() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "tools/benchmark/sglang.h"
 #include "tools/benchmark/thresholds.h"
 
 namespace truesum::bench {
@@ -104,10 +105,15 @@ Side Sides::MakeGpuSide(const std::string& name, Gpu& gpu) {
             [&gpu](const Call&) { gpu.LaunchEmptyKernel(); }};
   }
   if (name == "nccl_fp32") return MakeFp32Side(name, gpu);
+  if (IsSglangSide(name))
+    return MakeSglangSide(name, options_, world_, machine_, gpu.stream(), ordinary(),
+                          buffer_bytes_);
 
   const bool on_windows = name == "truesum_window" || name == "nccl_window";
   if (!on_windows && name != "truesum" && name != "nccl") {
-    RefuseSide(name, "on a GPU", "truesum_window, nccl, nccl_window, nccl_fp32, empty, copy");
+    RefuseSide(name, "on a GPU",
+               "truesum_window, nccl, nccl_window, nccl_fp32, sglang_push, sglang_push2, "
+               "sglang_pull, sglang_pull2, empty, copy");
   }
   const Communicator& comm = communicator();
   const Buffers& buffers = on_windows ? windows() : ordinary();
