@@ -22,7 +22,8 @@ typedef struct truesum_where {
   // GPU memory that the call uses until it has run. If this is NULL, it comes from cudaMallocAsync.
   void* workspace;
   size_t workspace_bytes;
-  // If this is not NULL, the call only stores here how many bytes of workspace it needs.
+  // If this is not NULL, the call only stores here how many bytes of workspace it needs. Of
+  // the arrays, it then matters only whether `indices` is NULL.
   size_t* workspace_needed;
   // truesum_index_add needs this, in GPU memory or pinned host memory. When the call has run, it
   // holds -1, or the position of the first index that is out of range.

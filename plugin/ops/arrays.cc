@@ -10,11 +10,6 @@ constexpr size_t kMostBytes = size_t{1} << 56;
 uintptr_t AddressOf(const Array& array) { return reinterpret_cast<uintptr_t>(array.address); }
 
 Status CheckAlone(const Array& array) {
-  const size_t most = kMostBytes / array.element_bytes;
-  if (array.rows > most || array.columns > (array.rows == 0 ? most : most / array.rows)) {
-    return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s cannot have %zu rows of %zu elements",
-                                                array.name, array.rows, array.columns)};
-  }
   if (array.bytes() == 0) return {};
   if (array.address == nullptr)
     return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s is NULL", array.name)};
@@ -32,7 +27,18 @@ bool Overlap(const Array& a, const Array& b) {
 
 }  // namespace
 
-Status CheckArrays(const Arrays& arrays) {
+Status CheckSizes(const Arrays& arrays) {
+  for (const Array& array : arrays) {
+    const size_t most = kMostBytes / array.element_bytes;
+    if (array.rows > most || array.columns > (array.rows == 0 ? most : most / array.rows)) {
+      return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s cannot have %zu rows of %zu elements",
+                                                  array.name, array.rows, array.columns)};
+    }
+  }
+  return {};
+}
+
+Status CheckAddresses(const Arrays& arrays) {
   for (const Array& array : arrays) TRUESUM_TRY(CheckAlone(array));
   for (const Array& output : arrays) {
     for (const Array& other : arrays) {

@@ -21,8 +21,11 @@ struct Array {
 };
 using Arrays = std::vector<Array>;
 
-// Refuses sizes that no memory holds, and arrays that are missing, misaligned or overlap an output.
-Status CheckArrays(const Arrays& arrays);
+// Refuses sizes that no memory holds.
+Status CheckSizes(const Arrays& arrays);
+
+// Refuses arrays that are missing, misaligned or overlap an output.
+Status CheckAddresses(const Arrays& arrays);
 
 // Refuses arrays that are in pageable memory or on another GPU, where a kernel would fault.
 Status CheckReach(const Arrays& arrays, int device);

@@ -40,6 +40,15 @@ Status CheckCommon(truesum_type type, const truesum_where* where, size_t items, 
   return {};
 }
 
+bool IsQuery(const truesum_where* where) {
+  return where != nullptr && where->workspace_needed != nullptr;
+}
+
+Status CheckArrays(const Arrays& arrays, const truesum_where* where) {
+  TRUESUM_TRY(CheckSizes(arrays));
+  return IsQuery(where) ? Status{} : CheckAddresses(arrays);
+}
+
 Half HalfOf(truesum_type type) { return type == TRUESUM_BF16 ? Half::kBf16 : Half::kFp16; }
 
 Status DescribeGpu(int* device, Gpu* gpu) {
@@ -62,7 +71,7 @@ Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
   Enqueue(job, &measure);
   TRUESUM_TRY(FromCuda(measure.error(), "planning the kernels"));
   const size_t needed = measure.workspace_bytes();
-  if (where.workspace_needed != nullptr) {
+  if (IsQuery(&where)) {
     *where.workspace_needed = needed;
     return {};
   }
@@ -73,11 +82,14 @@ Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
                         where.workspace_bytes, needed)};
     }
     arrays.push_back({"the workspace", where.workspace, 1, needed, 1, true});
-    TRUESUM_TRY(CheckArrays(arrays));
+    TRUESUM_TRY(CheckAddresses(arrays));
   }
-  TRUESUM_TRY(CheckReach(arrays, device));
-
+  // A graph's own allocations are not mapped until it runs.
   auto* const stream = static_cast<cudaStream_t>(where.stream);
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  TRUESUM_TRY(FromCuda(cudaStreamIsCapturing(stream, &capture), "using the stream"));
+  if (capture == cudaStreamCaptureStatusNone) TRUESUM_TRY(CheckReach(arrays, device));
+
   void* own = nullptr;
   if (where.workspace == nullptr && needed != 0)
     TRUESUM_TRY(FromCuda(cudaMallocAsync(&own, needed, stream), "allocating the workspace"));
@@ -99,9 +111,9 @@ Status Sort(truesum_type type, const void* keys, size_t rows, size_t columns, si
   const Arrays arrays = {{"keys", keys, rows, columns, sizeof(uint16_t), false},
                          {output_name, sorted, rows, kept, sizeof(uint16_t), true},
                          {"indices", indices, indices != nullptr ? rows : 0, kept, 8, true}};
-  TRUESUM_TRY(CheckArrays(arrays));
+  TRUESUM_TRY(CheckArrays(arrays, where));
   if (rows == 0 || kept == 0) {
-    if (where != nullptr && where->workspace_needed != nullptr) *where->workspace_needed = 0;
+    if (IsQuery(where)) *where->workspace_needed = 0;
     return {};
   }
   const SortJob job = {Order::Of(HalfOf(type), descending != 0),
@@ -126,7 +138,7 @@ Status IndexAdd(truesum_type type, void* target, size_t target_rows, size_t colu
                          {"index", index, source_rows, 1, sizeof *index, false},
                          {"source", source, source_rows, columns, sizeof(uint16_t), false},
                          {"where->bad_index", bad_index, 1, 1, sizeof bad, true}};
-  TRUESUM_TRY(CheckArrays(arrays));
+  TRUESUM_TRY(CheckArrays(arrays, where));
   const IndexAddJob job = {HalfOf(type),
                            atomic != 0,
                            static_cast<uint16_t*>(target),

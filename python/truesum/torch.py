@@ -29,7 +29,7 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False) -> Sorted:
     """The result of torch.sort with stable=True. NaNs are the largest values, and -0 equals 0."""
     if x.dim() == 0:
         return Sorted(*(part[0] for part in sort(x[None], dim, descending)))
-    _check_type(x)
+    _check_input(x)
     return Sorted(*torch.ops.truesum.sort(x, dim, descending))
 
 
@@ -37,7 +37,7 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True) -> Sorted:
     """The first k elements of the sort. Of equal values, that with the lower index comes first."""
     if x.dim() == 0:
         return Sorted(*(part.squeeze(0) for part in topk(x[None], k, dim, largest)))
-    _check_type(x)
+    _check_input(x)
     _check_k(k, x.size(dim))
     return Sorted(*torch.ops.truesum.topk(x, k, dim, largest))
 
@@ -49,7 +49,7 @@ def sharded_topk(
 
     Shards may have any lengths. The gradient assumes that all ranks compute the same loss.
     """
-    _check_type(x)
+    _check_input(x)
     _check_k(k, k)
     name = (dist.group.WORLD if group is None else group).group_name
     values, indices, _ = torch.ops.truesum.sharded_topk(x, k, dim, largest, name)
@@ -73,9 +73,12 @@ def index_add_(
     return target
 
 
-def _check_type(x: Tensor) -> None:
+def _check_input(x: Tensor) -> None:
     if x.dtype not in _TYPES:
         raise TypeError(f"truesum takes tensors of bfloat16 or float16, not {x.dtype}")
+    # A custom op would drop the tangent silently.
+    if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+        raise NotImplementedError("truesum has no forward-mode derivatives")
 
 
 def _check_k(k: int, length: int) -> None:
@@ -84,9 +87,10 @@ def _check_k(k: int, length: int) -> None:
 
 
 def _check_index_add(target: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
-    _check_type(target)
+    _check_input(target)
     if source.dtype != target.dtype:
         raise TypeError(f"source is {source.dtype}, but target is {target.dtype}")
+    _check_input(source)
     if index.dtype not in (torch.int32, torch.int64) or index.dim() != 1:
         raise TypeError("index must be a vector of int32 or int64")
     if not target.device == index.device == source.device:
@@ -121,13 +125,18 @@ def _empty_result(x: Tensor, k: int, dim: int, *_: object) -> tuple[Tensor, Tens
     return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
 
 
+def _moved_back(x: Tensor, dim: int) -> Tensor:
+    # Autograd would not let the caller change a view in place.
+    return x.movedim(-1, dim).contiguous().detach()
+
+
 def _topk(x: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
-    _check_type(x)
+    _check_input(x)
     keys = x.movedim(dim, -1).contiguous()
     values, indices = _empty_result(keys, k, -1)
     rows = (_TYPES[x.dtype], keys.data_ptr(), math.prod(keys.shape[:-1]), keys.size(-1))
     _call("truesum_top_k", x.device, (*rows, k, largest, values.data_ptr(), indices.data_ptr()))
-    return values.movedim(-1, dim).contiguous(), indices.movedim(-1, dim).contiguous()
+    return _moved_back(values, dim), _moved_back(indices, dim)
 
 
 def _sharded_topk(
@@ -157,10 +166,10 @@ def _sharded_topk(
     order = is_padding.flatten().byte().argsort(stable=True)
     candidates = candidates.movedim(0, -2).flatten(-2)[..., order]
     values, chosen = _topk(candidates.short().view(x.dtype), k, -1, largest)
-    indices = (candidates.gather(-1, chosen) >> 16).movedim(-1, dim).contiguous()
+    indices = _moved_back(candidates.gather(-1, chosen) >> 16, dim)
     local = indices - starts[group.rank(), 0]
     local.masked_fill_((local < 0) | (local > length), length)
-    return values.movedim(-1, dim).contiguous(), indices, local
+    return _moved_back(values, dim), indices, local
 
 
 def _save_selection(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -234,6 +243,8 @@ _define(
     _sharded_topk,
     lambda *arguments: (*_empty_result(*arguments), _empty_result(*arguments)[1]),
 ).register_autograd(_selection_gradient, setup_context=_save_selection)
+# The compiler must not drop the all-gather on a rank that ignores the result.
+torch.fx.node.has_side_effect(torch.ops.truesum.sharded_topk.default)
 _define(
     "index_add",
     "(Tensor target, int dim, Tensor index, Tensor source, bool atomic) -> Tensor",

@@ -1,5 +1,7 @@
 // What all operators share: refusals, workspaces and graphs.
 
+#include <functional>
+#include <memory>
 #include <string>
 
 #include "tests/ops/fixture.h"
@@ -57,6 +59,26 @@ TEST(HostCalls, RefuseToTreatHostMemoryAsAGpus) {
                               : Refused(status, TRUESUM_INVALID_ARGUMENT, "ordinary host memory"));
 }
 
+// A graph of the work that a function enqueues on cudaStreamPerThread.
+class Captured {
+ public:
+  explicit Captured(const std::function<void()>& enqueue) {
+    cudaGraph_t graph = nullptr;
+    CHECK_CUDA(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+    enqueue();
+    CHECK_CUDA(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+    cudaGraphExec_t replay = nullptr;
+    CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
+    replay_.reset(replay, cudaGraphExecDestroy);
+    CHECK_CUDA(cudaGraphDestroy(graph));
+  }
+
+  void Launch() const { CHECK_CUDA(cudaGraphLaunch(replay_.get(), cudaStreamPerThread)); }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> replay_;
+};
+
 class Calls : public OpsTest {};
 
 TEST_P(Calls, RefuseAWorkspaceThatIsTooSmall) {
@@ -69,6 +91,24 @@ TEST_P(Calls, RefuseAWorkspaceThatIsTooSmall) {
   EXPECT_TRUE(
       Refused(truesum_sort(TRUESUM_BF16, keys.data(), 1, 9000, 0, sorted.data(), nullptr, &where),
               TRUESUM_INVALID_ARGUMENT, "the workspace has 100 bytes"));
+}
+
+TEST_P(Calls, SizeAWorkspaceWithoutArraysAndTakeOneThatAGraphAllocates) {
+  const Elements keys = Data{Pattern::kSmallIntegers, 1, 0}.Input(0, 9000);
+  const GuardedBuffer input = Upload(keys);
+  const GuardedBuffer largest(device(), 1);
+  truesum_where where = TRUESUM_WHERE_INITIALIZER;
+  where.stream = cudaStreamPerThread;
+  where.workspace_needed = &where.workspace_bytes;
+  ASSERT_SUCCEEDS(truesum_top_k(TRUESUM_BF16, nullptr, 1, 9000, 1, 1, nullptr, nullptr, &where));
+  where.workspace_needed = nullptr;
+  Captured([&] {
+    CHECK_CUDA(cudaMallocAsync(&where.workspace, where.workspace_bytes, cudaStreamPerThread));
+    ASSERT_SUCCEEDS(
+        truesum_top_k(TRUESUM_BF16, input.data(), 1, 9000, 1, 1, largest.data(), nullptr, &where));
+    CHECK_CUDA(cudaFreeAsync(where.workspace, cudaStreamPerThread));
+  }).Launch();
+  EXPECT_EQ(kFloatTypes[TRUESUM_BF16].ValueOf(largest.Read()[0]), 15);
 }
 
 // The graph sorts a row, takes the top of that, and adds the top into the columns it came from.
@@ -103,23 +143,16 @@ TEST_P(Calls, ReplayInAGraphWithTheirOwnWorkspace) {
   where.stream = cudaStreamPerThread;
   where.bad_index = bad_index.data();
 
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  CHECK_CUDA(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
-  on_gpu.Compute(&where);
-  CHECK_CUDA(cudaStreamEndCapture(cudaStreamPerThread, &graph));
-  CHECK_CUDA(cudaGraphInstantiate(&replay, graph));
+  const Captured graph([&] { on_gpu.Compute(&where); });
   for (uint64_t seed = 0; seed < 3; ++seed) {
     const Elements keys = Data{Pattern::kGradients, 1, seed}.Input(0, kColumns);
     on_host.keys.Write(keys);
     on_gpu.keys.Write(keys);
     on_host.Compute(nullptr);
-    CHECK_CUDA(cudaGraphLaunch(replay, cudaStreamPerThread));
+    graph.Launch();
     EXPECT_TRUE(SameBits(on_gpu.sorted.Read(), on_host.sorted.Read()));
     EXPECT_EQ(bad_index.Read()[0], -1);
   }
-  CHECK_CUDA(cudaGraphExecDestroy(replay));
-  CHECK_CUDA(cudaGraphDestroy(graph));
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Calls, testing::Values(0));

@@ -29,7 +29,7 @@ def integers(*shape, dtype=torch.bfloat16, grad=False):
 
 
 def reference(x, dim=-1, descending=False):
-    """PyTorch's CPU sort. Some of its GPU sorts put a NaN with a sign first."""
+    """PyTorch's sort on the CPU, with every element's own bits."""
     indices = torch.sort(x.detach().cpu(), dim=dim, descending=descending, stable=True).indices
     indices = indices.to(DEVICE)
     return x.detach().view(torch.int16).gather(dim, indices).view(x.dtype), indices
@@ -75,6 +75,12 @@ class Sorts(Case):
         expected = torch.autograd.grad(theirs, x, weights)
         for ours in (ts.topk(x, 3, 0).values, ts.sort(x, 0, True).values[:3]):
             self.assertTrue(torch.equal(torch.autograd.grad(ours, x, weights)[0], expected[0]))
+
+    def test_give_values_that_may_change_in_place(self):
+        x = integers(3, 4, grad=True)
+        values = ts.topk(x, 2).values
+        values /= 2
+        self.assertEqual(torch.autograd.grad(values.sum(), x)[0].sum(), 3)
 
 
 class IndexAdds(Case):
@@ -126,6 +132,7 @@ class CustomOps(Case):
             (TypeError, "not torch.int64", lambda: ts.topk(index, 1)),
             (ValueError, "k is 4", lambda: ts.topk(x, 4)),
             (ValueError, "k is -1", lambda: ts.topk(x, -1)),
+            (NotImplementedError, "forward-mode", lambda: torch.func.jvp(ts.sort, (x,), (x,))),
             (IndexError, "out of range", lambda: ts.sort(x, 2)),
             (TypeError, "source is torch.float16", lambda: ts.index_add_(x, 0, index, x.half())),
             (TypeError, "int32 or int64", lambda: ts.index_add_(x, 0, x[0], x.clone())),
@@ -255,6 +262,13 @@ def check_shards(rank, folder):
         case.assertTrue(torch.equal(gradient, expected.split(splits[1], 1)[rank]))
     arguments = (shard, 7, 1, True, dist.group.WORLD.group_name)
     torch.library.opcheck(torch.ops.truesum.sharded_topk, arguments)
+
+    def sample_on_rank_zero(x):
+        indices = ts.sharded_topk(x, 2).indices
+        return indices if rank == 0 else None
+
+    ours = torch.compile(sample_on_rank_zero, fullgraph=True, backend="aot_eager")(shard)
+    case.assertTrue(rank != 0 or torch.equal(ours, ts.topk(whole, 2).indices))
 
     pair = dist.new_group([0, 2])
     if rank != 1:
