@@ -42,6 +42,7 @@ _SHOWN_NCCL_SETTINGS = (
     "NCCL_MAX_CTAS",
     "NCCL_ALGO",
     "NCCL_PROTO",
+    "NCCL_CUMEM_ENABLE",
     "NCCL_P2P_DISABLE",
     "NCCL_P2P_NET_CHUNKSIZE",
     "NCCL_SOCKET_NTHREADS",
@@ -104,6 +105,9 @@ class Selection:
         self.lines = [line for run in self.runs for line in self._lines(run)]
         if not self.lines:
             raise ValueError("no result matches")
+        # Sides that were timed in separate runs still stand together.
+        groups = [[line.labels[key] for key in _LABELS[:-1]] for line in self.lines]
+        self.lines.sort(key=lambda line: groups.index([line.labels[key] for key in _LABELS[:-1]]))
         results = [result for line in self.lines for result in line.results.values()]
         results.sort(key=lambda result: result["bytes"])
         self.sizes = list(dict.fromkeys(size_name(result["bytes"]) for result in results))
@@ -176,11 +180,11 @@ def _base(selection: Selection, line: Line) -> Line | None:
     ratio = selection.choice("ratio", ("side", "series", "none"), "side")
     if ratio == "none":
         return None
-    same = _FIELDS[:-1] if ratio == "side" else ("collective", "side")
+    same = ("ranks", "nodes", *(_FIELDS[:-1] if ratio == "side" else ("collective", "side")))
     first = next(
         other
         for other in selection.lines
-        if other.run is line.run and all(other.labels[key] == line.labels[key] for key in same)
+        if all(other.labels[key] == line.labels[key] for key in same)
     )
     return None if first is line else first
 
@@ -198,7 +202,7 @@ def _describe(run: Json) -> str:
 def _command(run: Json) -> str:
     program, *flags = run["command"]
     for index, flag in enumerate(flags[:-1]):
-        if flag in ("-J", "--json", "--output_file", "--nccl"):
+        if flag in ("-J", "--json", "--output_file", "--nccl", "--sglang"):
             flags[index + 1] = Path(flags[index + 1]).name
     start = f"{program} --ranks {run['ranks']}"
     if "mpi" in run["versions"]:
