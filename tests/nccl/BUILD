@@ -254,7 +254,10 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
 [mpi_test(
     name = "soak_%s_test" % name,
     binary = ":soak_on_double",
-    env = {"TEST_SOAK_CALLS": "3000"} | settings,
+    env = {
+        "TEST_SOAK_CALLS": "3000",
+        "TRUESUM_TYPES": "all",
+    } | settings,
     preload = PRELOAD,
     ranks = [3],
 ) for name, settings in [

@@ -99,13 +99,21 @@ suite_nccl_threads() { scenarios threads '*Threads.*' CUDA_DEVICE_MAX_CONNECTION
 
 suite_nccl_modes() { scenarios modes 'Modes.Atomic*:Audit.*:Summary.*:Costs.*:Symbols.*'; }
 
+# Usage: soak NODES CALLS [VAR=VALUE]...
+soak() {
+  run_gtest "nccl soak $*" "${#1}" "TEST_NODES=$1" "TEST_SOAK_CALLS=$2" TRUESUM_TYPES=all "${@:3}" \
+    "$preload" tests/nccl/soak
+}
+
 suite_nccl_soak() {
-  for n in $(rank_counts 3); do run_gtest "nccl soak" "$n" "$preload" tests/nccl/soak; done
-  run_gtest "nccl soak" 8 TEST_SOAK_CALLS=200000 "$preload" tests/nccl/soak
-  local nodes
-  for nodes in aab abc; do
-    run_gtest "nccl soak $nodes" 3 "TEST_NODES=$nodes" TEST_SOAK_CALLS=10000 "$preload" tests/nccl/soak
-  done
+  for n in $(rank_counts 3); do soak "$(one_node "$n")" 1000000; done
+  soak aaaaaaaa 200000
+}
+
+suite_nccl_soak_routes() {
+  soak aaa 100000 TRUESUM_ROUTE=host
+  soak aab 10000
+  soak abc 10000
 }
 
 # Usage: client NODES [VAR=VALUE]... -- PROGRAM [ARGUMENT]...

@@ -14,9 +14,9 @@ struct SoakTotals {
 };
 
 struct SoakCheck {
-  uint16_t* result;  // Poisoned again once it has been compared.
-  const uint16_t* expected;
-  size_t count;
+  void* result;  // Poisoned again once it has been compared.
+  const void* expected;
+  size_t bytes;
   uint16_t poison;
   unsigned delay_microseconds;  // For which the stream is then held up.
   SoakTotals* totals;

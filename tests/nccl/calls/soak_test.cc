@@ -1,18 +1,61 @@
-// TEST_SOAK_CALLS calls, a million by default, of mixed size, op and stream, with random delays on
-// each rank. Every call reduces a random stretch of a fixed pool, and every result is compared,
-// where it lies, with the same stretch of the oracle's results.
+// TEST_SOAK_CALLS mixed calls, a million by default, with random delays on each rank. Every result
+// is compared where it lies, so nothing makes the ranks wait for their streams.
 
 #include <cstring>
+#include <optional>
 #include <random>
 #include <thread>
 
 #include "tests/nccl/calls/soak_check.h"
+#include "tests/nccl/typed.h"
 #include "tests/nccl/world.h"
 
 namespace truesum::test {
 namespace {
 
-using Soak = WorldTest;
+class Soak : public WorldTest {
+ protected:
+  void SetUp() override {
+    WorldTest::SetUp();
+    if (IsSkipped()) return;
+    totals_.emplace(World().device, sizeof(SoakTotals) / 2);
+    totals_->Write(Elements(totals_->size(), 0));
+  }
+
+  static int64_t Calls() {
+    const std::string setting = Environment("TEST_SOAK_CALLS");
+    return setting.empty() ? 1000000 : std::stoll(setting);
+  }
+
+  // Now and then this also holds up the stream or the host.
+  void Check(void* result, const void* expected, size_t bytes, cudaStream_t stream) {
+    const unsigned delay = own_() % 500 == 0 ? own_() % 200 : 0;
+    const SoakCheck check = {result,  expected, bytes,
+                             kPoison, delay,    reinterpret_cast<SoakTotals*>(totals_->data())};
+    if (OnDouble()) {
+      CheckOnHost(check);
+    } else {
+      CHECK_CUDA(CheckOnGpu(check, stream));
+    }
+    bytes_ += bytes;
+    if (own_() % 5000 == 0) std::this_thread::sleep_for(std::chrono::microseconds(own_() % 2000));
+  }
+
+  // The streams must be idle.
+  void ExpectAllRight(const Tally& tally) {
+    SoakTotals seen{};
+    std::memcpy(&seen, totals_->Read().data(), sizeof(seen));
+    EXPECT_EQ(seen.wrong, 0U);
+    EXPECT_EQ(seen.checked, bytes_);
+    EXPECT_EQ(World().AsyncError(), ncclSuccess);
+    EXPECT_EQ(tally["calls.taken"], Calls());
+  }
+
+  std::mt19937_64 shared_{1};  // NOLINT(bugprone-random-generator-seed): all ranks draw alike.
+  std::mt19937_64 own_{2 + static_cast<uint64_t>(WorldRank())};
+  std::optional<GuardedBuffer> totals_;
+  uint64_t bytes_ = 0;
+};
 
 // Mostly small, so that a million calls take seconds.
 size_t RandomCount(std::mt19937_64& random, size_t pool) {
@@ -21,10 +64,10 @@ size_t RandomCount(std::mt19937_64& random, size_t pool) {
   return 1 + random() % limit;
 }
 
+// Each call reduces a random stretch of a fixed pool, on either of two streams.
 TEST_F(Soak, EveryResultIsRight) {
   Member& world = World();
-  const std::string setting = Environment("TEST_SOAK_CALLS");
-  const int64_t calls = setting.empty() ? 1000000 : std::stoll(setting);
+  const int64_t calls = Calls();
   const size_t pool = OnDouble() ? 1 << 18 : 1 << 22;
   const GuardedBuffer input(world.device, pool);
   const GuardedBuffer sums(world.device, pool);
@@ -47,63 +90,80 @@ TEST_F(Soak, EveryResultIsRight) {
   }
   const Stream streams[] = {Stream(world.device), Stream(world.device)};
   const GuardedBuffer outputs[] = {{world.device, pool + 8}, {world.device, pool + 8}};
-  const GuardedBuffer totals(world.device, sizeof(SoakTotals) / 2);
-  totals.Write(Elements(totals.size(), 0));
 
-  std::mt19937_64 shared(1);  // NOLINT(bugprone-random-generator-seed): all ranks draw alike.
-  std::mt19937_64 own(2 + world.rank);
   const Tally tally;
-  const auto start = std::chrono::steady_clock::now();
-  uint64_t elements = 0;
   size_t lane = 0;
   for (int64_t taken = 0; taken < calls;) {
-    const uint64_t kind = shared() % 401;  // 0 is a broadcast, which NCCL runs.
+    const uint64_t kind = shared_() % 401;  // 0 is a broadcast, which NCCL runs.
     const bool scatter = kind != 0 && kind % 2 == 0;
     const bool mean = kind % 4 >= 2;
     const size_t parts = scatter ? world.size : 1;
-    const size_t count = std::max<size_t>(RandomCount(shared, pool) / parts, 1);
-    const size_t first = shared() % (pool - count * parts + 1);
-    if (own() % 16 == 0) lane = 1 - lane;
-    if (own() % 5000 == 0) std::this_thread::sleep_for(std::chrono::microseconds(own() % 2000));
+    const size_t count = std::max<size_t>(RandomCount(shared_, pool) / parts, 1);
+    const size_t first = shared_() % (pool - count * parts + 1);
+    if (own_() % 16 == 0) lane = 1 - lane;
 
     const cudaStream_t stream = streams[lane].get();
-    const SoakCheck check{outputs[lane].data() + own() % 8,
-                          (mean ? means : sums).data() + first + (scatter ? count * world.rank : 0),
-                          count,
-                          kPoison,
-                          own() % 500 == 0 ? static_cast<unsigned>(own() % 200) : 0,
-                          reinterpret_cast<SoakTotals*>(totals.data())};
+    uint16_t* result = outputs[lane].data() + own_() % 8;
+    const uint16_t* expected =
+        (mean ? means : sums).data() + first + (scatter ? count * world.rank : 0);
     if (kind == 0) {
-      CHECK_NCCL(
-          ncclBroadcast(check.expected, check.result, count, ncclBfloat16, 0, world.comm, stream));
+      CHECK_NCCL(ncclBroadcast(expected, result, count, ncclBfloat16, 0, world.comm, stream));
     } else {
       CHECK_NCCL((scatter ? ncclReduceScatter : ncclAllReduce)(
-          input.data() + first, check.result, count, ncclBfloat16, mean ? ncclAvg : ncclSum,
-          world.comm, stream));
+          input.data() + first, result, count, ncclBfloat16, mean ? ncclAvg : ncclSum, world.comm,
+          stream));
       ++taken;
     }
-    if (OnDouble()) {
-      CheckOnHost(check);
-    } else {
-      CHECK_CUDA(CheckOnGpu(check, stream));
-    }
-    elements += count;
+    Check(result, expected, count * sizeof *result, stream);
   }
   for (const Stream& stream : streams) stream.Synchronize();
 
-  SoakTotals seen{};
-  std::memcpy(&seen, totals.Read().data(), sizeof(seen));
-  EXPECT_EQ(seen.wrong, 0U);
-  EXPECT_EQ(seen.checked, elements);
-  EXPECT_EQ(world.AsyncError(), ncclSuccess);
-  EXPECT_EQ(tally["calls.taken"], calls);
+  ExpectAllRight(tally);
   for (const GuardedBuffer& output : outputs) {
     EXPECT_TRUE(SameBits(output.Read(), Elements(output.size(), kPoison))) << "a stray write";
   }
-  if (world.rank == 0) {
-    std::cout << calls << " calls and " << elements << " elements in " << SecondsSince(start)
-              << " s\n";
+}
+
+// Calls of every type, collective and op are checked against the oracle once, and then repeated in
+// a random order.
+TEST_F(Soak, EveryResultOfEveryTypeIsRight) {
+  if (Environment("TRUESUM_TYPES") != "all") GTEST_SKIP() << "needs TRUESUM_TYPES=all";
+  const Member& world = World();
+  struct Known {
+    TypedCall call;
+    size_t bytes;
+    std::shared_ptr<void> expected;
+  };
+  std::vector<Known> known;
+  for (int step = 0; step < (OnDouble() ? 1 : 4) * kTypedKinds; ++step) {
+    const size_t most_bytes = step % 23 == 0 ? 4 << 20 : step % 7 == 0 ? 512 << 10 : 16 << 10;
+    TypedSpec spec = MixedTypedSpec(step, world.size, OnDouble() ? most_bytes / 16 : most_bytes);
+    spec.in_place = false;
+    if (step % 2 == 0) {
+      spec.offset = 0;
+      spec.count = (spec.count + 127) / 128 * 128;
+    }
+    TypedCall call = Completed(world, spec);
+    ASSERT_TRUE(call.Right());
+    const size_t bytes = call.recv() != nullptr ? spec.count * kFloatTypes[spec.type].bytes : 0;
+    const std::shared_ptr<void> expected = Allocate(world.device, bytes + 1);
+    if (OnDouble()) {
+      std::copy_n(call.recv(), bytes, static_cast<char*>(expected.get()));
+    } else if (bytes != 0) {
+      CHECK_CUDA(cudaMemcpyAsync(expected.get(), call.recv(), bytes, cudaMemcpyDefault,
+                                 world.stream.get()));
+    }
+    known.push_back({std::move(call), bytes, expected});
   }
+
+  const Tally tally;
+  for (int64_t left = Calls(); left > 0; --left) {
+    Known& next = known[shared_() % known.size()];
+    CHECK_NCCL(Issue(world, next.call));
+    Check(next.call.recv(), next.expected.get(), next.bytes, world.stream.get());
+  }
+  world.stream.Synchronize();
+  ExpectAllRight(tally);
 }
 
 }  // namespace
