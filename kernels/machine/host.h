@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstring>
 #include <utility>
 
@@ -33,15 +34,24 @@ constexpr uint32_t kSpinsBeforeHandover = 128;
 
 constexpr uint32_t kSpinsPerReport = 64;
 
-// Ranks may outnumber cores, so the awaited one may need this core.
+// Ranks may outnumber cores, so the awaited one may need this core. But a yield to another busy
+// program loses the core for whole time slices, and the alarm would go unseen for seconds. So after
+// a slow yield the thread sleeps instead, from which the scheduler wakes it promptly.
 inline void Pause(uint32_t spins) {
   constexpr uint32_t kSpinsBeforeYield = 128;
   constexpr uint32_t kSpinsBeforeSleep = 8192;
-  if (spins > kSpinsBeforeSleep) {
+  constexpr std::chrono::milliseconds kSlowYield(2);
+  constexpr uint32_t kSleepsAfterSlowYield = 256;
+  if (spins <= kSpinsBeforeYield) return;
+  thread_local uint32_t sleeps_left = 0;
+  if (spins > kSpinsBeforeSleep || sleeps_left != 0) {
+    if (sleeps_left != 0) --sleeps_left;
     usleep(50);
-  } else if (spins > kSpinsBeforeYield) {
-    sched_yield();
+    return;
   }
+  const auto start = std::chrono::steady_clock::now();
+  sched_yield();
+  if (std::chrono::steady_clock::now() - start > kSlowYield) sleeps_left = kSleepsAfterSlowYield;
 }
 
 inline void Rest(uint32_t /*spins*/) {}
