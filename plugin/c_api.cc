@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "plugin/base/last_error.h"
 #include "plugin/base/version.h"
 #include "plugin/peer/node_route.h"
 #include "plugin/plan/support.h"
@@ -23,16 +24,6 @@ struct truesum_team {
 
 namespace truesum {
 namespace {
-
-// This is not a std::string, so that it still works while the thread's destructors run.
-thread_local char last_error[1024];
-
-template <class Body>
-truesum_status Guarded(Body body) noexcept {
-  const Status status = Catching(body);
-  if (!status.ok()) snprintf(last_error, sizeof last_error, "%s", status.message.c_str());
-  return status.code == kOutOfGpuMemory ? TRUESUM_CUDA_ERROR : status.code;
-}
 
 template <class Pointer>
 Status NotNull(Pointer pointer, const char* name) {

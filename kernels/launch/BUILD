@@ -103,5 +103,5 @@ cuda_library(
         "run_%s.cc" % backend,
     ],
     hdrs = ["run_%s.h" % backend],
-    deps = [":job"] + [unit + "_" + backend for unit, _, _ in UNITS] + ([":tidy"] if backend == "cuda" else []),
+    deps = [":job"] + [unit + "_" + backend for unit, _, _ in UNITS] + [":tidy" if backend == "cuda" else "//kernels/machine:default_rounding"],
 ) for backend in ("cuda", "host")]

@@ -1,20 +1,14 @@
 #include "kernels/launch/run_host.h"
 
-#include <cfenv>
-
 #include "kernels/launch/entries.h"
+#include "kernels/machine/default_rounding.h"
 
 namespace truesum {
 namespace {
 
-// The program may have set another rounding mode, flush-to-zero or traps. Entries never throw.
 template <class Work>
 void Call(const void* entry, const Work& job) {
-  fenv_t saved;
-  fegetenv(&saved);
-  fesetenv(FE_DFL_ENV);
-  reinterpret_cast<void (*)(Work)>(const_cast<void*>(entry))(job);
-  fesetenv(&saved);
+  WithDefaultRounding([&] { reinterpret_cast<void (*)(Work)>(const_cast<void*>(entry))(job); });
 }
 
 }  // namespace

@@ -11,6 +11,11 @@ cc_library(
 )
 
 cc_library(
+    name = "default_rounding",
+    hdrs = ["default_rounding.h"],
+)
+
+cc_library(
     name = "machine",
     hdrs = [
         "machine.h",

@@ -39,5 +39,8 @@ cc_library(
     name = "host",
     srcs = ["host.cc"],
     hdrs = ["host.h"],
-    deps = [":jobs"],
+    deps = [
+        ":jobs",
+        "//kernels/machine:default_rounding",
+    ],
 )

@@ -111,7 +111,7 @@ static __global__ void __launch_bounds__(kIndexThreads) Enter(Grouping grouping)
   const int64_t i = ThreadInGrid();
   const bool present = i < job.source_rows;
   const int64_t row = present && job.InRange(job.index[i]) ? job.index[i] : -1;
-  const uint32_t peers = __match_any_sync(kAllLanes, row);
+  const uint32_t peers = __match_any_sync(kWholeWarp, row);
   const uint32_t ahead = __popc(peers & ((1U << threadIdx.x % kWarpThreads) - 1));
   uint2 ticket = {};
   if (ahead == 0 && row >= 0) {
@@ -121,8 +121,8 @@ static __global__ void __launch_bounds__(kIndexThreads) Enter(Grouping grouping)
     grouping.totals->bad.Note(i);
   }
   const int leader = __ffs(static_cast<int>(peers)) - 1;
-  ticket.x = __shfl_sync(kAllLanes, ticket.x, leader);
-  ticket.y = __shfl_sync(kAllLanes, ticket.y, leader) + ahead;
+  ticket.x = __shfl_sync(kWholeWarp, ticket.x, leader);
+  ticket.y = __shfl_sync(kWholeWarp, ticket.y, leader) + ahead;
   if (present) grouping.tickets[i] = ticket;
 }
 

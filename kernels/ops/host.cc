@@ -1,11 +1,11 @@
 #include "kernels/ops/host.h"
 
 #include <algorithm>
-#include <cfenv>
 #include <numeric>
 #include <utility>
 #include <vector>
 
+#include "kernels/machine/default_rounding.h"
 #include "kernels/ops/unit_sum.h"
 
 namespace truesum::ops {
@@ -25,18 +25,15 @@ void SortByByte(const SortJob& job, int64_t row, int shift, const std::vector<ui
 
 template <Half kHalf>
 void AddAtomically(const IndexAddJob& job) {
-  // The program may have set another rounding mode, flush-to-zero or traps.
-  fenv_t saved;
-  fegetenv(&saved);
-  fesetenv(FE_DFL_ENV);
-  for (int64_t row = 0; row < job.source_rows; ++row) {
-    for (int64_t column = 0; column < job.columns; ++column) {
-      AtomicAdd<Scope::kSystem, Atomics::kBest, kHalf>(
-          job.target + job.index[row] * job.columns + column,
-          job.source[row * job.columns + column]);
+  WithDefaultRounding([&] {
+    for (int64_t row = 0; row < job.source_rows; ++row) {
+      for (int64_t column = 0; column < job.columns; ++column) {
+        AtomicAdd<Scope::kSystem, Atomics::kBest, kHalf>(
+            job.target + job.index[row] * job.columns + column,
+            job.source[row * job.columns + column]);
+      }
     }
-  }
-  fesetenv(&saved);
+  });
 }
 
 template <Type kType>

@@ -129,7 +129,7 @@ TRUESUM_INLINE uint32_t DigitOf(uint32_t entry) { return entry % kDigits; }
 // Takes the next slots for the warp's entries, in the order of the lanes, and returns this lane's.
 // A ballot for each bit takes less time than __match_any_sync does on varied digits.
 TRUESUM_INLINE uint32_t TakeSlot(uint32_t entry, uint32_t* next_slots) {
-  uint32_t peers = kAllLanes;
+  uint32_t peers = kWholeWarp;
   TRUESUM_UNROLL
   for (uint32_t bit = 1; bit < kDigits; bit *= 2) peers &= LanesThatAgree(entry, bit);
   const uint32_t lane = threadIdx.x % kWarpThreads;

@@ -34,8 +34,8 @@ TRUESUM_INLINE uint2 SortRuns(uint2 pair, uint32_t width, uint2* exchange) {
     for (uint32_t distance = size / 4; distance != 0; distance /= 2) {  // In threads.
       uint2 other;
       if (distance < kWarpThreads) {
-        other.x = __shfl_xor_sync(kAllLanes, pair.x, static_cast<int>(distance));
-        other.y = __shfl_xor_sync(kAllLanes, pair.y, static_cast<int>(distance));
+        other.x = __shfl_xor_sync(kWholeWarp, pair.x, static_cast<int>(distance));
+        other.y = __shfl_xor_sync(kWholeWarp, pair.y, static_cast<int>(distance));
       } else {
         exchange[threadIdx.x] = pair;
         __syncthreads();

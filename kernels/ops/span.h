@@ -3,12 +3,12 @@
 #ifndef TRUESUM_KERNELS_OPS_SPAN_H_
 #define TRUESUM_KERNELS_OPS_SPAN_H_
 
+#include "kernels/machine/machine.h"
 #include "kernels/ops/jobs.h"
 
 namespace truesum::ops {
 
 constexpr uint32_t kVectorItems = kPerVector<uint16_t>;
-constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 
 // The first vector starts up to 7 elements early, and the last may end late. What lies outside the
 // span is never touched.

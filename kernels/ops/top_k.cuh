@@ -41,7 +41,7 @@ static __global__ void __launch_bounds__(kChunkThreads)
                   min((chunk + 1) << plan.chunk_shift, span.vectors()),
                   [&](uint32_t, uint32_t bits) { least = min(least, plan.job.order.Key(bits)); });
   for (int distance = 1; distance < lanes; distance *= 2)
-    least = min(least, __shfl_xor_sync(kAllLanes, least, distance));
+    least = min(least, __shfl_xor_sync(kWholeWarp, least, distance));
   if (lane == 0 && chunk < plan.chunks) plan.least[row * plan.chunks + chunk] = least;
 }
 

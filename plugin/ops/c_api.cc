@@ -4,20 +4,12 @@
 
 #include "kernels/ops/host.h"
 #include "kernels/ops/queue.h"
+#include "plugin/base/last_error.h"
 #include "plugin/ops/arrays.h"
 #include "plugin/truesum_ops.h"
 
 namespace truesum::ops {
 namespace {
-
-thread_local std::string last_error;
-
-template <class Body>
-truesum_status Guarded(const Body& body) noexcept {
-  Status status = Catching(body);
-  if (!status.ok()) last_error = std::move(status.message);
-  return status.code;
-}
 
 Status FromCuda(cudaError_t error, const char* what) {
   if (error == cudaSuccess) return {};
@@ -164,7 +156,7 @@ namespace ops = truesum::ops;
 truesum_status truesum_sort(truesum_type type, const void* keys, size_t rows, size_t columns,
                             int descending, void* sorted, int64_t* indices,
                             const truesum_where* where) {
-  return ops::Guarded([&] {
+  return truesum::Guarded([&] {
     return ops::Sort(type, keys, rows, columns, columns, descending, "sorted", sorted, indices,
                      where);
   });
@@ -173,7 +165,7 @@ truesum_status truesum_sort(truesum_type type, const void* keys, size_t rows, si
 truesum_status truesum_top_k(truesum_type type, const void* keys, size_t rows, size_t columns,
                              size_t k, int largest, void* values, int64_t* indices,
                              const truesum_where* where) {
-  return ops::Guarded([&] {
+  return truesum::Guarded([&] {
     return ops::Sort(type, keys, rows, columns, k, largest, "values", values, indices, where);
   });
 }
@@ -181,10 +173,10 @@ truesum_status truesum_top_k(truesum_type type, const void* keys, size_t rows, s
 truesum_status truesum_index_add(truesum_type type, void* target, size_t target_rows,
                                  size_t columns, const int64_t* index, const void* source,
                                  size_t source_rows, int atomic, const truesum_where* where) {
-  return ops::Guarded([&] {
+  return truesum::Guarded([&] {
     return ops::IndexAdd(type, target, target_rows, columns, index, source, source_rows, atomic,
                          where);
   });
 }
 
-const char* truesum_ops_last_error() { return ops::last_error.c_str(); }
+const char* truesum_ops_last_error() { return truesum::last_error; }

@@ -11,8 +11,8 @@ cc_library(
     deps = [
         "//kernels:cuda",
         "//kernels:host",
-        "//tests/support:buffer",
         "//tests/support:data",
+        "//tests/support:on_both",
         "//tests/support:same_bits",
         "//third_party:gtest_main",
     ],

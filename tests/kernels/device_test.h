@@ -1,4 +1,4 @@
-// The fixture of tests that run on the host and on a GPU.
+// The fixture of the kernels' tests.
 
 #ifndef TRUESUM_TESTS_KERNELS_DEVICE_TEST_H_
 #define TRUESUM_TESTS_KERNELS_DEVICE_TEST_H_
@@ -10,8 +10,8 @@
 
 #include "kernels/launch/run_cuda.h"
 #include "kernels/launch/run_host.h"
-#include "tests/support/buffer.h"
 #include "tests/support/data.h"
+#include "tests/support/on_both.h"
 #include "tests/support/same_bits.h"
 
 namespace truesum::test {
@@ -25,23 +25,8 @@ inline Elements Parts(const Data& data, size_t elements) {
   return parts;
 }
 
-class DeviceTest : public testing::TestWithParam<int> {
+class DeviceTest : public OnBothTest {
  protected:
-  void SetUp() override {
-    if (device() != kHost && GpuCount() == 0) GTEST_SKIP() << "needs a GPU";
-  }
-
-  static int device() { return GetParam(); }
-
-  template <typename T>
-  static GuardedBuffer Upload(const std::vector<T>& values, size_t offset = 0) {
-    Elements elements(values.size() * sizeof(T) / sizeof(uint16_t));
-    std::memcpy(elements.data(), values.data(), values.size() * sizeof(T));
-    GuardedBuffer buffer(device(), elements.size(), offset);
-    buffer.Write(elements);
-    return buffer;
-  }
-
   // Later reads of a GuardedBuffer wait for it.
   static void RunJob(const LocalJob& job) {
     if (device() == kHost) return RunOnHost(job);
@@ -50,9 +35,5 @@ class DeviceTest : public testing::TestWithParam<int> {
 };
 
 }  // namespace truesum::test
-
-#define INSTANTIATE_ON_BOTH(suite)                               \
-  INSTANTIATE_TEST_SUITE_P(Host, suite, testing::Values(kHost)); \
-  INSTANTIATE_TEST_SUITE_P(Gpu, suite, testing::Values(0))
 
 #endif  // TRUESUM_TESTS_KERNELS_DEVICE_TEST_H_

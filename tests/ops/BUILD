@@ -27,8 +27,8 @@ cc_binary(
     deps = [
         ":users_kernel",
         "//:ops",
-        "//tests/support:buffer",
         "//tests/support:float_environment",
+        "//tests/support:on_both",
         "//tests/support:same_bits",
         "//tests/support:typed_data",
         "//third_party:gtest_main",

@@ -6,11 +6,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
-#include "tests/support/buffer.h"
 #include "tests/support/data.h"
+#include "tests/support/on_both.h"
 #include "tests/support/same_bits.h"
 #include "tests/support/typed_data.h"
 #include "truesum_ops.h"
@@ -48,20 +47,8 @@ class IndexBuffer {
   GuardedBuffer buffer_;
 };
 
-class OpsTest : public testing::TestWithParam<int> {
+class OpsTest : public OnBothTest {
  protected:
-  void SetUp() override {
-    if (device() != kHost && GpuCount() == 0) GTEST_SKIP() << "needs a GPU";
-  }
-
-  static int device() { return GetParam(); }
-
-  static GuardedBuffer Upload(const Elements& elements, size_t offset = 0) {
-    GuardedBuffer buffer(device(), elements.size(), offset);
-    buffer.Write(elements);
-    return buffer;
-  }
-
   // Returns call(where). On a GPU the workspace is misaligned, full of junk, and just large enough.
   template <class Call>
   static truesum_status Run(Call call, int64_t* bad_index = nullptr) {
@@ -83,10 +70,6 @@ class OpsTest : public testing::TestWithParam<int> {
 };
 
 }  // namespace truesum::test
-
-#define INSTANTIATE_ON_BOTH(suite)                               \
-  INSTANTIATE_TEST_SUITE_P(Host, suite, testing::Values(kHost)); \
-  INSTANTIATE_TEST_SUITE_P(Gpu, suite, testing::Values(0))
 
 #define ASSERT_SUCCEEDS(call) ASSERT_EQ(call, TRUESUM_SUCCESS) << truesum_ops_last_error()
 

@@ -63,6 +63,16 @@ cc_library(
 )
 
 cc_library(
+    name = "on_both",
+    testonly = True,
+    hdrs = ["on_both.h"],
+    deps = [
+        ":buffer",
+        "//third_party:gtest",
+    ],
+)
+
+cc_library(
     name = "float_environment",
     hdrs = ["float_environment.h"],
 )
