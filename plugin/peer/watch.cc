@@ -21,7 +21,7 @@ Status Watch::Start() { return StartWatching(this); }
 
 void Watch::Tick() {
   CheckSignatures();
-  // The self-test has a failure of its own, and must end too when the team is aborted.
+  // Set-up's calls have a failure of their own, and must end too when the team is aborted.
   Status status = failure_.Set(team_.failure().Get());
   const Clock::time_point now = Clock::now();
   for (int distance = 1; distance < team_.size() && status.ok(); ++distance) {
@@ -46,7 +46,7 @@ Status Watch::CheckWait(int distance, Clock::time_point now) {
   if (call == 0) return {};
   Wait& wait = waits_[distance];
   if (call != wait.call || now - wait.last_seen > std::chrono::seconds(2)) {
-    wait = {call, now, now, 0, wait.warned};
+    wait = {call, now, now, 0, 0, wait.warned};
   }
   wait.last_seen = now;
 
@@ -69,7 +69,10 @@ Status Watch::CheckWait(int distance, Clock::time_point now) {
             StrFormat("timed out after %.1f s waiting for rank %d%s", seconds, peer,
                       &failure_ == &team_.failure() ? " (TRUESUM_TIMEOUT)" : "")};
   }
-  if (warn_after_ > 0 && seconds >= warn_after_ && !std::exchange(wait.warned, true)) {
+  // A call that waits long for one rank may wait briefly for another, before and afterwards.
+  wait.ticks = std::min(wait.ticks + 1, kTicksToBeSure);
+  const bool sure = wait.ticks == kTicksToBeSure;
+  if (sure && warn_after_ > 0 && seconds >= warn_after_ && !std::exchange(wait.warned, true)) {
     Log(LogLevel::kWarn, team_.NameOf(team_.rank()),
         StrFormat("still waiting for rank %d after %.0f s; set TRUESUM_TIMEOUT to give up instead",
                   peer, seconds));

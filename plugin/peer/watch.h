@@ -35,6 +35,7 @@ class Watch final : public Watched {
     uint32_t call = 0;
     Clock::time_point since;
     Clock::time_point last_seen;
+    int ticks = 0;
     int ticks_after_departure = 0;
     bool warned = false;
   };
