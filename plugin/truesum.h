@@ -99,6 +99,7 @@ truesum_status truesum_team_status(truesum_team* team);
 truesum_status truesum_team_abort(truesum_team* team);
 
 // Waits for this rank's calls, then frees the team and its buffers. Not collective. NULL is fine.
+// A team that has pinned host memory for its route, as on PCIe machines, waits for the whole GPU.
 truesum_status truesum_team_destroy(truesum_team* team);
 
 // Collective, with the same `bytes` everywhere. Allocates memory that the team's ranks reach

@@ -68,13 +68,13 @@ struct Attempts {
 };
 
 Status OpenCandidates(Team& team, const TeamFacts& facts, const Routing& routing,
-                      const SharedBuffers& buffers, Growth growth, Attempts* attempts) {
+                      const SharedBuffers& buffers, Attempts* attempts) {
   for (const Topology candidate : routing.candidates) {
     const bool host = candidate == Topology::kHostMemory;
     auto executor = std::make_unique<PeerExecutor>(
         team, host ? PlanHostRoute(facts) : PlanPeerRoute(facts), buffers);
     Status failure;
-    TRUESUM_TRY(executor->Open(growth, &failure));
+    TRUESUM_TRY(executor->Open(&failure));
     if (failure.ok()) {
       attempts->open.push_back(std::move(executor));
       if (routing.timed) continue;
@@ -117,7 +117,7 @@ Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers
   if (!routing.atomics) facts.capability = Capability::kNoAtomics;
 
   Attempts attempts;
-  TRUESUM_TRY(OpenCandidates(team, facts, routing, buffers, growth, &attempts));
+  TRUESUM_TRY(OpenCandidates(team, facts, routing, buffers, &attempts));
   const Status& failures = attempts.failures;
   std::string why = Both(routing.closed, failures.message);
   if (attempts.open.empty()) {
@@ -125,12 +125,16 @@ Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers
     return {};
   }
   if (why.empty()) why = routing.preference;
-  if (attempts.open.size() > 1) TRUESUM_TRY(PutFasterFirst(team, &attempts.open, &why));
+  Status in_trials;
+  if (attempts.open.size() > 1) TRUESUM_TRY(PutFasterFirst(team, &attempts.open, &why, &in_trials));
+  attempts.open.resize(1);
+  TRUESUM_TRY(attempts.open[0]->Start(growth, obstacle));
+  if (!obstacle->ok()) return {};
   const Plan& plan = attempts.open[0]->plan();
   AnnounceRoute(
       team.NameOf(team.rank()), facts, plan,
       why + " (links between pairs of ranks: " + routing.links + ")",
-      (!failures.ok() && !routing.hidden_peers) || Disappoints(facts.settings.route, plan));
+      routing.Surprises(failures) || !in_trials.ok() || Disappoints(facts.settings.route, plan));
   team.SetExecutor(std::move(attempts.open[0]));
   return {};
 }

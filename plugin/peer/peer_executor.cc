@@ -8,7 +8,7 @@
 namespace truesum {
 namespace {
 
-constexpr double kSelfTestSeconds = 4;
+constexpr double kDeadlineSeconds = 4;
 
 // Gives a bf16 whose exponent differs by element. Such sums over up to 16 ranks are exact in any
 // order, so they come out right even with atomics.
@@ -21,7 +21,7 @@ uint16_t ProbeBits(int multiple, size_t index) {
 
 }  // namespace
 
-Status PeerExecutor::Open(Growth growth, Status* obstacle) {
+Status PeerExecutor::Open(Status* obstacle) {
   peers_.rank = team_.rank();
   peers_.layout = plan_.layout;
   const auto agree = [&](const std::function<Status()>& step) {
@@ -37,23 +37,25 @@ Status PeerExecutor::Open(Growth growth, Status* obstacle) {
 
   // The self-test cannot tell a dead link from a rank that was stopped for a while. Agreeing on its
   // result waits for that rank, so a second attempt can.
-  TRUESUM_TRY(agree([&] { return SelfTest(); }));
+  const auto test = [&] { return WithDeadline([&] { return SelfTest(); }); };
+  TRUESUM_TRY(agree(test));
   if (obstacle->code == TRUESUM_TIMED_OUT) {
     TRUESUM_TRY(agree([&] { return Reset(scratch_.of(peers_.rank)); }));
-    if (obstacle->ok()) TRUESUM_TRY(agree([&] { return SelfTest(); }));
+    if (obstacle->ok()) TRUESUM_TRY(agree(test));
   }
-  if (!obstacle->ok()) {
-    obstacle->message = "the self-test failed: " + obstacle->message;
-    return {};
-  }
+  if (!obstacle->ok()) obstacle->message = "the self-test failed: " + obstacle->message;
+  return {};
+}
 
+Status PeerExecutor::Start(Growth growth, Status* obstacle) {
   const Settings& settings = team_.settings();
-  TRUESUM_TRY(agree([&] {
+  const Status watching = Catching([&] {
     return watch_
         .emplace(team_, peers_.alarm, team_.failure(), settings.warn_after_seconds,
                  settings.timeout_seconds)
         .Start();
-  }));
+  });
+  TRUESUM_TRY(Agree(watching, team_.size(), team_.mesh().AsAllgather(), obstacle));
   if (!obstacle->ok()) return {};
   team_.failure().Listen(this, [rank = team_.NameOf(peers_.rank)](const Status& cause) {
     if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
@@ -104,14 +106,21 @@ Status PeerExecutor::Rehearse(const Call& call, Kernel kernel, int times) {
                      call.stream, &started);
 }
 
-// Real all-reduces, by mail and by flags, prove that writes and reads reach every peer. A failure
-// here only rules out this route, so it is kept apart from the team's.
-Status PeerExecutor::SelfTest() {
+Status PeerExecutor::WithDeadline(const std::function<Status()>& work) {
   Failure failure;
   *peers_.alarm = {};
-  Watch watch(team_, peers_.alarm, failure, 0, kSelfTestSeconds);
+  Watch watch(team_, peers_.alarm, failure, 0, kDeadlineSeconds);
   TRUESUM_TRY(watch.Start());
+  const Status status = Catching(work);
+  watch.CheckSignatures();
+  // The failure ends any kernel that is still waiting.
+  if (!failure.Set(status).ok()) static_cast<void>(device_.AwaitOwnStream(nullptr));
+  StopWatching(&watch);  // No later tick may stop the kernels of a route that has passed.
+  return failure.Get();
+}
 
+// Real all-reduces, by mail and by flags, prove that writes and reads reach every peer.
+Status PeerExecutor::SelfTest() {
   const int size = team_.size();
   auto& probe =
       reinterpret_cast<Control*>(on_boards() ? peers_.control : scratch_.of(peers_.rank))->probe;
@@ -125,9 +134,7 @@ Status PeerExecutor::SelfTest() {
     for (size_t i = 0; i < data.size(); ++i) data[i] = ProbeBits(peers_.rank + 1, salt + i);
     TRUESUM_TRY(device_.Copy(probe[0], data.data(), call.input_bytes(), stream));
     TRUESUM_TRY(Rehearse(call, kernel, 1));
-    TRUESUM_TRY(device_.AwaitOwnStream(nullptr));  // The watch bounds this wait.
-    watch.CheckSignatures();
-    TRUESUM_TRY(failure.Get());
+    TRUESUM_TRY(device_.AwaitOwnStream(nullptr));
     TRUESUM_TRY(device_.Copy(data.data(), probe[1], call.output_bytes(), stream));
     TRUESUM_TRY(device_.AwaitOwnStream(nullptr));
     for (size_t i = 0; i < data.size(); ++i) {

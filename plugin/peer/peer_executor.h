@@ -26,7 +26,9 @@ class PeerExecutor final : public Executor {
   PeerExecutor& operator=(const PeerExecutor&) = delete;
 
   // Collective. Shares the scratch and tests it. All ranks get an `obstacle` if that fails on any.
-  Status Open(Growth growth, Status* obstacle);
+  Status Open(Status* obstacle);
+  // Collective, once the team has chosen this route. It readies it for the program's calls.
+  Status Start(Growth growth, Status* obstacle);
 
   const Plan& plan() const override { return plan_; }
   Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override;
@@ -35,6 +37,9 @@ class PeerExecutor final : public Executor {
   void Suspend() override;
   Status Resume() override;
 
+  // Runs `work`, and ends its kernels if they wait for a few seconds. A failure there only rules
+  // out this route, so it is kept apart from the team's.
+  Status WithDeadline(const std::function<Status()>& work);
   // Enqueues a call of set-up's, so many `times` and with this kernel.
   Status Rehearse(const Call& call, Kernel kernel, int times);
   void Adopt(const Thresholds& measured) {

@@ -10,10 +10,11 @@ namespace {
 
 using Executors = std::vector<std::unique_ptr<PeerExecutor>>;
 
-// What a rank has found at one size.
-struct TrialResults {
-  Timing by_route[2];
+// What a rank has found for one route at one size.
+struct Trial {
+  Timing timing;
   double seconds;
+  PackedStatus status;
 };
 
 // The first call brings the ranks together. Of the timings after it, the better one counts, since a
@@ -28,42 +29,45 @@ Status TimeKernel(Team& team, PeerExecutor& executor, Kernel kernel, const Call&
     const float each = std::max(all / static_cast<float>(calls), 0.01F);
     if (attempt == 0 || each < *microseconds) *microseconds = each;
   }
-  return team.failure().Get();
+  return {};
 }
 
-// Times the next size, and gives the slowest rank's results.
-Status TimeNextSize(Team& team, const Executors& executors, const Timings (&so_far)[2], char* zeros,
-                    TrialResults* slowest) {
+// Adds the slowest rank's times at the next size to `timings`, and how long that took to `seconds`.
+// A link that has passed the self-test may still fail under load, which gives an `obstacle`.
+Status TimeNextSize(Team& team, PeerExecutor& executor, char* zeros, Timings* timings,
+                    double* seconds, Status* obstacle) {
   const auto start = std::chrono::steady_clock::now();
-  const Shape shape = {Collective::kAllReduce, team.size(), kTrialBytes[so_far[0].size()] / 2};
+  const Shape shape = {Collective::kAllReduce, team.size(), kTrialBytes[timings->size()] / 2};
   const Call call = {shape, Type::kBf16, Op::kSum, zeros, zeros, team.device().own_stream()};
-  TrialResults mine = {};
-  for (int route = 0; route < 2; ++route) {
+  Trial mine = {};
+  mine.status = PackedStatus::Of(executor.WithDeadline([&]() -> Status {
     for (const Kernel kernel : kTrialKernels) {
-      if (!WorthTiming(executors[route]->plan(), so_far[route], kernel)) continue;
-      TRUESUM_TRY(TimeKernel(team, *executors[route], kernel, call,
-                             &mine.by_route[route][static_cast<int>(kernel)]));
+      if (!WorthTiming(executor.plan(), *timings, kernel)) continue;
+      TRUESUM_TRY(TimeKernel(team, executor, kernel, call, &mine.timing[static_cast<int>(kernel)]));
     }
-  }
+    return {};
+  }));
   mine.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
-  std::vector<TrialResults> all(team.size());
+  std::vector<Trial> all(team.size());
   TRUESUM_TRY(team.mesh().AsAllgather()(&mine, all.data(), sizeof mine));
-  *slowest = {};
-  for (const TrialResults& theirs : all) {
-    slowest->seconds = std::max(slowest->seconds, theirs.seconds);
-    for (int route = 0; route < 2; ++route) {
-      Timing& timing = slowest->by_route[route];
-      for (size_t k = 0; k < timing.size(); ++k)
-        timing[k] = std::max(timing[k], theirs.by_route[route][k]);
-    }
+  Trial slowest = {};
+  std::vector<PackedStatus> statuses;
+  for (const Trial& theirs : all) {
+    statuses.push_back(theirs.status);
+    slowest.seconds = std::max(slowest.seconds, theirs.seconds);
+    for (size_t k = 0; k < slowest.timing.size(); ++k)
+      slowest.timing[k] = std::max(slowest.timing[k], theirs.timing[k]);
   }
+  *obstacle = FirstFailure(statuses);
+  timings->push_back(slowest.timing);
+  *seconds += slowest.seconds;
   return {};
 }
 
 }  // namespace
 
-Status PutFasterFirst(Team& team, Executors* executors, std::string* why) {
+Status PutFasterFirst(Team& team, Executors* executors, std::string* why, Status* setback) {
   constexpr size_t kBytes = kTrialBytes[std::size(kTrialBytes) - 1];
   Device& device = team.device();
   Memory zeros;
@@ -81,21 +85,26 @@ Status PutFasterFirst(Team& team, Executors* executors, std::string* why) {
 
   Timings timings[2];
   double seconds = 0;
-  TrialResults last = {};
-  while (timings[0].size() < std::size(kTrialBytes) && HasTimeForNext(seconds, last.seconds)) {
-    const Status status = team.failure().Set(
-        Catching([&] { return TimeNextSize(team, *executors, timings, zeros.get(), &last); }));
-    // The failure ends any kernel that still uses the memory.
-    if (!status.ok()) static_cast<void>(device.AwaitOwnStream(nullptr));
-    TRUESUM_TRY(status);
-    for (int route = 0; route < 2; ++route) timings[route].push_back(last.by_route[route]);
-    seconds += last.seconds;
+  double last = 0;
+  while (timings[0].size() < std::size(kTrialBytes) && HasTimeForNext(seconds, last)) {
+    last = 0;
+    for (int route = 0; route < 2; ++route) {
+      PeerExecutor& executor = *(*executors)[route];
+      TRUESUM_TRY(TimeNextSize(team, executor, zeros.get(), &timings[route], &last, setback));
+      if (setback->ok()) continue;
+      *why = StrFormat("the route %s failed its trials: %s", Name(executor.plan().route),
+                       setback->message.c_str());
+      executors->erase(executors->begin() + route);
+      return {};
+    }
+    seconds += last;
   }
 
   const double typical[] = {TypicalMicroseconds(timings[0]), TypicalMicroseconds(timings[1])};
   const int faster = typical[1] < typical[0] ? 1 : 0;
-  (*executors)[faster]->Adopt(ThresholdsFrom(timings[faster]));
   std::swap((*executors)[0], (*executors)[faster]);
+  PeerExecutor& chosen = *(*executors)[0];
+  chosen.Adopt(ThresholdsFrom(timings[faster], chosen.plan().thresholds));
   *why = StrFormat("in %.0f ms of trials a typical call took %.1f us, and %.1f us on the route %s",
                    1000 * seconds, typical[faster], typical[1 - faster],
                    Name((*executors)[1]->plan().route));

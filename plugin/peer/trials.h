@@ -12,9 +12,9 @@
 namespace truesum {
 
 // Collective, for two open executors. It also gives the faster one the thresholds that it has
-// found.
+// found. One that fails is taken out, and its failure is the `setback`.
 Status PutFasterFirst(Team& team, std::vector<std::unique_ptr<PeerExecutor>>* executors,
-                      std::string* why);
+                      std::string* why, Status* setback);
 
 }  // namespace truesum
 

@@ -46,6 +46,12 @@ struct Routing {
   std::string links;          // These three are for people to read.
   std::string closed;         // Why a route is no candidate.
   std::string preference;     // Why the first candidate comes first, if there are two.
+
+  // Whether a failure to open a candidate deserves a warning. That CUDA cannot map the memory of a
+  // hidden peer over PCIe only means that the machine has no peer access.
+  bool Surprises(const Status& failure) const {
+    return !failure.ok() && !(hidden_peers && over_pcie && failure.code == TRUESUM_CUDA_ERROR);
+  }
 };
 
 // Why these ranks can share no memory, as far as that is known without a look at their links.

@@ -36,12 +36,18 @@ bool HasTimeForNext(double seconds_so_far, double seconds_of_last) {
   return seconds_so_far + 4 * seconds_of_last < 0.1;
 }
 
-Thresholds ThresholdsFrom(const Timings& timings) {
-  // This lies halfway, as a ratio, between the last size that the kernel wins and the next.
-  const auto limit = [&](Kernel kernel) { return kTrialBytes[0] / 2 << 2 * Wins(timings, kernel); };
-  const int64_t by_mail = std::max(limit(Kernel::kOneShot), limit(Kernel::kTwoShot));
+Thresholds ThresholdsFrom(const Timings& timings, const Thresholds& modelled) {
+  const auto limit = [&](Kernel kernel, int64_t if_unbeaten) {
+    const size_t wins = Wins(timings, kernel);
+    // This lies halfway, as a ratio, between the last size that the kernel wins and the next.
+    const int64_t halfway = kTrialBytes[0] / 2 << 2 * wins;
+    return wins < timings.size() ? halfway : std::max(halfway, if_unbeaten);
+  };
+  const int64_t one_shot = limit(Kernel::kOneShot, modelled.one_shot_all_reduce);
+  const int64_t two_shot = limit(Kernel::kTwoShot, modelled.two_shot);
   // A reduce-scatter is the first of two shots.
-  return {limit(Kernel::kOneShot), by_mail, limit(Kernel::kTwoShot), by_mail / 2};
+  const int64_t by_mail = std::max(one_shot, two_shot);
+  return {one_shot, by_mail, two_shot, by_mail / 2};
 }
 
 double TypicalMicroseconds(const Timings& timings) {

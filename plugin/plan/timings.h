@@ -27,7 +27,8 @@ bool WorthTiming(const Plan& plan, const Timings& so_far, Kernel kernel);
 // times as long as the one before.
 bool HasTimeForNext(double seconds_so_far, double seconds_of_last);
 
-Thresholds ThresholdsFrom(const Timings& timings);
+// A kernel that has not lost by the end of the trials keeps at least its `modelled` threshold.
+Thresholds ThresholdsFrom(const Timings& timings, const Thresholds& modelled);
 
 // The geometric mean of each size's best time.
 double TypicalMicroseconds(const Timings& timings);

@@ -249,6 +249,18 @@ TEST_P(SharedMemory, ThatFailsOnOneRankMovesAllToTheOtherRoute) {
   });
 }
 
+TEST_P(SharedMemory, ThatDiesDuringTheTrialsLeavesTheOtherRoute) {
+  Fork([](const Rank& rank) {
+    if (rank.index == kVictim) SharedMappings() = {MappingFault::kDiesLater, 1, /*faulty=*/1};
+    testing::internal::CaptureStderr();
+    Member member(rank, {}, {"TRUESUM_ROUTE=timed"});
+    EXPECT_THAT(testing::internal::GetCapturedStderr(),
+                AllOf(HasSubstr("WARN"), HasSubstr("take the route host_exact"),
+                      HasSubstr("peer_exact failed its trials")));
+    EXPECT_TRUE(member.Check(Call{TRUESUM_ALL_REDUCE, 100000}));
+  });
+}
+
 TEST_P(SharedMemory, ABufferThatOneRankCannotMapFailsAllAndSparesTheTeam) {
   Fork([&](const Rank& rank) {
     Member member(rank, route());

@@ -33,6 +33,12 @@ extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attribute
 extern "C" void* mmap(void* address, size_t bytes, int protection, int flags, int file,
                       off_t offset) {
   struct stat facts = {};
+  bool doomed = false;
+  if (file < 0 && bytes >= 2 << 20 && SharedMappings().doomed != nullptr) {
+    syscall(SYS_mmap, std::exchange(SharedMappings().doomed, nullptr),
+            SharedMappings().doomed_bytes, PROT_READ | PROT_WRITE,
+            MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  }
   if ((flags & MAP_SHARED) != 0 && file >= 0 && fstat(file, &facts) == 0 &&
       S_ISREG(facts.st_mode)) {
     Mappings& mappings = SharedMappings();
@@ -48,9 +54,15 @@ extern "C" void* mmap(void* address, size_t bytes, int protection, int flags, in
       flags = (flags & ~MAP_SHARED) | MAP_PRIVATE | MAP_ANONYMOUS;
       file = -1;
     }
+    doomed = faulty && mappings.fault == MappingFault::kDiesLater;
   }
-  return reinterpret_cast<void*>(
-      syscall(SYS_mmap, address, bytes, protection, flags, file, offset));
+  auto* mapped =
+      reinterpret_cast<void*>(syscall(SYS_mmap, address, bytes, protection, flags, file, offset));
+  if (doomed) {
+    SharedMappings().doomed = mapped;
+    SharedMappings().doomed_bytes = bytes;
+  }
+  return mapped;
 }
 
 }  // namespace truesum::test

@@ -3,12 +3,16 @@
 #ifndef TRUESUM_TESTS_API_SYSTEM_FAULTS_H_
 #define TRUESUM_TESTS_API_SYSTEM_FAULTS_H_
 
+#include <cstddef>
+
 namespace truesum::test {
 
 enum class MappingFault {
   kNone,
   kFails,
   kDead,  // It succeeds, but is private: no write arrives.
+  // It turns dead when the process next maps anonymous megabytes, as it does for the trials.
+  kDiesLater,
 };
 
 struct Mappings {
@@ -19,6 +23,8 @@ struct Mappings {
   int seen = 0;
   int named = 0;  // Files that have a name, and so could outlive the process.
   int open_to_others = 0;
+  void* doomed = nullptr;
+  size_t doomed_bytes = 0;
 };
 
 enum class ThreadFault {

@@ -81,6 +81,18 @@ TEST(Links, OfWhichNothingIsKnownAreTimed) {
   EXPECT_TRUE(routing.timed && routing.hidden_peers);
 }
 
+TEST(Links, ToHiddenPeersFailQuietlyOnlyIfCudaCannotMapThemOverPcie) {
+  const Status unmapped = {TRUESUM_CUDA_ERROR, "cannot map"};
+  Machine machine = OnOneSwitch(2);
+  EXPECT_TRUE(machine.Choose().Surprises(unmapped));
+  machine.outlooks[0].access[1] = machine.outlooks[1].access[0] = Access::kHidden;
+  EXPECT_FALSE(machine.Choose().Surprises(unmapped));
+  EXPECT_TRUE(machine.Choose().Surprises({TRUESUM_UNSUPPORTED, "a sum was wrong"}));
+  machine.Each([](int, Seat& seat) { seat.on_nvswitch = true; });
+  EXPECT_TRUE(machine.Choose().Surprises(unmapped));
+  EXPECT_FALSE(machine.Choose().Surprises({}));
+}
+
 TEST(Links, InNvlinkPairsStillCrossTheHostBridge) {
   Machine machine(4, 4, Access::kPlain);
   machine.Each([](int gpu, Seat& seat) { snprintf(seat.nvlink_ends[3], 16, "gpu%d", gpu ^ 1); });

@@ -40,7 +40,8 @@ Timings Simulated(float latency, float rate, double* seconds) {
 TEST(Timings, PutThresholdsWithinTwiceOfWhereTheKernelsCross) {
   for (const float rate : {5e3F, 12e3F, 25e3F, 50e3F}) {
     double seconds = 0;
-    const Thresholds found = ThresholdsFrom(Simulated(2, rate, &seconds));
+    const Thresholds found =
+        ThresholdsFrom(Simulated(2, rate, &seconds), PlanOfFourGpus().thresholds);
     EXPECT_NEAR(std::log2(static_cast<float>(found.one_shot_all_reduce) / (2 * rate)), 0, 1);
     EXPECT_NEAR(std::log2(static_cast<float>(found.two_shot) / (12 * rate)), 0, 1);
   }
@@ -57,11 +58,18 @@ TEST(Timings, EndInTimeOnAnyLinkAndTellTheFasterOne) {
   }
 }
 
+TEST(Timings, ThatEndEarlyLeaveAnUnbeatenKernelItsModelledThreshold) {
+  const Thresholds modelled = PlanOfFourGpus().thresholds;
+  const Thresholds found = ThresholdsFrom({{2, 1, 3}}, modelled);
+  EXPECT_LT(found.one_shot_all_reduce, kTrialBytes[0]);
+  EXPECT_EQ(found.two_shot, modelled.two_shot);
+}
+
 TEST(Timings, YieldToSettingsAndToTheScratch) {
   Plan plan = PlanOfFourGpus();
   SharedSettings settings;
   settings.two_shot_bytes = 5;
-  SetThresholds(ThresholdsFrom(Timings(std::size(kTrialBytes), {1, 2, 3})), settings, &plan);
+  SetThresholds(ThresholdsFrom(Timings(std::size(kTrialBytes), {1, 2, 3}), {}), settings, &plan);
   EXPECT_EQ(plan.thresholds.one_shot_all_reduce, MailboxBytes(plan.layout));
   EXPECT_EQ(plan.thresholds.two_shot, 5);
 }
