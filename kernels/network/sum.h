@@ -46,9 +46,12 @@ class SumOfRows {
   static TRUESUM_INLINE bool CheckHeaders(const NetworkJob& job) {
     const Block block = Block::Mine();
     const Signature& mine = job.node.signature;
+    // NCCL may deliver an earlier piece's row for an agent whose transfer has been aborted.
+    const uint32_t number = Header(job, job.first_own_row).number;
     const auto right = [&](int n) {
       const RowHeader& header = Header(job, n);
-      return header.number != 0 && header.signature.words[0] == mine.words[0] &&
+      return header.number != 0 && header.number == number &&
+             header.signature.words[0] == mine.words[0] &&
              header.signature.words[1] == mine.words[1];
     };
     const bool going = !SeesStop(job) && LoadRelaxed(&job.books->troubled) == 0;

@@ -14,8 +14,7 @@
 namespace truesum {
 namespace {
 
-Status Map(int descriptor, size_t bytes, Memory* memory) {
-  const int flags = descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+Status Map(int flags, int descriptor, size_t bytes, Memory* memory) {
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor, 0);
   if (address == MAP_FAILED) return SystemError("mmap");
   *memory = Memory(static_cast<char*>(address), [bytes](char* at) { munmap(at, bytes); });
@@ -34,7 +33,7 @@ Status MapOnce(const Descriptor& file, size_t bytes, Memory* memory) {
     entry = entry->second.expired() ? mapped->erase(entry) : std::next(entry);
   }
   *memory = (*mapped)[facts.st_ino].lock();
-  if (*memory == nullptr) TRUESUM_TRY(Map(file.number(), bytes, memory));
+  if (*memory == nullptr) TRUESUM_TRY(Map(MAP_SHARED, file.number(), bytes, memory));
   (*mapped)[facts.st_ino] = *memory;
   return {};
 }
@@ -45,7 +44,7 @@ class HostDevice final : public Device {
 
   Status Allocate(size_t bytes, Memory* memory, Descriptor* handle,
                   Memory* /*addresses*/) override {
-    if (handle == nullptr) return Map(-1, bytes, memory);
+    if (handle == nullptr) return Map(MAP_PRIVATE | MAP_ANONYMOUS, -1, bytes, memory);
     *handle = Descriptor(memfd_create("truesum", MFD_CLOEXEC));
     if (!handle->valid()) return SystemError("memfd_create");
     if (fchmod(handle->number(), S_IRUSR | S_IWUSR) != 0) return SystemError("fchmod");
@@ -59,7 +58,9 @@ class HostDevice final : public Device {
     return MapOnce(handle, bytes, memory);
   }
 
-  Status AllocatePinned(size_t bytes, Memory* memory) override { return Map(-1, bytes, memory); }
+  Status AllocatePinned(size_t bytes, Memory* memory) override {
+    return Map(MAP_SHARED | MAP_ANONYMOUS, -1, bytes, memory);
+  }
 
   Status WithTemporary(size_t bytes, void* /*stream*/,
                        const std::function<Status(void*)>& use) override {

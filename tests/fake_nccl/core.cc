@@ -23,6 +23,7 @@ struct Injection {
   const char* function = "";
   int skip = 0;
   ncclResult_t result = ncclSuccess;
+  int delay_milliseconds = 0;
 };
 
 struct Records {
@@ -143,8 +144,10 @@ ncclResult_t Call(const char* function, const std::function<void()>& body) {
     ++TheRecords().calls[name];
   }
   if (name == injection.function && injection.skip-- == 0) {
-    return Catching(
-        [] { Require(false, "injected failure", std::exchange(injection, {}).result); });
+    const Injection due = std::exchange(injection, {});
+    if (due.delay_milliseconds == 0)
+      return Catching([&] { Require(false, "injected failure", due.result); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(due.delay_milliseconds));
   }
   return Catching(body);
 }
@@ -202,6 +205,10 @@ uint64_t FakeNcclCalls(const char* function) {
 
 void FakeNcclFail(const char* function, int skip, ncclResult_t result) {
   injection = {function, skip, result};
+}
+
+void FakeNcclDelay(const char* function, int skip, int milliseconds) {
+  injection = {function, skip, ncclSuccess, milliseconds};
 }
 
 ncclResult_t pncclGroupStart() {

@@ -19,8 +19,12 @@ extern "C" {
 // names.
 uint64_t FakeNcclCalls(const char* function);
 
-// Makes one call of `function` on this thread fail with `result`, after `skip` good ones.
+// Makes one call of `function` on this thread fail with `result`, after `skip` good ones. With
+// ncclSuccess, that call does nothing.
 void FakeNcclFail(const char* function, int skip, ncclResult_t result);
+
+// Holds such a call up instead.
+void FakeNcclDelay(const char* function, int skip, int milliseconds);
 
 // Makes this thread's next communicator come up without its peers, so that it can be of any size.
 void FakeNcclSkipNextRendezvous();

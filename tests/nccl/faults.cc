@@ -15,7 +15,9 @@ namespace truesum::test {
 namespace {
 
 std::atomic<Fault> on_host{Fault::kNone};
-bool no_scratch = false;  // Sanitizers read this before they can run instrumented code.
+// Sanitizers read these before they can run instrumented code.
+size_t most_scratch = SIZE_MAX;
+size_t most_pinned = SIZE_MAX;
 
 bool IsPeerMemory(int file) {
   char target[64] = {};
@@ -33,7 +35,9 @@ void Inject(Fault fault) {
   if (fault == Fault::kPinningFails) fault = Fault::kMappingFails;  // The host pins nothing.
   if (fault == Fault::kOldDriver) setenv("FAKE_NCCL_DEVICE", "4096", 1);
   on_host = fault;
-  no_scratch = fault == Fault::kNoScratch;
+  most_scratch = fault == Fault::kLittleScratch ? 4 << 20 : SIZE_MAX;
+  if (fault == Fault::kNoScratch) most_scratch = (1 << 20) - 1;
+  most_pinned = fault == Fault::kNoPinnedMemory ? 0 : SIZE_MAX;
 }
 
 ncclResult_t FailNextCall(const char* function) {
@@ -52,8 +56,9 @@ ncclResult_t FailNextCall(const char* function) {
 extern "C" __attribute__((no_sanitize("address", "thread", "undefined"))) void* mmap(
     void* address, size_t bytes, int protection, int flags, int file, off_t offset) noexcept {
   using truesum::test::Fault;
-  if (file < 0 && bytes >= 1 << 20 &&
-      __atomic_load_n(&truesum::test::no_scratch, __ATOMIC_RELAXED)) {
+  const size_t* most =
+      (flags & MAP_SHARED) != 0 ? &truesum::test::most_pinned : &truesum::test::most_scratch;
+  if (file < 0 && bytes > __atomic_load_n(most, __ATOMIC_RELAXED)) {
     errno = ENOMEM;
     return MAP_FAILED;
   }

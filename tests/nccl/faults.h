@@ -14,7 +14,10 @@ enum class Fault {
   kMappingIsDead,  // It succeeds, but no write arrives.
   kPinningFails,   // Host memory of a megabyte or more cannot be pinned.
   kOldDriver,      // The GPU is of no use to truesum. It must be set before the first communicator.
-  kNoScratch,      // The network route gets no memory. Only the double has this fault.
+  // Only the double has the rest.
+  kNoScratch,       // The network route gets no memory.
+  kLittleScratch,   // It gets under 4 MiB.
+  kNoPinnedMemory,  // Not even a page can be pinned.
 };
 
 inline constexpr char kNoFaults[] = "needs libfaults.so";

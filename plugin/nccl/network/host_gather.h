@@ -22,12 +22,17 @@ class HostGather {
 
  private:
   Status Complete(ncclResult_t result, const char* what);
+  Status AllocateStaging();
+  Status Copy(void* to, const void* from, size_t bytes);
   Status Run(const void* mine, void* all, size_t bytes_per_rank);
 
   const Library& nccl_;
   const ncclComm_t& comm_;
   Team& team_;
-  Memory staging_;  // It is pinned host memory, so that a full GPU can still join.
+  // It is pinned host memory, so that a full GPU can still join. A rank that cannot pin any uses
+  // its GPU's, to tell the others that truesum cannot run.
+  Memory staging_;
+  bool pinned_ = false;
 };
 
 }  // namespace truesum::nccl

@@ -28,8 +28,10 @@ Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
     TRUESUM_TRY(AllocateBooks());
     return node_.Listen();
   });
-  TRUESUM_TRY(Agree(own, team_.size(), allgather_, obstacle));
-  if (!obstacle->ok() || rails_.largest_node() == 1) return {};
+  return Agree(own, team_.size(), allgather_, obstacle);
+}
+
+Status NetworkExecutor::OpenNode(Status* obstacle) {
   Status in_node;
   TRUESUM_TRY(node_.Open(&in_node));
   return Agree(in_node, team_.size(), allgather_, obstacle);
@@ -102,8 +104,8 @@ void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
   if (t < 0 || t >= static_cast<int64_t>(steps_.size())) return;
   const Step& step = steps_[t];
   const Half half = HalfOf(t);
+  if (stage == NetworkJob::Stage::kGather && step.sums_stride == 0) return;
   const bool gets_sums = step.root() < 0 || rails_.PlaceOf(step.root()).node == place_.node;
-  if (stage == NetworkJob::Stage::kGather && (step.sums_stride == 0 || !gets_sums)) return;
 
   NetworkJob job = {};
   job.stage = stage;
@@ -138,11 +140,13 @@ void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
     job.total = static_cast<int64_t>(call.output_bytes());
     job.rank_step = call.shape.gathers() ? 0 : job.total;
     job.row = piece.row;
+    // An empty gather still tells the watch that this rank's sums have left.
+    if (stage == NetworkJob::Stage::kGather && !gets_sums) job.row.vectors = 0;
     job.outgoing = half.outgoing + piece.column;
     job.incoming = half.incoming + piece.column;
     job.sums = piece.sums_travel() ? half.sums + piece.sums_column : nullptr;
     job.awaited = piece.column == 0 ? &progress()->awaited[t % 2] : nullptr;
-    job.last = !piece.sums_travel() || !gets_sums;
+    job.last = !piece.sums_travel();
     jobs_.push_back(job);
   }
 }

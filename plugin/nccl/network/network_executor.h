@@ -19,9 +19,10 @@ class NetworkExecutor final : public Executor {
  public:
   NetworkExecutor(const Library& nccl, Team& team, Allgather allgather, Rails rails, bool frugal);
 
-  // These two are collective. The first gets the memory, of which `spare_bytes` must stay free, and
-  // the second connects the ranks.
+  // These three are collective. The first gets the memory, of which `spare_bytes` must stay free.
+  // The second, for two levels, has each node's ranks share memory. The third connects the nodes.
   Status Prepare(size_t spare_bytes, Status* obstacle);
+  Status OpenNode(Status* obstacle);
   Status Connect(const Parent& parent, Status* obstacle);
 
   const Plan& plan() const override { return plan_; }

@@ -12,11 +12,6 @@ namespace {
 constexpr size_t kSpareBytes = size_t{512} << 20;
 constexpr size_t kFrugalSpareBytes = size_t{128} << 20;
 
-struct Attempt {
-  bool two_levels;
-  bool frugal;
-};
-
 // Warns where exact sums send much more between nodes than NCCL's ring would.
 void WarnOfTraffic(const Team& team) {
   size_t most = 0;
@@ -41,18 +36,24 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
   const bool wants_two_levels =
       facts.nodes > 1 && facts.nodes < facts.ranks && facts.settings.route != RouteWish::kNetwork;
   std::unique_ptr<NetworkExecutor> executor;
+  const auto prepare = [&](const Rails& rails) -> Status {
+    for (const bool frugal : {false, true}) {
+      executor.reset();
+      executor = std::make_unique<NetworkExecutor>(nccl, team, allgather, rails, frugal);
+      TRUESUM_TRY(executor->Prepare(frugal ? kFrugalSpareBytes : kSpareBytes, obstacle));
+      if (obstacle->ok()) break;
+    }
+    return {};
+  };
+  // Little memory is no reason for one level, whose many connections would take more of it.
   std::string why_one_level;
-  for (const auto [two_levels, frugal] : {Attempt{true, false}, {false, false}, {false, true}}) {
-    if (two_levels && !wants_two_levels) continue;
-    executor.reset();
-    executor = std::make_unique<NetworkExecutor>(
-        nccl, team, allgather,
-        two_levels ? Rails(team.membership().nodes()) : Rails::Flat(team.size()), frugal);
-    TRUESUM_TRY(executor->Prepare(frugal ? kFrugalSpareBytes : kSpareBytes, obstacle));
-    if (obstacle->ok()) break;
-    if (two_levels)
+  if (wants_two_levels) {
+    TRUESUM_TRY(prepare(Rails(team.membership().nodes())));
+    if (obstacle->ok()) TRUESUM_TRY(executor->OpenNode(obstacle));
+    if (!obstacle->ok())
       why_one_level = "each rank sends to all, as a node cannot share memory: " + obstacle->message;
   }
+  if (!wants_two_levels || !obstacle->ok()) TRUESUM_TRY(prepare(Rails::Flat(team.size())));
   if (obstacle->ok()) TRUESUM_TRY(executor->Connect(parent, obstacle));
   if (!obstacle->ok()) return {};
   AnnounceRoute(team.rank(), facts, executor->plan(), Both(why, why_one_level),

@@ -242,6 +242,8 @@ Wire::~Wire() {
 
 Status Wire::Transfer(const std::vector<Packet>& packets, void* stream) {
   TRUESUM_TRY(team_.failure().Get());
+  // After a network error nothing empties NCCL's queue, and a call that finds it full never ends.
+  TRUESUM_TRY(status());
   return line_->Transfer(packets, stream);
 }
 

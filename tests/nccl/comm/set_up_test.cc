@@ -227,6 +227,17 @@ TEST(SetUp, MovesAllToTheNetworkRouteIfOneRankCannotPin) {
     EXPECT_THAT(LinesWith(log, "WARN"), ElementsAre(HasSubstr("host memory: rank 1")));
 }
 
+TEST(SetUp, LeavesSumsToNcclIfOneRankCanPinNothing) {
+  if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
+  for (const char* nodes : {"aa", "ab"}) {
+    const auto logs = RunRanks(2, OnNodes(nodes), [](const Process& process) {
+      if (process.rank == 1) Inject(Fault::kNoPinnedMemory);
+      ExpectForwardedAndRight(Member(NewId(process), process.rank, 2));
+    });
+    ExpectOneWarningEach(logs, HasSubstr("cannot run: rank 1"));
+  }
+}
+
 TEST(SetUp, LogsTheLinksTheRouteAndWhy) {
   const auto logs = RunMembers(2, {"NCCL_P2P_LEVEL=0", "NCCL_DEBUG=INFO"},
                                [](const Process&, Member& member) { ExpectTakenAndRight(member); });

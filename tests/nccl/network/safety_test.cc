@@ -3,8 +3,10 @@
 
 #include <thread>
 
+#include "tests/nccl/faults.h"
 #include "tests/nccl/graph.h"
 #include "tests/nccl/scenario.h"
+#include "tests/nccl/typed.h"
 
 namespace truesum::test {
 namespace {
@@ -119,6 +121,79 @@ TEST(BetweenNodes, ARankThatNeverCallsIsNamedByTheTimeout) {
                  member.Abort();
                });
   }
+}
+
+// NCCL holds the calling thread, as in any first collective, so another thread sees the error.
+TEST(BetweenNodes, ARankThatNeverJoinsSetUpIsReportedWhileNcclWaits) {
+  const auto logs = RunMembers(
+      2, OnNodes("ab", {"TRUESUM_TIMEOUT=1s"}), [](const Process& process, Member& member) {
+        const Call call(member);
+        if (process.rank == 0) {
+          std::thread caller([&] { EXPECT_NE(call.Issue(), ncclSuccess); });
+          for (int i = 0; i < 100 && member.AsyncError() == ncclSuccess; ++i)
+            SleepMilliseconds(100);
+          EXPECT_EQ(member.AsyncError(), ncclRemoteError);
+          EXPECT_EQ(ncclCommAbort(member.comm), ncclSuccess);
+          caller.join();
+          member.comm = nullptr;
+        }
+        process.Barrier();
+        member.Abort();
+      });
+  if (IsSkipped()) return;
+  EXPECT_THAT(LinesWith(logs[0], "WARN"), testing::Contains(HasSubstr("set-up timed out")));
+}
+
+// The root sends its rows in one group, and is held up before the next, in which sums come to it.
+TEST(BetweenNodes, TheTimeoutCoversSumsOnTheirWayToARoot) {
+  if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
+  RunMembers(2, OnNodes("ab", {"TRUESUM_EXCHANGE_BYTES=0", "1:TRUESUM_TIMEOUT=500ms"}),
+             [](const Process& process, Member& member) {
+               ExpectTakenAndRight(member);
+               TypedCall call = Prepare(member, {kBf16, kToRoot, kPlainSum, 1000, 0});
+               if (process.rank == 0) IF_PRESENT(FakeNcclDelay)("ncclRecv", 1, 2500);
+               const ncclResult_t result = Issue(member, call);
+               if (process.rank == 1) {
+                 EXPECT_EQ(result, ncclRemoteError);
+                 EXPECT_THAT(ncclGetLastError(member.comm), HasSubstr("TRUESUM_TIMEOUT"));
+               }
+               process.Barrier();
+               member.Abort();
+             });
+}
+
+// NCCL ends a receive whose sender was aborted, and may leave what an earlier call has sent.
+TEST(BetweenNodes, ARowOfAnEarlierCallIsNeverSummed) {
+  if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
+  RunMembers(2, OnNodes("ab", {"TRUESUM_TIMEOUT=10"}), [](const Process& process, Member& member) {
+    Call call(member, {kReduceScatter, 64});
+    CHECK_NCCL(call.Run());
+    call.Fill(2);
+    IF_PRESENT(FakeNcclFail)(process.rank == 0 ? "ncclRecv" : "ncclSend", 0, ncclSuccess);
+    const ncclResult_t result = call.Run();
+    if (process.rank == 0) {
+      EXPECT_EQ(result, ncclRemoteError);
+      EXPECT_THAT(ncclGetLastError(member.comm), HasSubstr("rank 1 gave up"));
+      EXPECT_TRUE(call.AllNan());
+    }
+    process.Barrier();
+    member.Abort();
+  });
+}
+
+TEST(BetweenNodes, ARankWithLittleMemoryKeepsTwoLevels) {
+  if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
+  const auto logs = RunMembers(4, OnNodes("aabb", {"TRUESUM_MODE=fp32"}),
+                               [](const Process& process, Member& member) {
+                                 const Call call(member, {kAllReduce, 400000});
+                                 if (process.rank == 2) Inject(Fault::kLittleScratch);
+                                 CHECK_NCCL(call.Run());
+                                 Inject(Fault::kNone);
+                                 EXPECT_TRUE(call.Right());
+                                 EXPECT_EQ(Counter("calls.node_sums"), 1U);
+                                 EXPECT_LT(Counter("bytes.scratch"), 4U << 20);
+                               });
+  for (const std::string& log : logs) EXPECT_THAT(LinesWith(log, "WARN"), testing::IsEmpty());
 }
 
 TEST(BetweenNodes, ASlowRankGetsOneWarningThatNamesItOrItsNode) {

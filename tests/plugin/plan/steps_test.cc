@@ -72,15 +72,16 @@ void ExpectFits(const NetworkScratch& scratch, const Step& step) {
 
 TEST(Steps, CoverEachCallAndFitAScratchThatNeverGrows) {
   std::mt19937 random(17);  // NOLINT(bugprone-random-generator-seed): the test repeats.
-  for (int trial = 0; trial < 300 && !HasFailure(); ++trial) {
+  for (int trial = 0; trial < 360 && !HasFailure(); ++trial) {
     const Rails rails = RandomRails(random, trial % 10 == 0 ? 512 : 6, trial % 4 == 0);
     TeamFacts team;
     team.ranks = static_cast<int>(rails.owners().size());
     team.settings.mode = std::array{Mode::kExact, Mode::kFp32, Mode::kCompact}[trial % 3];
     if (trial % 7 == 0) team.settings.chunk_bytes = 64 << 10;
-    const Plan plan = PlanNetworkRoute(team, rails, /*frugal=*/false);
+    const bool frugal = trial >= 300;
+    const Plan plan = PlanNetworkRoute(team, rails, frugal);
     SCOPED_TRACE(trial);
-    EXPECT_LE(plan.network.bytes() + plan.network.staging_bytes, 56 << 20);
+    EXPECT_LE(plan.network.bytes() + plan.network.staging_bytes, (frugal ? 2 : 56) << 20);
 
     std::vector<Call> calls(20);
     std::vector<Step> steps;
