@@ -121,6 +121,7 @@ class CudaDevice final : public Device {
 
   Status WithTemporary(size_t bytes, void* stream,
                        const std::function<Status(void*)>& use) override {
+    const Scope scope(*this, true);  // Another thread may be capturing a graph.
     void* memory = nullptr;
     TRUESUM_CUDA(cudaMallocAsync(&memory, bytes, Stream(stream)));
     Status status = use(memory);

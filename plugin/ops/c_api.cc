@@ -54,6 +54,16 @@ Status DescribeGpu(int* device, Gpu* gpu) {
   return FromCuda(error, "finding the current GPU");
 }
 
+// By default, CUDA refuses to allocate or free while any other thread captures a graph.
+template <class Work>
+cudaError_t BesideCaptures(Work work) {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  const cudaError_t error = work();
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  return error;
+}
+
 template <class Job>
 Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
   int device = 0;
@@ -83,11 +93,14 @@ Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
   if (capture == cudaStreamCaptureStatusNone) TRUESUM_TRY(CheckReach(arrays, device));
 
   void* own = nullptr;
-  if (where.workspace == nullptr && needed != 0)
-    TRUESUM_TRY(FromCuda(cudaMallocAsync(&own, needed, stream), "allocating the workspace"));
+  if (where.workspace == nullptr && needed != 0) {
+    TRUESUM_TRY(FromCuda(BesideCaptures([&] { return cudaMallocAsync(&own, needed, stream); }),
+                         "allocating the workspace"));
+  }
   Queue queue(gpu, stream, own != nullptr ? own : where.workspace);
   Enqueue(job, &queue);
-  const cudaError_t freed = own != nullptr ? cudaFreeAsync(own, stream) : cudaSuccess;
+  const cudaError_t freed =
+      own != nullptr ? BesideCaptures([&] { return cudaFreeAsync(own, stream); }) : cudaSuccess;
   TRUESUM_TRY(FromCuda(queue.error(), "launching the kernels"));
   return FromCuda(freed, "freeing the workspace");
 }
