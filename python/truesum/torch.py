@@ -51,8 +51,10 @@ def sharded_topk(
     """
     _check_input(x)
     _check_k(k, k)
-    name = (dist.group.WORLD if group is None else group).group_name
-    values, indices, _ = torch.ops.truesum.sharded_topk(x, k, dim, largest, name)
+    group = dist.group.WORLD if group is None else group
+    # A compiler must see the all-gather, or it may drop it on a rank that ignores the result.
+    run = _sharded_topk if torch.compiler.is_compiling() else torch.ops.truesum.sharded_topk
+    values, indices, _ = run(x, k, dim, largest, group.rank(), group.size(), group.group_name)
     return Sorted(values, indices)
 
 
@@ -140,34 +142,48 @@ def _topk(x: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
 
 
 def _sharded_topk(
-    x: Tensor, k: int, dim: int, largest: bool, group_name: str
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Also returns the indices in this shard, with its length for those that lie in others."""
-    group = dist.distributed_c10d._resolve_process_group(group_name)
+    x: Tensor, k: int, dim: int, largest: bool, rank: int, ranks: int, group_name: str
+) -> Any:
+    mine = torch.ops.truesum._nominate(x.detach(), k, dim, largest)
+    gathered = torch.ops._c10d_functional.all_gather_into_tensor(mine, ranks, group_name)
+    messages = torch.ops._c10d_functional.wait_tensor(gathered).view(ranks, -1)
+    return torch.ops.truesum._elect(x, k, dim, largest, rank, messages)
+
+
+def _empty_message(x: Tensor, k: int, dim: int, *_: object) -> Tensor:
+    rows = math.prod(x.movedim(dim, -1).shape[:-1])
+    return x.new_empty(1 + rows * k, dtype=torch.int64)
+
+
+def _nominate(x: Tensor, k: int, dim: int, largest: bool) -> Tensor:
+    """Gives a rank's message: its shard's length, then each candidate's index above its bits."""
     length = x.size(dim)
     values, indices = _topk(x.movedim(dim, -1), min(k, length), -1, largest)
-
-    # A message is the shard's length, then each candidate's index above its bits. A short shard is
-    # padded with the value that comes last.
-    last = torch.tensor(-math.inf if largest else math.nan, dtype=x.dtype).view(torch.int16).item()
-    shape = (*values.shape[:-1], k)
-    mine = indices.new_full((1 + math.prod(shape),), last & 0xFFFF)
+    # A short shard is padded with the value that comes last.
+    last = torch.tensor(-math.inf if largest else math.nan, dtype=x.dtype, device="cpu")
+    mine = _empty_message(x, k, dim).fill_(last.view(torch.int16).item() & 0xFFFF)
     mine[:1].fill_(length)
-    mine[1:].view(shape)[..., :length] = indices << 16 | values.view(torch.int16).long() & 0xFFFF
-    messages = mine.new_empty(group.size(), mine.numel())
-    dist.all_gather(list(messages), mine, group)
+    candidates = mine[1:].view(*values.shape[:-1], k)
+    candidates[..., :length] = indices << 16 | values.view(torch.int16).long() & 0xFFFF
+    return mine
 
+
+def _elect(
+    x: Tensor, k: int, dim: int, largest: bool, rank: int, messages: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Also returns the indices in this shard, with its length for those that lie in others."""
+    *rows, length = x.movedim(dim, -1).shape
     lengths = messages[:, :1]
     torch._assert_async(lengths.sum() >= k, "truesum: k is larger than all shards together")
     starts = lengths.cumsum(0) - lengths
-    candidates = (messages[:, 1:] + (starts << 16)).view(group.size(), *shape)
+    candidates = (messages[:, 1:] + (starts << 16)).view(messages.size(0), *rows, k)
     # In rank order, ties fall as in the whole row. The padding must lose even those.
     is_padding = torch.arange(k, device=x.device) >= lengths
     order = is_padding.flatten().byte().argsort(stable=True)
     candidates = candidates.movedim(0, -2).flatten(-2)[..., order]
     values, chosen = _topk(candidates.short().view(x.dtype), k, -1, largest)
     indices = _moved_back(candidates.gather(-1, chosen) >> 16, dim)
-    local = indices - starts[group.rank(), 0]
+    local = indices - starts[rank, 0]
     local.masked_fill_((local < 0) | (local > length), length)
     return _moved_back(values, dim), indices, local
 
@@ -238,13 +254,19 @@ _define(
     "topk", "(Tensor x, SymInt k, int dim, bool largest) -> (Tensor, Tensor)", _topk, _empty_result
 ).register_autograd(_selection_gradient, setup_context=_save_selection)
 _define(
-    "sharded_topk",
-    "(Tensor x, SymInt k, int dim, bool largest, str group_name) -> (Tensor, Tensor, Tensor)",
-    _sharded_topk,
-    lambda *arguments: (*_empty_result(*arguments), _empty_result(*arguments)[1]),
-).register_autograd(_selection_gradient, setup_context=_save_selection)
-# The compiler must not drop the all-gather on a rank that ignores the result.
-torch.fx.node.has_side_effect(torch.ops.truesum.sharded_topk.default)
+    "_nominate", "(Tensor x, SymInt k, int dim, bool largest) -> Tensor", _nominate, _empty_message
+)
+for _name, _tail, _run in (
+    ("_elect", "Tensor messages", _elect),
+    ("sharded_topk", "int ranks, str group_name", _sharded_topk),
+):
+    _define(
+        _name,
+        f"(Tensor x, SymInt k, int dim, bool largest, int rank, {_tail})"
+        " -> (Tensor, Tensor, Tensor)",
+        _run,
+        lambda *arguments: (*_empty_result(*arguments), _empty_result(*arguments)[1]),
+    ).register_autograd(_selection_gradient, setup_context=_save_selection)
 _define(
     "index_add",
     "(Tensor target, int dim, Tensor index, Tensor source, bool atomic) -> Tensor",

@@ -16,6 +16,7 @@ DEVICE = os.environ["TEST_DEVICE"]
 TYPES = (torch.bfloat16, torch.float16)
 BOTH = (False, True)
 RANKS = 3
+TIMEOUT = datetime.timedelta(seconds=60)
 needs_gpu = unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
 
 
@@ -240,7 +241,7 @@ def check_shards(rank, folder):
         store=dist.FileStore(f"{folder}/store", RANKS),
         rank=rank,
         world_size=RANKS,
-        timeout=datetime.timedelta(seconds=60),
+        timeout=TIMEOUT,
     )
     case = Case()
     case.setUp()
@@ -257,20 +258,22 @@ def check_shards(rank, folder):
     whole, weights = integers(2, 30, grad=True), integers(2, 7)
     expected = torch.autograd.grad(ts.topk(whole, 7).values, whole, weights)[0]
     shard = whole.detach().split(splits[1], 1)[rank].clone().requires_grad_()
-    for function in (sample, torch.compile(sample, fullgraph=True, backend="aot_eager")):
+    compiled = torch.compile(sample, fullgraph=True, dynamic=True, backend="aot_eager")
+    for function in (sample, compiled):
         gradient = torch.autograd.grad(function(shard), shard, weights)[0]
         case.assertTrue(torch.equal(gradient, expected.split(splits[1], 1)[rank]))
-    arguments = (shard, 7, 1, True, dist.group.WORLD.group_name)
+    arguments = (shard, 7, 1, True, rank, RANKS, dist.group.WORLD.group_name)
     torch.library.opcheck(torch.ops.truesum.sharded_topk, arguments)
 
     def sample_on_rank_zero(x):
         indices = ts.sharded_topk(x, 2).indices
         return indices if rank == 0 else None
 
-    ours = torch.compile(sample_on_rank_zero, fullgraph=True, backend="aot_eager")(shard)
+    backend = "inductor" if rank == 1 else "aot_eager"
+    ours = torch.compile(sample_on_rank_zero, fullgraph=True, backend=backend)(shard)
     case.assertTrue(rank != 0 or torch.equal(ours, ts.topk(whole, 2).indices))
 
-    pair = dist.new_group([0, 2])
+    pair = dist.new_group([0, 2], timeout=TIMEOUT)
     if rank != 1:
         ours = ts.sharded_topk(whole.split((11, 19), 1)[rank // 2], 12, pair)
         case.assert_same(ours, ts.topk(whole, 12))
