@@ -1,4 +1,4 @@
-"""Correctly rounded bf16 all-reduce and reduce-scatter, as a plugin in front of NCCL."""
+"""Correctly rounded floating-point sums, as a plugin in front of NCCL."""
 
 from pathlib import Path
 

@@ -48,7 +48,7 @@ def _add_job_flags(parser: argparse.ArgumentParser, default_ranks: str) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="truesum",
-        description="Correctly rounded bf16 all-reduce and reduce-scatter, in front of NCCL.",
+        description="Correctly rounded floating-point sums, in front of NCCL.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
