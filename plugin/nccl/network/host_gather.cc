@@ -68,8 +68,8 @@ Status HostGather::Run(const void* mine, void* all, size_t bytes_per_rank) {
   const Device::Scope scope(device, true);
   if (staging_ == nullptr) TRUESUM_TRY(AllocateStaging());
   char* own = staging_.get() + team_.rank() * bytes_per_rank;
-  TRUESUM_TRY(Copy(own, mine, bytes_per_rank));
   TRUESUM_TRY(team_.failure().Get());
+  TRUESUM_TRY(Copy(own, mine, bytes_per_rank));
   const Patience patience(team_.settings(), team_.failure(), team_.rank());
   Vigil vigil(team_, patience);
   // A rank that can start no thread must still be able to tell the others so.

@@ -125,6 +125,7 @@ TEST(BetweenNodes, ARankThatNeverCallsIsNamedByTheTimeout) {
 
 // NCCL holds the calling thread, as in any first collective, so another thread sees the error.
 TEST(BetweenNodes, ARankThatNeverJoinsSetUpIsReportedWhileNcclWaits) {
+  if (IF_PRESENT(ncclCommRevoke) == nullptr) GTEST_SKIP() << "needs NCCL 2.28.9";
   const auto logs = RunMembers(
       2, OnNodes("ab", {"TRUESUM_TIMEOUT=1s"}), [](const Process& process, Member& member) {
         const Call call(member);
@@ -133,9 +134,8 @@ TEST(BetweenNodes, ARankThatNeverJoinsSetUpIsReportedWhileNcclWaits) {
           for (int i = 0; i < 100 && member.AsyncError() == ncclSuccess; ++i)
             SleepMilliseconds(100);
           EXPECT_EQ(member.AsyncError(), ncclRemoteError);
-          EXPECT_EQ(ncclCommAbort(member.comm), ncclSuccess);
+          EXPECT_EQ(ncclCommRevoke(member.comm, NCCL_REVOKE_DEFAULT), ncclSuccess);
           caller.join();
-          member.comm = nullptr;
         }
         process.Barrier();
         member.Abort();
