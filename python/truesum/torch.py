@@ -267,6 +267,8 @@ for _name, _tail, _run in (
         _run,
         lambda *arguments: (*_empty_result(*arguments), _empty_result(*arguments)[1]),
     ).register_autograd(_selection_gradient, setup_context=_save_selection)
+# This keeps the all-gather for those who compile the op itself, except under older Inductors.
+torch.fx.node.has_side_effect(torch.ops.truesum.sharded_topk.default)
 _define(
     "index_add",
     "(Tensor target, int dim, Tensor index, Tensor source, bool atomic) -> Tensor",

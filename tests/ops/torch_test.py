@@ -273,6 +273,13 @@ def check_shards(rank, folder):
     ours = torch.compile(sample_on_rank_zero, fullgraph=True, backend=backend)(shard)
     case.assertTrue(rank != 0 or torch.equal(ours, ts.topk(whole, 2).indices))
 
+    def call_the_op(x):
+        indices = torch.ops.truesum.sharded_topk(x, *arguments[1:])[1]
+        return indices if rank == 0 else x + 1
+
+    ours = torch.compile(call_the_op, fullgraph=True, backend="aot_eager")(shard)
+    case.assertTrue(rank != 0 or torch.equal(ours, ts.topk(whole, 7).indices))
+
     pair = dist.new_group([0, 2], timeout=TIMEOUT)
     if rank != 1:
         ours = ts.sharded_topk(whole.split((11, 19), 1)[rank // 2], 12, pair)
