@@ -57,6 +57,7 @@ Settings ParseSettings(const Variables& variables) {
   read.Choice("TRUESUM_ROUTE", routes, &shared.route);
   ReadTypes(read, &shared.types);
   read.Switch("TRUESUM_CHECK_CALLS", &shared.check_calls);
+  read.Switch("TRUESUM_EARLY_SET_UP", &shared.early_set_up);
   read.Integer("TRUESUM_AUDIT_EVERY", 1, INT32_MAX, &shared.audit_every);
   read.Bytes("TRUESUM_ONE_SHOT_BYTES", 0, kAnySize, &shared.one_shot_bytes);
   read.Bytes("TRUESUM_TWO_SHOT_BYTES", 0, kAnySize, &shared.two_shot_bytes);
@@ -87,6 +88,7 @@ Status CompareSettings(int rank, const SharedSettings& mine, int peer,
                                     std::string("ROUTE=") + Name(settings.route),
                                     "TYPES=" + Names(settings.types),
                                     "CHECK_CALLS=" + text(settings.check_calls ? 1 : 0),
+                                    "EARLY_SET_UP=" + text(settings.early_set_up ? 1 : 0),
                                     "AUDIT_EVERY=" + text(settings.audit_every),
                                     "ONE_SHOT_BYTES=" + text(settings.one_shot_bytes),
                                     "TWO_SHOT_BYTES=" + text(settings.two_shot_bytes),

@@ -49,6 +49,7 @@ struct SharedSettings {
   Mode mode = Mode::kExact;
   RouteWish route = RouteWish::kAuto;
   bool check_calls = false;
+  bool early_set_up = false;
   TypeSet types = SetOf(Type::kBf16);
   int64_t audit_every = 16;
   int64_t one_shot_bytes = kUnset;

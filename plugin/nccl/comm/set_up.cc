@@ -49,7 +49,8 @@ Status SetUp::Meet() {
   Mesh& mesh = team_.mesh();
   if (status.ok() && team_.size() <= kMaxPeerRanks)
     status = mesh.Connect(team_.rank(), team_.size(), slots_, &obstacle);
-  return status.ok() && obstacle.ok() ? Join(mesh.AsAllgather(), Growth::kAtFirstCall) : status;
+  if (status.ok() && obstacle.ok()) status = Join(mesh.AsAllgather(), Growth::kAtFirstCall);
+  return status.ok() && team_.settings().shared.early_set_up ? Complete() : status;
 }
 
 Status SetUp::Join(const Allgather& allgather, Growth growth) {

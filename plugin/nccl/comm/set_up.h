@@ -2,7 +2,8 @@
 //
 // If all ranks are on one node, they meet over Unix sockets when the communicator is created, where
 // NCCL waits for them anyway. Other ranks can talk only through NCCL, and a rank without truesum
-// would never answer. So they wait until the first sum shows that truesum is wanted.
+// would never answer. So they wait until the first sum shows that truesum is wanted, unless
+// TRUESUM_EARLY_SET_UP says that all ranks have it.
 
 #ifndef TRUESUM_PLUGIN_NCCL_COMM_SET_UP_H_
 #define TRUESUM_PLUGIN_NCCL_COMM_SET_UP_H_
@@ -41,7 +42,7 @@ class SetUp {
 
   // Leaves kUnopened. NCCL must have finished creating the communicator.
   Status Open();
-  // Collective, at creation. It leaves the stage at kUnjoined unless it finds all ranks.
+  // Collective, at creation. It may leave the rest to Complete.
   Status Meet();
   // Collective, at the first sum. It reaches one of the last three stages.
   Status Complete();

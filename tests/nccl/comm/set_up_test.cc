@@ -45,23 +45,33 @@ void FloatSum(const Member& member) {
 }
 
 // On the host a sum itself waits for its peers, so there it shows in NCCL's calls instead.
-TEST(SetUp, IsOverByTheFirstSum) {
-  RunMembers(2, {}, [](const Process& process, Member& member) {
+void ExpectSetUpBeforeTheFirstSum(int ranks, const std::vector<std::string>& settings) {
+  RunMembers(ranks, settings, [](const Process& process, Member& member) {
     ncclComm_t handle = nullptr;
     CHECK_NCCL(ncclCommSplit(member.comm, 0, -process.rank, &handle, nullptr));
     const Member child(handle);
-    for (const Member* own : {static_cast<const Member*>(&member), &child}) {
-      FloatSum(*own);
+    ncclConfig_t config = NonBlocking();
+    const Member non_blocking(NewId(process), process.rank, member.size, &config);
+    const auto gathers = [] { return OnDouble() ? IF_PRESENT(FakeNcclCalls)("ncclAllGather") : 0; };
+    const auto at_creation = gathers();
+    FloatSum(member);
+    for (const Member* own : {static_cast<const Member*>(&member), &child, &non_blocking}) {
       const Call call(*own, {kAllReduce, OnDouble() ? 100000U : 8000000U});
-      if (process.rank == 1 && !OnDouble()) process.Barrier();
-      CHECK_NCCL(call.Issue());
+      if (process.rank != 0 && !OnDouble()) process.Barrier();
+      CHECK_NCCL(Settle(own->comm, call.Issue()));
       if (process.rank == 0 && !OnDouble()) process.Barrier();
       EXPECT_TRUE(call.Right());
     }
-    if (OnDouble()) {
-      EXPECT_EQ(IF_PRESENT(FakeNcclCalls)("ncclAllGather"), 0U);
-    }
+    EXPECT_EQ(Counter("calls.taken"), 3U);
+    EXPECT_EQ(gathers(), at_creation);
   });
+}
+
+TEST(SetUp, IsOverByTheFirstSum) { ExpectSetUpBeforeTheFirstSum(2, {}); }
+
+TEST(SetUp, IsOverByTheFirstSumOnTheNetworkRouteIfAskedToBeEarly) {
+  ExpectSetUpBeforeTheFirstSum(3, OnNodes("aab", {"TRUESUM_EARLY_SET_UP=1"}));
+  ExpectSetUpBeforeTheFirstSum(2, {"TRUESUM_EARLY_SET_UP=1", "TRUESUM_ROUTE=network"});
 }
 
 void ExpectLongGroupsToReturn(const std::vector<std::string>& settings,
@@ -179,14 +189,16 @@ TEST(SetUp, LeavesSumsToNcclIfAFullGpuHasNoRoomForTheNetworkRoute) {
 }
 
 TEST(SetUp, DoesNotWaitForRanksThatLackTruesum) {
-  RunRanks(3, {}, [](const Process& process) {
-    const bool plain = process.rank == 1;
-    ncclComm_t comm = nullptr;
-    CHECK_NCCL(
-        (plain ? pncclCommInitRank : ncclCommInitRank)(&comm, 3, NewId(process), process.rank));
-    FloatSum(Member(comm));
-    EXPECT_EQ(Counter("bytes.scratch"), 0U);
-  });
+  for (const char* nodes : {"aaa", "aba"}) {
+    RunRanks(3, OnNodes(nodes), [](const Process& process) {
+      const bool plain = process.rank == 1;
+      ncclComm_t comm = nullptr;
+      CHECK_NCCL(
+          (plain ? pncclCommInitRank : ncclCommInitRank)(&comm, 3, NewId(process), process.rank));
+      FloatSum(Member(comm));
+      EXPECT_EQ(Counter("bytes.scratch"), 0U);
+    });
+  }
 }
 
 void ExpectNetworkRouteAfter(const std::function<void()>& fault, const char* cause) {

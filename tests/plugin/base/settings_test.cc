@@ -28,7 +28,8 @@ std::vector<std::string> DocumentedNames() {
           "TRUESUM_AUDIT_EVERY",    "TRUESUM_CHECK_CALLS",    "TRUESUM_ATOMICS",
           "TRUESUM_NETWORK_LANES",  "TRUESUM_MAX_BLOCKS",     "TRUESUM_ONE_SHOT_BYTES",
           "TRUESUM_TWO_SHOT_BYTES", "TRUESUM_EXCHANGE_BYTES", "TRUESUM_CHUNK_BYTES",
-          "TRUESUM_TYPES",          "TRUESUM_FIRST_STEP",     "TRUESUM_ROUTE"};
+          "TRUESUM_TYPES",          "TRUESUM_FIRST_STEP",     "TRUESUM_ROUTE",
+          "TRUESUM_EARLY_SET_UP"};
 }
 
 TEST(Settings, HaveTheDocumentedDefaults) {
@@ -192,6 +193,7 @@ TEST(Settings, EachSharedOneIsCompared) {
   for (const auto& [name, value] : {std::pair("TRUESUM_MODE", "fp32"),
                                     {"TRUESUM_ROUTE", "host"},
                                     {"TRUESUM_CHECK_CALLS", "1"},
+                                    {"TRUESUM_EARLY_SET_UP", "1"},
                                     {"TRUESUM_AUDIT_EVERY", "5"},
                                     {"TRUESUM_ONE_SHOT_BYTES", "0"},
                                     {"TRUESUM_TWO_SHOT_BYTES", "77"},
