@@ -10,6 +10,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 from torch_common import DEVICE, as_bytes, backward, batch, descend, start, transformer
+from truesum.torch import sharded_topk
 
 STEPS = 6
 
@@ -120,6 +121,24 @@ class Collectives(client.Case):
             graph.replay()
             for reduction in reductions:
                 reduction.check(self, seed)
+        graph.reset()
+
+    def test_sharded_topk_in_a_graph(self):
+        def logits(seed):
+            generator = torch.Generator().manual_seed(seed)
+            return torch.randn(3, 500 * SIZE, generator=generator).to(DEVICE, torch.bfloat16)
+
+        shard = logits(0).chunk(SIZE, 1)[RANK].contiguous()
+        sharded_topk(shard, 9)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            ours = sharded_topk(shard, 9)
+        for seed in range(1, 4):
+            shard.copy_(logits(seed).chunk(SIZE, 1)[RANK])
+            graph.replay()
+            values, indices = logits(seed).sort(stable=True, descending=True)
+            self.assertTrue(torch.equal(ours.values, values[:, :9]))
+            self.assertTrue(torch.equal(ours.indices, indices[:, :9]))
         graph.reset()
 
 

@@ -21,6 +21,13 @@ without_mps() { use_mps=false "$@"; }
 # Usage: rank_counts DEFAULT...
 rank_counts() { echo "${chosen_ranks:-$*}"; }
 
+# Completes the bundle's Python package, and prints the folder that holds it.
+python_package() {
+  mkdir -p "$bundle/python/truesum/lib"
+  ln -sf "$bundle/libtruesum_ops.so" "$bundle/python/truesum/lib"
+  echo "$bundle/python"
+}
+
 count_gpus() {
   if [[ -v CUDA_VISIBLE_DEVICES ]]; then
     tr , '\n' <<<"$CUDA_VISIBLE_DEVICES" | grep --count '^[^-]' || true

@@ -121,7 +121,7 @@ suite_nccl_soak_routes() {
 # kernels, hence the low block cap.
 # A framework's own NCCL is found by its RPATH, so only preloading puts another in its place.
 client() {
-  local nodes=$1 settings=() folder
+  local nodes=$1 settings=("PYTHONPATH=$(python_package)") folder
   while shift && [[ $1 != -- ]]; do settings+=("$1"); done
   folder=$(mktemp -d -p "${logs:?}")
   run_command "${FUNCNAME[1]#suite_} ${2%.py} $nodes" "${#nodes}" "TEST_NODES=$nodes" \
