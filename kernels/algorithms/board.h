@@ -42,6 +42,7 @@ class Board {
         link_(job, block_, state_, InboxOf<Format>(job)) {}
 
   TRUESUM_INLINE void Shoot() {
+    link_.PostSignature();
     adder_.Post(job_, link_);
     ForEachPlace([&](uint32_t place) { PostAddends(place); });
     const Block sweepers = block_.Workers().LastWarp();
@@ -62,13 +63,17 @@ class Board {
       work(base + lane);
   }
 
+  TRUESUM_INLINE void Post(int slot, uint32_t place, const Vector& v) const {
+    if (link_.ok()) StoreMail(Slot(0, round_, slot, place), AsMail<Format>(job_, v));
+  }
+
   TRUESUM_INLINE void PostAddends(uint32_t place) const {
     if (place >= tile_.places) return;
-    if (broadcast_) return link_.Send<Format>(Slot(0, round_, 0, place), Input(0, place));
+    if (broadcast_) return Post(0, place, Input(0, place));
     Vector addends[kWidth];
     TRUESUM_UNROLL
     for (int d = 1; d < kWidth; ++d) addends[d] = Input(d, place);
-    ForEachPeer([&](int d) { link_.Send<Format>(Slot(0, round_, d, place), addends[d]); });
+    ForEachPeer([&](int d) { Post(d, place, addends[d]); });
   }
 
   TRUESUM_INLINE void EmptyOldMail(const Block& sweepers) const {
@@ -92,7 +97,7 @@ class Board {
     addends[0] = Input(0, place);
     Read(/*for_all=*/broadcast_, place, addends);
     const Vector sum = adder_.Sum(job_, addends, job_.ranks);
-    if (two_shots_ && place < tile_.places) link_.Send<Format>(Slot(0, round_, 0, place), sum);
+    if (two_shots_ && place < tile_.places) Post(0, place, sum);
     Write(0, place, sum);
   }
 

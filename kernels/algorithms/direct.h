@@ -2,6 +2,9 @@
 // input, and writes the sum to the output of each rank that receives it. So each byte moves once,
 // and none through scratch. Before that, ranks tell each other "my input is ready and my output is
 // free". After it, they raise flags that say "I am done with your buffers".
+//
+// Writing to a peer costs a fence before those flags, which takes microseconds. A reduce-scatter
+// needs none, and neither does a short all-reduce out of place, where each rank reads all inputs.
 
 #ifndef TRUESUM_KERNELS_ALGORITHMS_DIRECT_H_
 #define TRUESUM_KERNELS_ALGORITHMS_DIRECT_H_
@@ -22,15 +25,17 @@ struct Direct {
     adder.Post(job, link);
     const bool opened = link.ok();
     link.ExchangeOpenings(step + 1);
+    // This keeps a late rank off the buffers of one that has given up. The closing finds the rest.
+    link.CheckNoneAbandoned(step);
     adder.Await(job, link);
     if (link.Sync()) {
-      for (int32_t n = 0; n < TilesOf(job, block); ++n) ReduceTile(job, block, adder, n);
+      TRUESUM_NO_UNROLL
+      for (int32_t n = 0; n < TilesOf(job, block); ++n) {
+        if (n == TilesOf(job, block) - 1) LetNextKernelStart();
+        ReduceTile(job, block, adder, n);
+      }
     }
-    link.Sync();
-    link.RaiseFlags(step + 2);
-    link.AwaitFlags(step + 2);
-    link.Sync();
-    link.CheckNoneAbandoned(step);
+    link.ExchangeClosings(step, job.writes_to_peers);
     if (adder.Finish(job, block, link.Finish(counter, step + 2))) return;
 
     // A call that gives up cannot tell what the peers wrote, so all of its output becomes NaN.
@@ -54,14 +59,15 @@ struct Direct {
         sums[row] = adder.Sum(job, addends[row], job.ranks);
         batch.Write(row, 0, sums[row]);
       }
-      if (job.shape().gathers())
+      if (job.writes_to_peers)
         batch.ForEachPeer([&](int row, int d) { batch.Write(row, d, sums[row]); });
     };
     const Tile whole = WholePartOf(job, block, n);
     WithWholeFit<Format>(job, [&](auto fit) {
       ForEachWholeBatch<Format, kWidth, decltype(fit)::value>(job, block, whole, reduce);
     });
-    if (whole.places != job.tile_vectors) ForEachRaggedBatch<Format, kWidth>(job, block, n, reduce);
+    if (!Format::kTidy && whole.places != job.tile_vectors)
+      ForEachRaggedBatch<Format, kWidth>(job, block, n, reduce);
   }
 };
 

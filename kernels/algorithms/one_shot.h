@@ -24,10 +24,9 @@ struct OneShot {
       if (finished) ExitEarly();
       return finished;
     };
-    const bool done =
-        job.shape().gathers()
-            ? WithMailboxes<Format, kWidth, /*kDivided=*/false>(job, /*broadcast=*/true, shoot)
-            : WithMailboxes<Format, kWidth, /*kDivided=*/false>(job, /*broadcast=*/false, shoot);
+    const bool done = job.shape().gathers()
+                          ? WithMailboxes<Format, kWidth, Spread::kBroadcast>(job, shoot)
+                          : WithMailboxes<Format, kWidth, Spread::kScatter>(job, shoot);
     if (!done) HandOverOrStay(job, undone);
   }
 
@@ -55,10 +54,10 @@ struct OneShot {
       const bool own = i < 0;
       if (!own && Block::Sync((others >> i & 1) == 0)) continue;
       const Block block = mine.InPlaceOf(own ? mine.index : first + i);
-      Mailboxes<Format, kWidth, kLoosestFit<Format>, /*kDivided=*/false> mail(
-          job, block, MailTileOf(job, block), /*broadcast=*/true);
+      Mailboxes<Format, kWidth, kLoosestFit<Format>, Spread::kBroadcast> mail(
+          job, block, MailTileOf(job, block));
       Sum</*kBriefly=*/false>(mail, own ? undone : block.thread);
-      mail.Finish();
+      mail.FinishOrPoison();
       if (own && speaks) others = KeepBits(group, 0) & ~bit;
     }
   }

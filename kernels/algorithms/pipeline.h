@@ -37,7 +37,6 @@ class Pipeline {
   }
 
  private:
-  using Element = typename Format::Element;
   static constexpr int kRows = BatchRows(kWidth);
   // Each stage is named by the number of steps that it lags behind.
   static constexpr int kPush = 0, kReduce = 2, kGather = 4;
@@ -67,6 +66,7 @@ class Pipeline {
                                                        WholePartOf(job_, workers_, 0), prefetch);
     }
     Link link(job_, block_, state_, InboxOf<Format>(job_));
+    link.PostSignature();
     if (link.Sync()) {
       adder_.Post(job_, link);
       Work<kTidy>(0);
@@ -80,18 +80,15 @@ class Pipeline {
       // With only one tile, step 1 is idle and so has nothing to signal.
       const bool signals = j != last && (tiles_ > 1 || j != 2);
       if (signals) link.RaiseFlags(StepOf(j));
+      if (j == last) LetNextKernelStart();
       Work<kTidy>(j);
       if (j == last) break;
       if (signals) link.AwaitFlags(StepOf(j));
     }
     // The next call starts past every flag of this one, and as many sets on as this one had tiles.
     const bool finished = link.Finish(counter_, StepOf(tiles_) + kWindowSets);
-    if (adder_.Finish(job_, block_, finished) || !Receives<Format>(job_)) return;
-
-    for (int d = 0; d < job_.shape().owners_per_output(); ++d) {
-      Poison<Format>(job_, block_, j > lag ? j - lag : 0, OutputAt<Format>(job_, d),
-                     job_.shares[d].elements);
-    }
+    if (!adder_.Finish(job_, block_, finished))
+      PoisonOutput<Format>(job_, block_, j > lag ? j - lag : 0, job_.shape().owners_per_output());
   }
 
   TRUESUM_INLINE bool IsWorker() const { return workers_.thread < workers_.threads; }
@@ -220,44 +217,10 @@ class Pipeline {
 
   template <class Batch>
   TRUESUM_INLINE void Gather(const Batch& batch, int32_t n) const {
-    if constexpr (Batch::kShifted && kRows == 1) return GatherShifted(batch, n);
     Vector sums[kRows][kWidth] = {};
     batch.ForEachPeer(
         [&](int row, int d) { sums[row][d] = Take(Slot(batch, row, d, n, kSumsSlot)); });
     batch.ForEachPeer([&](int row, int d) { batch.Write(row, d, sums[row][d]); });
-  }
-
-  // Loading the sums off their boundary is much cheaper than storing them so. That leaves out both
-  // ends of the tile's whole batches, a vector's worth for each slice. Threads copy an element
-  // each.
-  template <class Batch>
-  TRUESUM_INLINE void GatherShifted(const Batch& batch, int32_t n) const {
-    constexpr int kElements = kPerVector<Element>;
-    const int ranks = job_.ranks;
-    const int head = HeadOf<Element>(job_.shares[0].output);
-    const auto place = static_cast<int>(batch.first);
-    const auto places = static_cast<int>(batch.tile.places / kLockstepThreads * kLockstepThreads);
-    const auto sums_at = [&](int d) { return reinterpret_cast<Element*>(Slot(batch, 0, d, n, 0)); };
-    const int element = place % kElements;
-    const int end = element + ((element < head ? 0 : places - 1) - place) * kElements;
-    const auto load_end = [&](int d) {
-      return LoadElements(sums_at(d < ranks ? d : 0) + end, d < ranks ? 1 : 0).words[0];
-    };
-
-    int distance = 1 + place / kElements;
-    uint32_t at_end = load_end(distance);  // This load is in flight together with the rest.
-    if (place + 1 < places) {
-      Vector sums[kRows][kWidth] = {};
-      batch.ForEachPeer([&](int row, int d) { sums[row][d] = LoadUnaligned(sums_at(d) + head); });
-      batch.ForEachPeer(
-          [&](int row, int d) { StoreStreaming(batch.Output(0, d).address + head, sums[row][d]); });
-    }
-    TRUESUM_NO_UNROLL
-    while (distance < ranks) {
-      batch.Output(0, distance).address[end] = static_cast<Element>(at_end);
-      distance += places / kElements;
-      at_end = load_end(distance);
-    }
   }
 
   // Sums of two ranks need no check, so the host can run a whole stage as one loop over a span.

@@ -11,7 +11,7 @@ namespace truesum {
 template <class Format, int kWidth>
 struct TwoShot {
   static TRUESUM_INLINE void Run(const Job& job) {
-    WithMailboxes<Format, kWidth, /*kDivided=*/true>(job, /*broadcast=*/false, [](auto&& mail) {
+    WithMailboxes<Format, kWidth, Spread::kDivide>(job, [](auto&& mail) {
       mail.SendAddends();
       mail.Reduce(Block::Mine().thread, [&](uint32_t place, const Vector& sum) {
         mail.Send(mail.kSums, place, [&](int) { return sum; });
@@ -19,10 +19,11 @@ struct TwoShot {
       });
       mail.ForEachPlace([&](uint32_t place) {
         Vector sums[kWidth] = {};
-        mail.Receive(mail.kSums, place, sums);
+        if (!mail.Receive(mail.kSums, place, sums)) return;
         mail.template Write<1, kWidth>(place, [&](int d) { return sums[d]; });
+        mail.Empty(mail.kSums, place);
       });
-      mail.Finish();
+      mail.FinishOrPoison();
     });
   }
 };

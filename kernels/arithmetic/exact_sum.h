@@ -66,6 +66,17 @@ TRUESUM_RARE Vector Reconsider(Vector result, uint32_t unsure, const Vector* add
   return Settle<Format>(result, unsure, elements, kPerVector<Element>, count, divisor.value);
 }
 
+// A rare path gets a copy of the addends, made word by word, so that they themselves stay in
+// registers. It is no plain array, since nvcc may give arrays of one type the same memory.
+template <int kWidth>
+struct CopyOf {
+  TRUESUM_INLINE explicit CopyOf(const Vector (&addends)[kWidth]) {
+    TRUESUM_UNROLL
+    for (int i = 0; i < kWidth * 4; ++i) vectors[i / 4].words[i % 4] = addends[i / 4].words[i % 4];
+  }
+  Vector vectors[kWidth];
+};
+
 // Returns the sum of the addends over a divisor of at most kWidth. The addends from `count` on must
 // be -0, because adding them costs less than a branch for each would.
 template <class Format, int kWidth>
@@ -77,12 +88,8 @@ TRUESUM_INLINE Vector ExactSum(const Vector (&addends)[kWidth], int count, const
   Vector result;
   const uint32_t unsure = sum.Round(divisor, &result);
   if (__builtin_expect(unsure == 0, 1)) return result;
-
-  // The rare path gets a copy, made word by word, so that the addends stay in registers.
-  Vector copy[kWidth];
-  TRUESUM_UNROLL
-  for (int i = 0; i < kWidth * 4; ++i) copy[i / 4].words[i % 4] = addends[i / 4].words[i % 4];
-  return Reconsider<Format, kWidth>(result, unsure, copy, count, divisor);
+  return Reconsider<Format, kWidth>(result, unsure, CopyOf<kWidth>(addends).vectors, count,
+                                    divisor);
 }
 
 template <int kCount>

@@ -184,11 +184,18 @@ struct AnyFormat {
 template <Type kType>
 struct TidyFormat {
   using Element = uint8_t;
-  using Known = General<FormatOf<kType>>;
+  using Plain = FormatOf<kType>;
+  using Known = General<Plain>;
   static constexpr bool kGeneral = true;
   static constexpr bool kTidy = true;
   static constexpr bool kMayScale = HasTidyKernels(kType, /*scaled=*/true);
   static constexpr uint32_t kIdentityWord = Known::kIdentityWord;
+};
+
+// The plain format has tidy kernels too. A short call spends much of its time fetching
+// instructions, and theirs are fewer and lie together.
+struct TidyPlainFormat : FormatOf<Type::kBf16> {
+  static constexpr bool kTidy = true;
 };
 
 // Returns work(format), for the general variant of the type's format.

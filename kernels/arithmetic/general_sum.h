@@ -126,18 +126,14 @@ TRUESUM_INLINE Vector SumInRegisters(WithItsFormat with_format, const Vector (&a
   });
   if (__builtin_expect(unsure == 0, 1)) return result;
 
-  // The rare path gets a copy, made word by word, so that the terms stay in registers.
-  Vector copy[kWidth];
+  const CopyOf<kWidth> copy(addends);
   float factors[kWidth];
   TRUESUM_UNROLL
-  for (int i = 0; i < kWidth * 4; ++i) {
-    copy[i / 4].words[i % 4] = addends[i / 4].words[i % 4];
-    factors[i / 4] = scalars[i / 4];
-  }
+  for (int i = 0; i < kWidth; ++i) factors[i] = scalars[i];
   return with_format([&](auto format) {
     using Element = typename decltype(format)::Element;
     return SettleProducts<decltype(format), kWidth>(
-        result, unsure, reinterpret_cast<const Element*>(copy), kPerVector<Element>, count,
+        result, unsure, reinterpret_cast<const Element*>(copy.vectors), kPerVector<Element>, count,
         {kMayScale ? factors : nullptr}, divisor);
   });
 }

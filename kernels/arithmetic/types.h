@@ -45,7 +45,7 @@ constexpr bool NeedsGeneralKernels(Type type, bool scaled, bool rooted) {
   return type != Type::kBf16 || scaled || rooted;
 }
 
-// Some of the rest has tidy kernels too, for up to so many ranks; see formats.h.
+// That and some of the rest have tidy kernels too, for up to so many ranks; see formats.h.
 constexpr int kMostTidyRanks = 8;
 constexpr bool HasTidyKernels(Type type, bool scaled) {
   return type == Type::kBf16 || (!scaled && (type == Type::kFp16 || type == Type::kFp32));

@@ -64,6 +64,7 @@ cuda_library(
     newest_features = 90,
     deps = [
         ":job",
+        CODE["direct"],
         CODE["one_shot"],
         CODE["pipeline"],
         CODE["two_shot"],

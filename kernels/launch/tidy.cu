@@ -1,24 +1,38 @@
+#include "kernels/algorithms/direct.h"
 #include "kernels/algorithms/one_shot.h"
 #include "kernels/algorithms/pipeline.h"
 #include "kernels/algorithms/two_shot.h"
 #include "kernels/launch/unit.h"
 
 namespace truesum {
+namespace {
 
-const void* TidyEntry(Type type, Kernel kernel, int ranks) {
-  return WithConstant<kTypeCount>(type, [&](auto t) {
-    return WithWidth(ranks, [&](auto w) -> const void* {
-      constexpr Type kType = decltype(t)::value;
-      constexpr int kWidth = decltype(w)::value;
-      if constexpr (HasTidyKernels(kType, false) && kWidth <= kMostTidyRanks) {
-        using Format = TidyFormat<kType>;
-        void (*entry)(Job) = &Entry<kThisBackend, Pipeline<Format, kWidth>, Job>;
-        if (kernel == Kernel::kOneShot) entry = &Entry<kThisBackend, OneShot<Format, kWidth>, Job>;
-        if (kernel == Kernel::kTwoShot) entry = &Entry<kThisBackend, TwoShot<Format, kWidth>, Job>;
-        return reinterpret_cast<const void*>(entry);
+template <class Format>
+const void* EntryOf(Kernel kernel, int ranks) {
+  return WithWidth(ranks, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    void (*entry)(Job) = nullptr;
+    if constexpr (kWidth <= kMostTidyRanks) {
+      if (kernel == Kernel::kOneShot) entry = &Entry<kThisBackend, OneShot<Format, kWidth>, Job>;
+      if (kernel == Kernel::kTwoShot) entry = &Entry<kThisBackend, TwoShot<Format, kWidth>, Job>;
+      if (kernel == Kernel::kDirect) entry = &Entry<kThisBackend, Direct<Format, kWidth>, Job>;
+      if constexpr (Format::kGeneral) {
+        if (kernel == Kernel::kPipeline)
+          entry = &Entry<kThisBackend, Pipeline<Format, kWidth>, Job>;
       }
-      return nullptr;
-    });
+    }
+    return reinterpret_cast<const void*>(entry);
+  });
+}
+
+}  // namespace
+
+const void* TidyEntry(bool general, Type type, Kernel kernel, int ranks) {
+  if (!general) return EntryOf<TidyPlainFormat>(kernel, ranks);
+  return WithConstant<kTypeCount>(type, [&](auto t) -> const void* {
+    constexpr Type kType = decltype(t)::value;
+    if constexpr (HasTidyKernels(kType, false)) return EntryOf<TidyFormat<kType>>(kernel, ranks);
+    return nullptr;
   });
 }
 

@@ -61,6 +61,16 @@ TRUESUM_INLINE void AwaitEarlierKernels() {
 #endif
 }
 
+// Lets the stream's next kernel start, if that is a programmatic dependent launch, once a thread of
+// each block has said so or the block has ended. That kernel then holds multiprocessors, which a
+// peer or another stream may need. So a block must first know that all its counterparts are
+// running.
+TRUESUM_INLINE void LetNextKernelStart() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Ends a thread that has nothing left to do, without the cache miss of a jump to the kernel's end.
 TRUESUM_INLINE void ExitEarly() { asm volatile("exit;"); }
 
@@ -147,6 +157,13 @@ TRUESUM_INLINE void StoreAfterEarlierCalls(uint64_t* to, uint64_t word) { StoreR
 // needed.
 TRUESUM_INLINE void StoreAfterOwnWrites(uint32_t* to, uint32_t word) { StoreRelaxed(to, word); }
 
+// After a barrier, these need no fence to follow the block's earlier loads, if their values have
+// been used. The store also follows the block's earlier stores, if this thread has made a
+// ReleaseFence.
+TRUESUM_INLINE uint64_t LoadAfterOwnReads(const uint64_t* from) { return LoadRelaxed(from); }
+TRUESUM_INLINE void StoreAfterFenceOrReads(uint32_t* to, uint32_t word) { StoreRelaxed(to, word); }
+
+TRUESUM_INLINE void ReleaseFence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 TRUESUM_INLINE void Fence() { __threadfence_system(); }
 
 TRUESUM_INLINE void Prefetch(const void* address) {

@@ -83,6 +83,8 @@ inline void StorePair(uint64_t* to, uint64_t first, uint64_t second) {
 }
 inline void StoreAfterEarlierCalls(uint64_t* to, uint64_t word) { StoreRelease(to, word); }
 inline void StoreAfterOwnWrites(uint32_t* to, uint32_t word) { StoreRelease(to, word); }
+inline void StoreAfterFenceOrReads(uint32_t* to, uint32_t word) { StoreRelease(to, word); }
+inline void ReleaseFence() {}
 
 // A rank has only one block here, so these need not be atomic.
 inline uint32_t SetBits(uint32_t* word, uint32_t bits) {
@@ -104,7 +106,13 @@ inline void Fence() {
   __atomic_fetch_add(&word, 1, __ATOMIC_SEQ_CST);
 }
 
+inline uint64_t LoadAfterOwnReads(const uint64_t* from) {
+  Fence();
+  return LoadAcquire(from);
+}
+
 inline void AwaitEarlierKernels() {}
+inline void LetNextKernelStart() {}
 inline void ExitEarly() {}
 inline void Prefetch(const void* /*address*/) {}
 inline void Discard(const void* /*address*/) {}

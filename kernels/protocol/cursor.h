@@ -17,7 +17,7 @@ enum class Fit { kAligned, kShifted, kRagged };
 // The host ignores alignment. The general kernels treat what is not aligned as ragged, since their
 // ragged loads are nearly as quick.
 template <class Format>
-constexpr bool kHasShiftedFit = kLockstepThreads > 1 && !Format::kGeneral;
+constexpr bool kHasShiftedFit = kLockstepThreads > 1 && !Format::kGeneral && !Format::kTidy;
 template <class Format>
 constexpr Fit kLoosestFit = Format::kTidy ? Fit::kAligned : Fit::kRagged;
 

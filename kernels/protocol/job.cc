@@ -65,8 +65,9 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   const Shape& shape = reduction.shape;
   const int64_t element_bytes = InfoOf(reduction.type).element_bytes;
   const int64_t vector_elements = int64_t{sizeof(Vector)} / element_bytes;
-  // In one shot no sum travels, so each rank computes the whole of its own output.
-  const bool divided = shape.gathers() && reduction.kernel != Kernel::kOneShot;
+  // Where no sum travels, each rank computes the whole of its own output.
+  const bool divided =
+      shape.gathers() && reduction.kernel != Kernel::kOneShot && !reduction.reads_all;
   const bool direct = reduction.kernel == Kernel::kDirect;
 
   Job job = LinkJob(peers);
@@ -77,6 +78,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.divisor = MakeDivisor(reduction.divisor);
   job.signature = reduction.signature;
   job.receives = shape.Receives(peers.rank);
+  job.writes_to_peers = direct && divided;
   job.scaled = reduction.scaled;
   job.SetScalar(reduction.scalar);
   const int64_t scale = job.general() ? element_bytes : 1;
@@ -97,7 +99,8 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
                           : Slice{shape.InputOffsetOf(owner), 0, shape.count};
     if (slice.elements == 0) slice = {};  // The end of a buffer may be aligned unlike its start.
     const auto* input = static_cast<const char*>(reduction.send[direct ? peer : peers.rank]);
-    auto* output = static_cast<char*>(direct && divided ? reduction.recv[peer] : job.whole_output);
+    auto* output =
+        static_cast<char*>(job.writes_to_peers ? reduction.recv[peer] : job.whole_output);
     input += slice.input_offset * element_bytes;
     output += slice.output_offset * element_bytes;
     job.shares[distance] = {job.shares[distance].scratch, input, output, slice.elements * scale};

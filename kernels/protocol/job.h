@@ -44,6 +44,7 @@ struct Job {
   int64_t whole_vectors;  // This many lie wholly within every slice.
   uint32_t scalar_bits;
   bool scalar_in_memory;
+  bool writes_to_peers;  // Only a direct call does, if it divides an all-reduce.
   Signature signature;
   Share shares[kMaxPeerRanks];  // They go by distance. Past the last rank they repeat the first.
   Alarm* alarm;
@@ -75,11 +76,12 @@ struct Job {
   bool general() const {
     return on_boards() || NeedsGeneralKernels(type, scaled, shape().rooted());
   }
-  // Whether a general job may run as a tidy kernel instead, on a GPU.
+  // Whether the job may run as a tidy kernel, on a GPU. The plain pipeline has a tidy loop instead.
   bool tidy() const {
-    const bool streams = kernel == Kernel::kPipeline && full_batches && deposit == Deposit::kStore;
-    return general() && HasTidyKernels(type, scaled) && ranks <= kMostTidyRanks && !on_boards() &&
-           aligned && whole_vectors == slice_vectors && (by_mail() || streams);
+    const bool streams =
+        full_batches && (kernel == Kernel::kDirect || (general() && deposit == Deposit::kStore));
+    return HasTidyKernels(type, scaled) && ranks <= kMostTidyRanks && !on_boards() && aligned &&
+           whole_vectors == slice_vectors && (by_mail() || streams);
   }
 };
 static_assert(offsetof(Job, shares) == 64);
@@ -109,6 +111,7 @@ struct Reduction {
   void* recv[kMaxPeerRanks];
   bool scaled = false;
   Scalar scalar = {};
+  bool reads_all = false;  // In a direct all-reduce out of place, each rank sums its whole output.
 };
 
 // Returns the size of the longest slice that the mailboxes hold. In one shot, a slice is a whole

@@ -12,18 +12,19 @@
 
 namespace truesum {
 
-// kDivided says that the slices are parts of one output, and so may differ in length.
-template <class Format, int kWidth, Fit kFit, bool kDivided>
+// What a peer gets in the first shot: this rank's whole input, or the peer's own slice of it.
+// Slices that divide one output may differ in length.
+enum class Spread { kBroadcast, kScatter, kDivide };
+
+template <class Format, int kWidth, Fit kFit, Spread kSpread>
 class Mailboxes {
  public:
   enum Phase { kAddends, kSums };
 
-  // With `broadcast`, every peer gets this rank's own slice instead of theirs. The order of the
-  // members lets the first addends and the counters load together.
-  TRUESUM_INLINE Mailboxes(const Job& job, const Block& block, const Tile& tile, bool broadcast)
+  // The order of the members lets the first addends and the counters load together.
+  TRUESUM_INLINE Mailboxes(const Job& job, const Block& block, const Tile& tile)
       : job_(job),
         block_(block),
-        broadcast_(broadcast),
         first_vector_(static_cast<uint32_t>(tile.first_vector)),
         places_(tile.places),
         counter_(&ControlAt(job, 0)->counters.rounds[block.index]),
@@ -31,13 +32,12 @@ class Mailboxes {
         round_(LoadRelaxed(counter_)),
         first_(LoadAddends(block.thread)),
         adder_(job, block),
-        link_(job, block, state_, ControlAt(job, 0)) {
-    adder_.Post(job, link_);
-  }
+        link_(job, block, state_, ControlAt(job, 0)) {}
 
   // Calls work(place) for each of this thread's places in the block's tile.
   template <class Work>
   TRUESUM_INLINE void ForEachPlace(Work work) const {
+    TRUESUM_NO_UNROLL
     for (uint32_t place = block_.thread; place < places_; place += block_.threads) work(place);
   }
 
@@ -60,10 +60,11 @@ class Mailboxes {
   // Sends vector_for(d) to the rank at each distance d.
   template <class VectorFor>
   TRUESUM_INLINE void Send(Phase phase, uint32_t place, VectorFor vector_for) const {
+    if (!link_.ok()) return;
     TRUESUM_UNROLL
     for (int d = 1; d < kWidth; ++d) {
       if (Present<kWidth>(job_, d))
-        link_.Send<Format>(Slot(d, phase, Opposite(job_, d), place), vector_for(d));
+        StoreMail(Slot(d, phase, Opposite(job_, d), place), AsMail<Format>(job_, vector_for(d)));
     }
   }
 
@@ -72,13 +73,15 @@ class Mailboxes {
     Addends addends = first_;
     ForEachPlace([&](uint32_t place) {
       if (place != static_cast<uint32_t>(block_.thread)) addends = LoadAddends(place);
-      Send(kAddends, place, [&](int d) { return addends.of[d]; });
+      Send(kAddends, place, [&](int d) { return addends.of[kBroadcast ? 0 : d]; });
     });
+    adder_.Post(job_, link_);
+    link_.PostSignature();
     link_.CompareSignatures();
   }
 
-  // Takes the peers' mail for one place, and empties their slots. If the rank gives up, the mail is
-  // NaN. With kBriefly it may instead return false, and leave the slots alone.
+  // Takes the peers' mail for one place, and leaves their slots to be emptied. Returns false
+  // instead if the rank gives up, or with kBriefly if the mail is late.
   template <bool kBriefly = false>
   TRUESUM_INLINE bool Receive(Phase phase, uint32_t place, Vector (&vectors)[kWidth]) {
     Vector* slots = Slot(0, phase, 0, place);
@@ -87,26 +90,33 @@ class Mailboxes {
     // handover, when the threads of a warp may be at different places.
     constexpr bool kRejoin = kFit != Fit::kAligned && (kBriefly || kDivided);
     if (kRejoin && (place | (kLockstepThreads - 1)) < places_) link_.SyncWarp();
-    if (kBriefly && !link_.ok()) return false;
-    TRUESUM_UNROLL
-    for (int d = 1; d < kWidth; ++d) {
-      if (!kBriefly && !link_.ok()) vectors[d] = Repeat(NanWord<Format>(job_.type));
-      if (Present<kWidth>(job_, d)) StoreMail(slots + d * job_.slot_vectors, Repeat(kEmptyMail));
-    }
+    if (!link_.ok()) return false;
+    // After a handover, other blocks' counterparts may not be running yet. A longer tile is still
+    // too far from its end.
+    if ((kBriefly || kDivided) && places_ <= static_cast<uint32_t>(block_.threads))
+      LetNextKernelStart();
     return true;
   }
 
+  TRUESUM_INLINE void Empty(Phase phase, uint32_t place) const {
+    TRUESUM_UNROLL
+    for (int d = 1; d < kWidth; ++d) {
+      if (Present<kWidth>(job_, d)) StoreMail(Slot(0, phase, d, place), Repeat(kEmptyMail));
+    }
+  }
+
   // Sums the peers' addends with this rank's own, for this thread's places from `place` on, and
-  // calls use(place, sum). Returns the first place that it left undone, which needs kBriefly.
+  // calls use(place, sum). Returns the first place that it left undone.
   template <bool kBriefly = false, class Use>
   TRUESUM_INLINE uint32_t Reduce(uint32_t place, Use use) {
+    TRUESUM_NO_UNROLL
     for (; place < places_; place += block_.threads) {
       Vector addends[kWidth];
       Fill(addends, IdentityWord<Format>(job_.type));
-      addends[0] = first_.of[0];
-      if (place != static_cast<uint32_t>(block_.thread)) Read<1>(place, addends);
+      Read<0, 1>(place, addends);
       if (!Receive<kBriefly>(kAddends, place, addends)) break;
       use(place, adder_.Sum(job_, addends, job_.ranks));
+      Empty(kAddends, place);
     }
     return place;
   }
@@ -116,7 +126,15 @@ class Mailboxes {
     return adder_.Finish(job_, block_, link_.Finish(counter_, round_ + 1));
   }
 
+  // If the rank has given up instead, the block's part of the output becomes NaN.
+  TRUESUM_INLINE void FinishOrPoison() {
+    if (!Finish()) PoisonOutput<Format>(job_, block_, 0, kDivided ? job_.ranks : 1);
+  }
+
  private:
+  static constexpr bool kBroadcast = kSpread == Spread::kBroadcast;
+  static constexpr bool kDivided = kSpread == Spread::kDivide;
+
   struct Addends {
     Vector of[kWidth];
   };
@@ -130,47 +148,39 @@ class Mailboxes {
             kKnown};
   }
 
-  // Loads vectors[d] for each distance d below kCount. An unaligned load reads the stand-in for an
-  // absent rank, since that costs less than a check.
-  template <int kCount, Fit kKnown = kFit>
+  // Loads vectors[d] for the distances from kFirst up to kEnd. An unaligned load reads the stand-in
+  // for an absent rank, since that costs less than a check.
+  template <int kFirst, int kEnd, Fit kKnown = kFit>
   TRUESUM_INLINE void Read(uint32_t place, Vector* vectors) const {
     if constexpr (kKnown == Fit::kRagged && kHasShiftedFit<Format>) {
       const uint32_t warp_end = (place | (kLockstepThreads - 1)) + 1;
       const bool warp_is_whole = first_vector_ + (warp_end < places_ ? warp_end : places_) <=
                                  static_cast<uint32_t>(job_.whole_vectors);
-      if (warp_is_whole) return Read<kCount, Fit::kShifted>(place, vectors);
+      if (warp_is_whole) return Read<kFirst, kEnd, Fit::kShifted>(place, vectors);
     }
-    if (kKnown != Fit::kAligned && place >= places_) return;
     TRUESUM_UNROLL
-    for (int d = 0; d < kCount; ++d) {
-      const bool wanted = kKnown != Fit::kAligned || (place < places_ && Present<kWidth>(job_, d));
-      vectors[d] = Fetch(In<kKnown>(InputAt<Format>(job_, d), d, place, wanted),
-                         IdentityWord<Format>(job_.type));
+    for (int d = kFirst; d < kEnd; ++d) {
+      const bool wanted = kKnown != Fit::kAligned || Present<kWidth>(job_, d);
+      vectors[d] = Fetch(In<kKnown>(InputAt<Format>(job_, d), d, place, wanted));
     }
   }
 
   TRUESUM_INLINE Addends LoadAddends(uint32_t place) const {
     Addends addends = {};
-    if (broadcast_) {
-      Read<1>(place, addends.of);
-      TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d) addends.of[d] = addends.of[0];
-    } else {
-      Read<kWidth>(place, addends.of);
-    }
+    if (place < places_) Read<kBroadcast ? 0 : 1, kBroadcast ? 1 : kWidth>(place, addends.of);
     return addends;
   }
 
   // Returns the slot, in the scratch at distance `at`, for mail from that rank's distance `from`.
   TRUESUM_INLINE Vector* Slot(int at, Phase phase, int from, uint32_t place) const {
     const uint32_t set = block_.index * kMailSets + (phase == kSums ? 2 : round_ % 2);
-    auto* mail = reinterpret_cast<Vector*>(job_.shares[at].scratch + kMailOffset);
-    return mail + ((set * job_.ranks + from) * job_.slot_vectors + place);
+    const uint32_t first = kMailOffset / sizeof(Vector) + set * job_.ranks * job_.slot_vectors;
+    return reinterpret_cast<Vector*>(job_.shares[at].scratch) +
+           (first + place + from * job_.slot_vectors);
   }
 
   const Job& job_;
   const Block block_;
-  const bool broadcast_;
   const uint32_t first_vector_;
   const uint32_t places_;
   uint32_t* const counter_;
@@ -184,25 +194,25 @@ class Mailboxes {
 // Returns work(mailboxes), compiled without the checks of bounds and alignment that the block's
 // tile does not need. That matters because a short call spends most of its time fetching
 // instructions.
-template <class Format, int kWidth, bool kDivided, class Work>
-TRUESUM_INLINE auto WithMailboxes(const Job& job, bool broadcast, Work work) {
+template <class Format, int kWidth, Spread kSpread, class Work>
+TRUESUM_INLINE auto WithMailboxes(const Job& job, Work work) {
   const Block block = Block::Mine();
   const Tile tile = MailTileOf(job, block);
   const auto whole_vectors = static_cast<uint32_t>(job.whole_vectors);
   const bool whole = static_cast<uint32_t>(tile.first_vector) + tile.places <= whole_vectors;
   if (Format::kTidy || __builtin_expect(whole && job.aligned, 1)) {
-    return work(Mailboxes<Format, kWidth, Fit::kAligned, kDivided>(job, block, tile, broadcast));
+    return work(Mailboxes<Format, kWidth, Fit::kAligned, kSpread>(job, block, tile));
   }
   if constexpr (kHasShiftedFit<Format>) {
     // One shot runs the same code in all its blocks, or they would evict each other's.
-    const bool shifted =
-        kDivided ? whole : whole_vectors == static_cast<uint32_t>(job.slice_vectors);
+    const bool shifted = kSpread == Spread::kDivide
+                             ? whole
+                             : whole_vectors == static_cast<uint32_t>(job.slice_vectors);
     if (shifted && tile.places % kLockstepThreads == 0) {
-      return work(Mailboxes<Format, kWidth, Fit::kShifted, kDivided>(job, block, tile, broadcast));
+      return work(Mailboxes<Format, kWidth, Fit::kShifted, kSpread>(job, block, tile));
     }
   }
-  return work(
-      Mailboxes<Format, kWidth, kLoosestFit<Format>, kDivided>(job, block, tile, broadcast));
+  return work(Mailboxes<Format, kWidth, kLoosestFit<Format>, kSpread>(job, block, tile));
 }
 
 }  // namespace truesum

@@ -4,6 +4,7 @@
 #ifndef TRUESUM_KERNELS_PROTOCOL_SYNC_H_
 #define TRUESUM_KERNELS_PROTOCOL_SYNC_H_
 
+#include "kernels/arithmetic/formats.h"
 #include "kernels/machine/machine.h"
 #include "kernels/protocol/job.h"
 
@@ -31,6 +32,29 @@ TRUESUM_INLINE bool Present(const Job& job, int distance) {
 // Returns this rank's distance as seen from the rank at `distance`.
 TRUESUM_INLINE int Opposite(const Job& job, int distance) { return job.ranks - distance; }
 
+// Mail is its own signal: it has come once this is below kEmptyMail.
+TRUESUM_INLINE uint32_t GreatestWord(const Vector& v, uint32_t least = 0) {
+  static_assert(kEmptyMail == UINT32_MAX);
+  const auto greater = [](uint32_t a, uint32_t b) { return a > b ? a : b; };
+  return greater(greater(greater(greater(least, v.words[0]), v.words[1]), v.words[2]), v.words[3]);
+}
+
+// An empty word is all NaNs in every type, and is sent as other NaNs.
+template <class Format>
+TRUESUM_INLINE Vector AsMail([[maybe_unused]] const Job& job, const Vector& v) {
+  const auto word = [&](int i) {
+    if constexpr (std::is_same_v<Format, AnyFormat>) {
+      return v.words[i] == kEmptyMail ? NanWord<Format>(job.type) : v.words[i];
+    } else if constexpr (Format::kGeneral) {
+      return AsMail<typename Format::Plain>(job, v).words[i];
+    } else {
+      static_assert(((kEmptyMail - 1) & Format::kMagnitudeBits) >= Format::kLeastNan);
+      return v.words[i] < kEmptyMail - 1 ? v.words[i] : kEmptyMail - 1;  // One instruction.
+    }
+  };
+  return {{word(0), word(1), word(2), word(3)}};
+}
+
 // Tells the host which distances are `missing`, and returns whether to keep waiting.
 TRUESUM_RARE bool ReportWait(const Job& job, uint32_t missing) {
   Control* control = ControlAt(job, 0);
@@ -43,6 +67,14 @@ TRUESUM_RARE bool ReportWait(const Job& job, uint32_t missing) {
     if ((missing >> distance & 1) != 0) StoreRelaxed(&job.alarm->waiting[distance], call);
   }
   return true;
+}
+
+// Does the same for the peers whose slots[d * job.slot_vectors] is empty, and for `others`.
+TRUESUM_RARE bool ReportMissingMail(const Job& job, const Vector* slots, uint32_t others) {
+  for (int d = 1; d < job.ranks; ++d) {
+    if (GreatestWord(LoadMail(slots + d * job.slot_vectors)) == kEmptyMail) others |= 1U << d;
+  }
+  return ReportWait(job, others);
 }
 
 TRUESUM_RARE void ReportMismatch(const Job& job, int distance, Signature theirs) {
@@ -67,23 +99,25 @@ TRUESUM_INLINE uint64_t BeginCall(const Job& job) {
 // so, and nothing waits any more.
 class Link {
  public:
-  // Posts this rank's signature to all peers. It travels beside the data, so it adds no latency.
   TRUESUM_INLINE Link(const Job& job, const Block& block, uint64_t state, Control* inbox)
       : job_(job),
         block_(block),
         inbox_(inbox),
         call_((state >> 32) + 1),
-        ok_(static_cast<uint32_t>(state) == 0) {
-    ForPeers(FirstToCompare(), [&](int d) {
-      Signature* slot = &ControlAt(job, d)->posted[call_ % 2][Opposite(job, d)];
-      StorePair(slot->words, Stamped(0), Stamped(1));
-    });
-  }
+        ok_(static_cast<uint32_t>(state) == 0) {}
 
   TRUESUM_INLINE bool ok() const { return ok_; }
 
   // A barrier in the block. Returns ok(), which is then the same in all its threads.
   TRUESUM_INLINE bool Sync() { return ok_ = Block::Sync(ok_); }
+
+  // The signature travels beside the data, so it adds no latency. Pairs with CompareSignatures.
+  TRUESUM_INLINE void PostSignature() const {
+    ForPeers(FirstToCompare(), [&](int d) {
+      Signature* slot = &ControlAt(job_, d)->posted[call_ % 2][Opposite(job_, d)];
+      StorePair(slot->words, Stamped(0), Stamped(1));
+    });
+  }
 
   // This must precede every other wait, since ranks that disagree may wait for each other in vain.
   // Each word carries the call's number, so it needs no ordering. Two slots suffice, because no
@@ -114,41 +148,28 @@ class Link {
     return ok_;
   }
 
-  // Mail is its own signal: a slot is full once none of its words is kEmptyMail. Pairs with
-  // Receive.
-  template <class Format>
-  TRUESUM_INLINE void Send(Vector* slot, Vector v) const {
-    // An empty word is all NaNs in every type, and is sent as other NaNs.
-    TRUESUM_UNROLL
-    for (uint32_t& word : v.words) {
-      if constexpr (Format::kGeneral) {
-        if (word == kEmptyMail) word = NanWord<Format>(job_.type);
-      } else {
-        static_assert(((kEmptyMail - 1) & Format::kMagnitudeBits) >= Format::kLeastNan);
-        word = word < kEmptyMail - 1 ? word : kEmptyMail - 1;  // This is one instruction.
-      }
-    }
-    if (ok_) StoreMail(slot, v);
-  }
-
   // Waits for every peer's slots[d * job.slot_vectors], and loads it into vectors[d]. With kBriefly
   // it soon gives up, and then neither tells the host nor fails the rank. It also waits until
-  // poll() returns no distance.
+  // poll() returns no distance. Pairs with a StoreMail of AsMail.
   template <bool kBriefly, int kWidth, class Poll>
   TRUESUM_INLINE void Receive(const Vector* slots, Vector (&vectors)[kWidth], Poll poll) {
-    uint32_t missing = ok_ ? (1U << job_.ranks) - 2 : 0;
-    uint32_t others = 0;
-    do {
+    for (;;) {
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
-        if ((missing >> d & 1) != 0) vectors[d] = LoadMail(slots + d * job_.slot_vectors);
+        if (Present<kWidth>(job_, d)) vectors[d] = LoadMail(slots + d * job_.slot_vectors);
       }
-      others = ok_ ? poll() : 0;
+      const uint32_t others = poll();
+      uint32_t greatest = 0;
       TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d) {
-        if (IsFull(vectors[d])) missing &= ~(1U << d);
+      for (int d = 1; d < kWidth; ++d) greatest = GreatestWord(vectors[d], greatest);
+      if (!ok_ || (greatest != kEmptyMail && others == 0)) return;
+      Pause(++spins_);
+      if (kBriefly) {
+        ok_ = spins_ < kSpinsBeforeHandover;
+      } else if (spins_ % kSpinsPerReport == 0) {
+        ok_ = ReportMissingMail(job_, slots, others);
       }
-    } while ((missing | others) != 0 && KeepWaiting<kBriefly>(missing | others));
+    }
   }
 
   // Does the same for mail on the peers' boards, at slot_of(d), if this thread `wants` any. A whole
@@ -167,7 +188,7 @@ class Link {
       }
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
-        if ((polled >> d & 1) != 0 && IsFull(vectors[d])) missing ^= 1U << d;
+        if ((polled >> d & 1) != 0 && GreatestWord(vectors[d]) != kEmptyMail) missing ^= 1U << d;
       }
       const int next = block_.FirstInWarp(missing != 0);
       if (next < 0) return;
@@ -193,7 +214,7 @@ class Link {
   // the bus for each.
   TRUESUM_INLINE void RelayScalars(uint32_t n) {
     if (inbox_ == ControlAt(job_, 0)) return;
-    AwaitEachPeer([&](int d) {
+    AwaitEachPeer(FirstToSignal(), [&](int d) {
       const uint64_t word = LoadRelaxed(inbox_->counters.scalars[block_.index][n % 2] + d);
       StoreRelaxed(Scalars(0, n) + d, word);
       return word >> 32 == n;
@@ -228,16 +249,15 @@ class Link {
   // Publishes all that the block wrote before its last Sync, and says that it is done with all it
   // read. The barrier extends one thread's release to the whole block. Pairs with AwaitFlags(step).
   TRUESUM_INLINE void RaiseFlags(uint32_t step) const {
-    ForPeers(FirstToSignal(), [&](int d) {
-      StoreRelease(&ControlAt(job_, d)->counters.flags[block_.index][Opposite(job_, d)], step);
-    });
+    ForPeers(FirstToSignal(), [&](int d) { StoreRelease(FlagAt(d), step); });
   }
 
   // After the block's next Sync, all its threads may use what the peers published. The difference
   // is signed, since steps wrap around and a peer may be ahead.
   TRUESUM_INLINE void AwaitFlags(uint32_t step) {
     const uint32_t* flags = inbox_->counters.flags[block_.index];
-    AwaitEachPeer([&](int d) { return static_cast<int32_t>(LoadAcquire(flags + d) - step) >= 0; });
+    AwaitEachPeer(FirstToSignal(),
+                  [&](int d) { return static_cast<int32_t>(LoadAcquire(flags + d) - step) >= 0; });
   }
 
   // Opens a direct call. It says that this rank's buffers are ready, and waits to hear the same, of
@@ -249,10 +269,25 @@ class Link {
     const auto openings = [&](int d) {
       return (d == 0 ? inbox_ : ControlAt(job_, d))->counters.openings[block_.index];
     };
-    ForPeers(FirstToSignal(),
+    ForPeers(FirstOfWarp(0),
              [&](int d) { StoreAfterEarlierCalls(openings(d) + Opposite(job_, d), opening); });
+    PostSignature();
     CompareSignatures();
-    AwaitEachPeer([&](int d) { return LoadAcquire(openings(0) + d) == opening; });
+    AwaitEachPeer(FirstOfWarp(0), [&](int d) { return LoadAcquire(openings(0) + d) == opening; });
+  }
+
+  // Closes a direct call. It says that the block is done with the peers' buffers, and waits to hear
+  // the same. Only a block that `wrote` to them needs a fence, and only a block that read no
+  // abandoned input may vouch for what it wrote. The two are found out side by side.
+  TRUESUM_INLINE void ExchangeClosings(uint32_t opened_at, bool wrote) {
+    Sync();
+    CheckNoneAbandoned(opened_at);
+    if (wrote) {
+      ForPeers(FirstToSignal(), [](int) { ReleaseFence(); });
+      Sync();
+    }
+    ForPeers(FirstToSignal(), [&](int d) { StoreAfterFenceOrReads(FlagAt(d), opened_at + 2); });
+    AwaitFlags(opened_at + 2);
   }
 
   // A rank that gives up in an opened direct call no longer keeps its buffers for its peers. It
@@ -269,27 +304,41 @@ class Link {
   // If a peer has abandoned the call, this waits as for any lost rank, until the host stops it.
   TRUESUM_INLINE void CheckNoneAbandoned(uint32_t step) {
     const uint64_t* abandoned = ControlAt(job_, 0)->abandoned[block_.index];
-    AwaitEachPeer([&](int d) { return LoadAcquire(abandoned + d) != (kSet | step); });
+    AwaitEachPeer(FirstOfWarp(1),
+                  [&](int d) { return LoadAfterOwnReads(abandoned + d) != (kSet | step); });
   }
 
  private:
   static constexpr uint64_t kSet = uint64_t{1} << 32;
 
   // Flags fall to a block's last threads, which have the least other work, and signatures to those
-  // of the first block. These return the first distance that this thread deals with.
+  // of the first block. What goes on beside those falls to its first warps. These return the
+  // first distance that this thread deals with.
   TRUESUM_INLINE int FirstToSignal() const { return block_.threads - block_.thread; }
   TRUESUM_INLINE int FirstToCompare() const {
     return block_.index == 0 ? FirstToSignal() : kMaxPeerRanks;
   }
+  TRUESUM_INLINE int FirstOfWarp(int warp) const {
+    const int lane = block_.thread - (kLockstepThreads > 1 ? warp * kWarpThreads : 0);
+    return lane < 0 ? kMaxPeerRanks : lane + 1;
+  }
+
+  TRUESUM_INLINE uint32_t* FlagAt(int distance) const {
+    return &ControlAt(job_, distance)->counters.flags[block_.index][Opposite(job_, distance)];
+  }
 
   template <class Work>
   TRUESUM_INLINE void ForPeers(int first, Work work) const {
-    for (int d = first; ok_ && d < job_.ranks; d += block_.threads) work(d);
+    static_assert(kMaxPeerRanks <= kWarpThreads);
+    for (int d = first; d < job_.ranks && ok_; ++d) {
+      work(d);
+      if (kLockstepThreads > 1) break;
+    }
   }
 
   template <class Arrived>
-  TRUESUM_INLINE void AwaitEachPeer(Arrived arrived) {
-    ForPeers(FirstToSignal(), [&](int d) {
+  TRUESUM_INLINE void AwaitEachPeer(int first, Arrived arrived) {
+    ForPeers(first, [&](int d) {
       while (!arrived(d) && KeepWaiting(1U << d)) continue;
     });
   }
@@ -298,19 +347,12 @@ class Link {
     return ControlAt(job_, distance)->counters.scalars[block_.index][n % 2];
   }
 
-  static TRUESUM_INLINE bool IsFull(const Vector& v) {
-    return v.words[0] != kEmptyMail && v.words[1] != kEmptyMail && v.words[2] != kEmptyMail &&
-           v.words[3] != kEmptyMail;
-  }
-
   TRUESUM_INLINE uint64_t Stamped(int word) const {
     return job_.signature.words[word] | uint64_t{call_} << kSignatureBits;
   }
 
-  template <bool kBriefly = false>
   TRUESUM_INLINE bool KeepWaiting(uint32_t missing) {
     Pause(++spins_);
-    if (kBriefly) return ok_ = spins_ < kSpinsBeforeHandover;
     if (spins_ % kSpinsPerReport == 0) ok_ = ReportWait(job_, missing);
     return ok_;
   }

@@ -160,6 +160,13 @@ TRUESUM_RARE void Poison(const Job& job, Block block, int32_t n, Element* slice,
   }
 }
 
+// Does that for the slices at the first so many distances, if this rank has an output.
+template <class Format>
+TRUESUM_RARE void PoisonOutput(const Job& job, Block block, int32_t n, int slices) {
+  for (int d = 0; d < slices && Receives<Format>(job); ++d)
+    Poison<Format>(job, block, n, OutputAt<Format>(job, d), job.shares[d].elements);
+}
+
 }  // namespace truesum
 
 #endif  // TRUESUM_KERNELS_PROTOCOL_TILE_H_

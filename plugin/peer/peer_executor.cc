@@ -151,6 +151,7 @@ Job PeerExecutor::Prepare(const Call& call, const Choice& choice, uint32_t place
     peers_.large_windows[peer] = large_window_.of(peer);
   reduction->kernel = choice.kernel;
   reduction->deposit = choice.deposit;
+  reduction->reads_all = choice.reads_all;
   reduction->type = call.type;
   reduction->shape = call.shape;
   reduction->large_window = large_window;

@@ -56,7 +56,11 @@ struct Thresholds {
   int64_t one_shot_all_reduce;  // On the network route, this is the single exchange.
   int64_t one_shot_reduce_scatter;
   int64_t two_shot;
-  int64_t indirect;  // Up to here, buffers that peers can reach are treated as ordinary ones.
+  // Up to these, buffers that peers can reach are treated as ordinary ones: by a call that would
+  // write to the peers' buffers, and by one that would only read them.
+  int64_t indirect_writes;
+  int64_t indirect_reads;
+  int64_t read_all;  // On such buffers, each rank of an all-reduce out of place reads all inputs.
 };
 
 // How one call is carried out. `kernel` and `deposit` apply inside a node.
@@ -65,6 +69,7 @@ struct Choice {
   int blocks;
   Kernel kernel = Kernel::kPipeline;
   Deposit deposit = Deposit::kStore;
+  bool reads_all = false;
 };
 
 // The network route's scratch is its Books, and then two halves with these three parts each.

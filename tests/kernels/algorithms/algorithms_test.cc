@@ -13,13 +13,15 @@ constexpr Collective kCollectives[] = {Collective::kAllReduce, Collective::kRedu
 class Algorithms : public DeviceTest {
  protected:
   // Runs every width and fit. `largest` bounds a rank's input on the host; a GPU gets more.
-  static void CheckSums(Kernel kernel, int64_t largest, Deposit deposit = Deposit::kStore) {
+  static void CheckSums(Kernel kernel, int64_t largest, Deposit deposit = Deposit::kStore,
+                        bool reads_all = false) {
     if (device() != kHost)
       largest *= kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot ? 32 : 8;
     for (const int size : {2, 3, 8, 11}) {
       Ranks ranks(device(), size, /*blocks=*/3);
       for (const Collective collective : kCollectives) {
-        if (kernel == Kernel::kTwoShot && collective != Collective::kAllReduce) continue;
+        if ((kernel == Kernel::kTwoShot || reads_all) && collective != Collective::kAllReduce)
+          continue;
         const int64_t most = largest / Shape{collective, size, 0}.outputs_per_input() / 256 * 256;
         for (const auto& [count, offset] :
              {std::pair{most, 0}, {most + 256, 1}, {most + 77, 3}, {5, 0}}) {
@@ -28,6 +30,7 @@ class Algorithms : public DeviceTest {
           if (deposit != Deposit::kStore) pattern = Pattern::kSmallIntegers;
           Sum sum(device(), kernel, {collective, size, count}, pattern, offset);
           sum.reduction.deposit = deposit;
+          sum.reduction.reads_all = reads_all;
           for (int rank = 0; rank < size; ++rank) ranks.Start(rank, sum);
           ranks.Finish();
           ASSERT_TRUE(sum.IsRight());
@@ -47,6 +50,9 @@ TEST_P(Algorithms, PipelineWithCompareAndSwap) {
   CheckSums(Kernel::kPipeline, 50'000, Deposit::kCasAtomic);
 }
 TEST_P(Algorithms, Direct) { CheckSums(Kernel::kDirect, 50'000); }
+TEST_P(Algorithms, DirectWhereEachRankReadsAll) {
+  CheckSums(Kernel::kDirect, 20'000, Deposit::kStore, /*reads_all=*/true);
+}
 
 // The delays lie on both sides of the moment at which blocks hand over, so that some threads have
 // their mail by then and others do not.
@@ -92,6 +98,19 @@ TEST_P(Algorithms, ACallThatGivesUpLeavesOnlyNan) {
     ranks.Finish();
     EXPECT_TRUE(SameBits(sum.Result(0), Elements(count, kNanBits))) << "kernel " << kernel;
   }
+}
+
+TEST_P(Algorithms, ALateRankLeavesTheOutputOfOneThatHasGivenUpAlone) {
+  constexpr int64_t kCount = 4096;
+  const Sum sum(device(), Kernel::kDirect, {Collective::kAllReduce, 2, kCount}, Pattern::kNormal);
+  Ranks ranks(device(), 2, /*blocks=*/4);
+  for (const int rank : {0, 1}) {
+    ranks.Start(rank, sum);
+    ASSERT_TRUE(ranks.ReportsWaiting(rank, 1 - rank));
+    ranks.Stop(rank);
+    ranks.Finish();
+  }
+  for (const int rank : {0, 1}) EXPECT_TRUE(SameBits(sum.Result(rank), Elements(kCount, kNanBits)));
 }
 
 INSTANTIATE_ON_BOTH(Algorithms);

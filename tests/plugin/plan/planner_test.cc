@@ -92,6 +92,26 @@ TEST(Planner, SettingsMoveThresholdsToTheByte) {
   EXPECT_EQ(choose(Collective::kReduceScatter, 101), Algorithm::kPipeline);
 }
 
+// In place, a rank would overwrite addends that its peers have yet to read.
+TEST(Planner, LetsRanksReadAllInputsOnlyOutOfPlaceAndNotOverPcie) {
+  constexpr int64_t kCount = 1 << 20;
+  std::vector<uint16_t> buffer(2 * kCount);
+  const auto reads_all = [&](const TeamFacts& team, int64_t output) {
+    Call call = CallOf(Collective::kAllReduce, team.ranks, kCount);
+    call.send = buffer.data();
+    call.recv = buffer.data() + output;
+    const Choice choice = PlanPeerRoute(team).Choose(call, true);
+    EXPECT_EQ(choice.algorithm, Algorithm::kDirect);
+    return choice.reads_all;
+  };
+  TeamFacts pair = OnGpus(2);
+  EXPECT_TRUE(reads_all(pair, kCount));
+  EXPECT_FALSE(reads_all(pair, 0));
+  EXPECT_FALSE(reads_all(OnGpus(8), kCount));
+  pair.over_pcie = true;
+  EXPECT_FALSE(reads_all(pair, kCount));
+}
+
 TEST(Planner, LeavesOneShotSoonerWithMoreRanks) {
   const auto one_shot_bytes = [](int ranks) {
     return PlanPeerRoute(OnGpus(ranks)).thresholds.one_shot_all_reduce;
