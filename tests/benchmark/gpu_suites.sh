@@ -6,5 +6,7 @@ suite_benchmark() {
   local sides=truesum,nccl,nccl_fp32,api,api_buffers,atomic,atomic_cas,empty,copy
   for ranks in $(rank_counts 4); do
     run_command "benchmark sides" "$ranks" "${quick[@]}" --sizes 1K,4M --layout all --sides "$sides"
+    run_command "benchmark between products" "$ranks" "${quick[@]}" --sizes 8K,1M --between_products \
+      --layout aligned,in_place --sides truesum,api_buffers
   done
 }

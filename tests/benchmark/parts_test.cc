@@ -49,13 +49,13 @@ TEST(Options, ReadsSizesAndNodes) {
 
 TEST(Options, NamesTheMistake) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> mistakes = {
-      {{"-b", "0"}, "-b takes sizes"},   {{"-e", "1X"}, "'1X'"},
-      {{"--sizes", "9999G"}, "'9999G'"}, {{"-b", "2M", "-e", "1M"}, "above"},
-      {{"-i", "2"}, "too many sizes"},   {{"-f", "1"}, "--stepfactor"},
-      {{"-n", "-1"}, "--iters"},         {{"-o", "max"}, "max"},
-      {{"-d", "double"}, "bfloat16"},    {{"--nodes", "2x3"}, "needs 6 ranks"},
-      {{"--nodes", "4+0"}, "'4+0'"},     {{"--no_eager", "-G", "0"}, "nothing to time"},
-      {{"--frobnicate"}, "--frobnicate"}};
+      {{"-b", "0"}, "-b takes sizes"},    {{"-e", "1X"}, "'1X'"},
+      {{"--sizes", "9999G"}, "'9999G'"},  {{"-b", "2M", "-e", "1M"}, "above"},
+      {{"-i", "2"}, "too many sizes"},    {{"-f", "1"}, "--stepfactor"},
+      {{"-n", "-1"}, "--iters"},          {{"-o", "max"}, "max"},
+      {{"-d", "double"}, "bfloat16"},     {{"--nodes", "2x3"}, "needs 6 ranks"},
+      {{"--nodes", "4+0"}, "'4+0'"},      {{"--no_eager", "-G", "0"}, "nothing to time"},
+      {{"--frobnicate"}, "--frobnicate"}, {{"--between_products", "-G", "0"}, "nothing to time"}};
   for (const auto& mistake : mistakes) {
     EXPECT_THAT([&] { Parse(mistake.first); },
                 ThrowsMessage<UsageError>(HasSubstr(mistake.second)));
@@ -135,7 +135,7 @@ class Verification : public testing::Test {
     device->Load(MakePattern({}, 0, 1));
     const Buffers buffers = {device->Allocate(row_.bytes), device->Allocate(row_.bytes)};
     SocketWorld world(0, 1, {});
-    return Measure(Parse({"-n", "1"}), world, *device, {"side", "", kind, buffers, run}, row_);
+    return Measure(Parse({"-n", "1"}), world, *device, {"side", "", kind, buffers, run}, row_, {});
   }
 
   static void Copy(const Call& call) { memcpy(call.recv, call.send, 2 * call.count); }

@@ -59,8 +59,11 @@ class Benchmark {
     if (!options_->all_plain()) setenv("TRUESUM_TYPES", "all", /*overwrite=*/0);
     machine_ = PlaceRanks(*options_, world_);
     if (machine_.gpu() != nullptr) {
-      device_ = MakeGpu(machine_.ordinal, options_->timeout_seconds);
+      std::unique_ptr<Gpu> gpu = MakeGpu(machine_.ordinal, options_->timeout_seconds);
+      if (options_->between_products) product_ = gpu->MakeProduct(machine_.ranks_per_gpu);
+      device_ = std::move(gpu);
     } else {
+      if (options_->between_products) throw UsageError("--between_products needs a GPU");
       device_ = MakeHostDevice();
     }
     if (options_->thresholds && world_.size() == 1) {
@@ -106,7 +109,7 @@ class Benchmark {
     for (const Side& side : sides_->all()) {
       doing_ =
           Format(" (%s, %zu bytes, side %s)", Title(series).c_str(), row.bytes, side.name.c_str());
-      row.results.push_back(Measure(*options_, world_, *device_, side, row));
+      row.results.push_back(Measure(*options_, world_, *device_, side, row, product_));
       sides_->CheckHealth();
       if (const std::string fault = FindFault(row, row.results.back()); !fault.empty()) {
         log_ << "truesum bench: " << fault << doing_ << '\n';
@@ -161,6 +164,7 @@ class Benchmark {
   std::optional<Options> options_;
   Machine machine_;
   std::unique_ptr<Device> device_;
+  Work product_;
   std::optional<Sides> sides_;
   std::vector<Row> rows_;
   std::string doing_;

@@ -18,6 +18,7 @@ namespace {
 constexpr unsigned kThreads = 256;
 constexpr unsigned kMostBlocks = 1024;
 constexpr unsigned kWarpThreads = 32;
+constexpr unsigned kRowVectors = 256;  // Of the matrix of ProductKernel.
 
 void CheckCuda(cudaError_t error, const char* call) {
   if (error != cudaSuccess) {
@@ -76,6 +77,27 @@ __global__ void WidenKernel(size_t count, float* __restrict__ to,
 __global__ void NarrowKernel(size_t count, uint16_t* __restrict__ to,
                              const float* __restrict__ from) {
   ForEachIndex(count, [&](size_t index) { to[index] = Narrow(from[index]); });
+}
+
+// A warp multiplies one row at a time by the first. As the kernels of inference engines do, this
+// may start while the stream's previous kernel ends.
+__global__ void ProductKernel(size_t rows, const uint4* matrix, float* products) {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+  ForEachIndex(rows * kWarpThreads, [&](size_t index) {
+    const size_t row = index / kWarpThreads;
+    float sum = 0;
+#pragma unroll 8
+    for (unsigned at = index % kWarpThreads; at < kRowVectors; at += kWarpThreads) {
+      const uint4 pair[] = {matrix[row * kRowVectors + at], matrix[at]};
+      uint16_t elements[2][sizeof(uint4) / sizeof(uint16_t)];
+      memcpy(elements, pair, sizeof pair);
+      for (size_t i = 0; i < std::size(elements[0]); ++i)
+        sum += Widen(elements[0][i]) * Widen(elements[1][i]);
+    }
+    AddUp(sum, products + row);
+  });
 }
 
 class CudaGpu : public Gpu {
@@ -175,6 +197,28 @@ class CudaGpu : public Gpu {
   }
 
   void LaunchEmptyKernel() override { Launch(EmptyKernel, 1); }
+
+  Work MakeProduct(int ranks_per_gpu) override {
+    cudaDeviceProp gpu{};
+    cudaFuncAttributes kernel{};
+    CHECK_CUDA(cudaGetDeviceProperties(&gpu, ordinal_));
+    CHECK_CUDA(cudaFuncGetAttributes(&kernel, ProductKernel));
+    const size_t rows = size_t{2} * gpu.l2CacheSize / ranks_per_gpu / (kRowVectors * sizeof(uint4));
+    const auto matrix = Malloc<uint4>(rows * kRowVectors);
+    const auto products = Malloc<float>(rows);
+    CHECK_CUDA(
+        cudaMemsetAsync(matrix.get(), 0x3C, rows * kRowVectors * sizeof(uint4), stream_.get()));
+    const unsigned blocks = std::max(1, gpu.multiProcessorCount / ranks_per_gpu);
+    return [this, rows, matrix, products, blocks, kernel] {
+      cudaLaunchAttribute overlap{};
+      overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      overlap.val.programmaticStreamSerializationAllowed = 1;
+      const cudaLaunchConfig_t config = {blocks,   static_cast<unsigned>(kernel.maxThreadsPerBlock),
+                                         0,        stream_.get(),
+                                         &overlap, kernel.ptxVersion >= 90 ? 1U : 0U};
+      CHECK_CUDA(cudaLaunchKernelEx(&config, ProductKernel, rows, matrix.get(), products.get()));
+    };
+  }
 
   void Convert(float* to, const uint16_t* from, size_t count) override {
     Launch(WidenKernel, count, to, from);

@@ -40,6 +40,9 @@ class Gpu : public Device {
   // Captures `work` in a graph, and returns the work of launching that.
   virtual Work Capture(const Work& work) = 0;
   virtual void LaunchEmptyKernel() = 0;
+  // Returns the work of a matrix-vector product on this rank's share of the GPU. The matrices of
+  // all its ranks together are twice the size of its cache.
+  virtual Work MakeProduct(int ranks_per_gpu) = 0;
   virtual void Convert(float* to, const uint16_t* from, size_t count) = 0;
   virtual void Convert(uint16_t* to, const float* from, size_t count) = 0;
 };

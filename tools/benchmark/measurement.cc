@@ -31,11 +31,12 @@ Work Repeated(const Work& work, int times) {
 class Measurement {
  public:
   Measurement(const Options& options, World& world, Device& device, const Side& side,
-              const Row& row)
+              const Row& row, const Work& product)
       : options_(options),
         world_(world),
         device_(device),
         side_(side),
+        product_(product),
         bytes_(row.bytes),
         in_place_(row.series.layout == Layout::kInPlace) {
     const Series& series = row.series;
@@ -67,19 +68,22 @@ class Measurement {
     WarmUp(call);
 
     auto* gpu = dynamic_cast<Gpu*>(&device_);
-    const Work calls = Repeated(call, result_.iterations);
     if (options_.eager || gpu == nullptr) {
-      const Timing timing = TimePerCall(call, calls, result_.iterations);
+      const Timing timing =
+          TimePerCall(call, Repeated(call, result_.iterations), result_.iterations);
       result_.eager_us = timing.elapsed_us;
       if (gpu != nullptr) result_.host_us = timing.host_us;
       Verify(call);
     }
     if (options_.graph_launches > 0 && gpu != nullptr) {
-      const Work replay = gpu->Capture(calls);
-      const Work replays = Repeated(replay, options_.graph_launches);
-      const double calls_made = static_cast<double>(result_.iterations) * options_.graph_launches;
-      device_.Time(replay);  // The first launch uploads the graph.
-      result_.graph_us = TimePerCall(replay, replays, calls_made).elapsed_us;
+      const Work step = [&] {
+        if (product_) product_();
+        call();
+      };
+      const Work replay = gpu->Capture(Repeated(step, result_.iterations));
+      result_.graph_us = TimeInGraph(replay);
+      if (product_)
+        *result_.graph_us -= TimeInGraph(gpu->Capture(Repeated(product_, result_.iterations)));
       Verify(in_place_ ? gpu->Capture(call) : replay);
     }
     return result_;
@@ -124,6 +128,12 @@ class Measurement {
     return {Median(elapsed_us) / calls, Median(host_us) / calls};
   }
 
+  double TimeInGraph(const Work& replay) {
+    const double calls = static_cast<double>(result_.iterations) * options_.graph_launches;
+    device_.Time(replay);  // The first launch uploads the graph.
+    return TimePerCall(replay, Repeated(replay, options_.graph_launches), calls).elapsed_us;
+  }
+
   void Verify(const Work& work) {
     if (!options_.check || side_.kind == Side::Kind::kFloor) return;
     if (in_place_) {
@@ -145,6 +155,7 @@ class Measurement {
   World& world_;
   Device& device_;
   const Side& side_;
+  const Work& product_;
   size_t bytes_;
   bool in_place_;
   bool slow_ = false;  // So slow that a late start does not show.
@@ -157,8 +168,8 @@ class Measurement {
 }  // namespace
 
 Result Measure(const Options& options, World& world, Device& device, const Side& side,
-               const Row& row) {
-  return Measurement(options, world, device, side, row).Take();
+               const Row& row, const Work& product) {
+  return Measurement(options, world, device, side, row, product).Take();
 }
 
 std::string FindFault(const Row& row, const Result& result) {

@@ -120,6 +120,8 @@ void AddTimingFlags(CLI::App& app, Options& options) {
       ->check(from_zero);
   app.add_flag_callback(
       "--no_eager", [&options] { options.eager = false; }, "On a GPU, time graph replay only");
+  app.add_flag("--between_products", options.between_products,
+               "Time what a call adds to a graph of matrix products, which empty the caches");
   app.add_option("--repeats", options.repeats, "Timings to take the median of")->check(from_one);
   app.add_option("-c,--check", options.check, "Compare every element with the exact result");
   app.add_option("-T,--timeout", options.timeout_seconds, "Seconds to wait for a timing")
@@ -189,8 +191,10 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
     throw UsageError(error.what());
   }
 
+  if (options.between_products) options.eager = false;
   if (!options.eager && options.graph_launches == 0) {
-    throw UsageError("--no_eager with -G 0 leaves nothing to time");
+    throw UsageError(std::string(options.between_products ? "--between_products" : "--no_eager") +
+                     " with -G 0 leaves nothing to time");
   }
   if (options.thresholds && factor->empty()) sizes.factor = 2;
   options.sizes = Sizes(sizes);

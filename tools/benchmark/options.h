@@ -28,6 +28,7 @@ struct Options {
   int repeats = 5;
   int timeout_seconds = 60;
   bool eager = true;
+  bool between_products = false;
   bool check = true;
   bool host = false;
   bool compact = false;
