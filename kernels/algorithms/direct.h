@@ -24,15 +24,21 @@ struct Direct {
     Link link(job, block, state, ControlAt(job, 0));
     adder.Post(job, link);
     const bool opened = link.ok();
-    link.ExchangeOpenings(step + 1);
-    // This keeps a late rank off the buffers of one that has given up. The closing finds the rest.
-    link.CheckNoneAbandoned(step);
+    if (link.Talks()) {
+      link.ExchangeOpenings(step + 1);
+      // This keeps a late rank off the buffers of one that has given up. The closing finds the
+      // rest.
+      link.CheckNoneAbandoned(step);
+    }
     adder.Await(job, link);
     if (link.Sync()) {
+      // Counting in vectors spares a short call a cache line of the job.
+      const uint32_t stride = block.blocks * job.tile_vectors;
+      int64_t first = uint32_t{block.index * job.tile_vectors};
       TRUESUM_NO_UNROLL
-      for (int32_t n = 0; n < TilesOf(job, block); ++n) {
-        if (n == TilesOf(job, block) - 1) LetNextKernelStart();
-        ReduceTile(job, block, adder, n);
+      for (int32_t n = 0; first < job.slice_vectors; ++n, first += stride) {
+        if (first + stride >= job.slice_vectors) LetNextKernelStart();
+        ReduceTile(job, block, adder, n, TileBetween(first, job.whole_vectors, job));
       }
     }
     link.ExchangeClosings(step, job.writes_to_peers);
@@ -48,9 +54,11 @@ struct Direct {
   }
 
   static TRUESUM_INLINE void ReduceTile(const Job& job, const Block& block,
-                                        const Adder<Format, kWidth>& adder, int32_t n) {
+                                        const Adder<Format, kWidth>& adder, int32_t n,
+                                        const Tile& whole) {
     const auto reduce = [&](auto batch) {
       constexpr int kRows = BatchRows(kWidth);
+      batch.stays_cached = true;
       Vector addends[kRows][kWidth];
       batch.template LoadInputs<0, kWidth>(addends);
       Vector sums[kRows];
@@ -62,7 +70,6 @@ struct Direct {
       if (job.writes_to_peers)
         batch.ForEachPeer([&](int row, int d) { batch.Write(row, d, sums[row]); });
     };
-    const Tile whole = WholePartOf(job, block, n);
     WithWholeFit<Format>(job, [&](auto fit) {
       ForEachWholeBatch<Format, kWidth, decltype(fit)::value>(job, block, whole, reduce);
     });

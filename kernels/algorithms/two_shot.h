@@ -18,7 +18,7 @@ struct TwoShot {
         mail.template Write<0, 1>(place, [&](int) { return sum; });
       });
       mail.ForEachPlace([&](uint32_t place) {
-        Vector sums[kWidth] = {};
+        Vector sums[kWidth];
         if (!mail.Receive(mail.kSums, place, sums)) return;
         mail.template Write<1, kWidth>(place, [&](int d) { return sums[d]; });
         mail.Empty(mail.kSums, place);

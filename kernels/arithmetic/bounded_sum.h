@@ -51,10 +51,13 @@ class BoundedSum {
   // Returns a bit for each element of `result` that is not proven right. The result comes from the
   // upper bound, because rounding down would give x - x the wrong sign.
   TRUESUM_INLINE uint32_t Round(const Divisor& divisor, Vector* result) const {
-    *result = Quotients(upper_, divisor);
     bool exact = true;
     TRUESUM_UNROLL
     for (int i = 0; i < kElements; ++i) exact &= lower_[i] == upper_[i];
+    // The usual case passes all that follows with one jump.
+    *result = Quotients(upper_, {1, divisor.reciprocal});
+    if (__builtin_expect(exact && IsPowerOfTwo(divisor), 1)) return 0;
+    if (!IsPowerOfTwo(divisor)) *result = Quotients(upper_, divisor);
     if (exact) return 0;
 
     const Vector lower = Quotients(lower_, divisor);
@@ -149,11 +152,15 @@ class BoundedSum {
     return v;
   }
 
+  static TRUESUM_INLINE bool IsPowerOfTwo(const Divisor& divisor) {
+    return (divisor.value & (divisor.value - 1)) == 0;
+  }
+
   static TRUESUM_INLINE Vector Quotients(const float* sums, const Divisor& divisor) {
     float quotients[kElements];
     TRUESUM_UNROLL
     for (int i = 0; i < kElements; ++i) quotients[i] = MultiplyNearest(sums[i], divisor.reciprocal);
-    if ((divisor.value & (divisor.value - 1)) != 0) {
+    if (!IsPowerOfTwo(divisor)) {
       TRUESUM_UNROLL
       for (int i = 0; i < kElements; ++i) quotients[i] = Corrected(quotients[i], sums[i], divisor);
     }

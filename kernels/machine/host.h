@@ -134,6 +134,9 @@ TRUESUM_INLINE Vector LoadWindow(const void* from) {
   memcpy(&v, from, sizeof v);
   return v;
 }
+TRUESUM_INLINE Vector LoadWindow(const void* from, bool wanted, const Vector& otherwise) {
+  return wanted ? LoadWindow(from) : otherwise;
+}
 TRUESUM_INLINE void StoreWindow(void* to, const Vector& v) { memcpy(to, &v, sizeof v); }
 TRUESUM_INLINE Vector LoadAnyWindow(const void* from) { return LoadWindow(from); }
 TRUESUM_INLINE void StoreAnyWindow(void* to, const Vector& v) { StoreWindow(to, v); }

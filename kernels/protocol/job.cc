@@ -36,7 +36,12 @@ void ShareForFlags(const Layout& layout, const Window& window, Job* job) {
   job->blocks = static_cast<int>(std::min(blocks, tiles));
   job->steps = static_cast<int32_t>(DivideUp(tiles, job->blocks));
   job->blocks_in_last_step = static_cast<int>(tiles - int64_t{job->steps - 1} * job->blocks);
-  job->block_threads = kBlockThreads;
+  // Idle warps would only slow down a direct call.
+  const int64_t busy = RoundUp(DivideUp(tile, BatchRows(layout.ranks)), kWarpThreads);
+  job->block_threads =
+      job->kernel == Kernel::kDirect
+          ? static_cast<int>(std::clamp<int64_t>(busy, kTalkingThreads, kBlockThreads))
+          : kBlockThreads;
   job->full_batches =
       job->whole_vectors == job->slice_vectors && job->slice_vectors % layout.tile_grain == 0;
   job->slot_vectors = window.slot_vectors;

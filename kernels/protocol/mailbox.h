@@ -71,13 +71,14 @@ class Mailboxes {
   // The first shot sends all of this thread's addends to the peers that need them.
   TRUESUM_INLINE void SendAddends() {
     Addends addends = first_;
-    ForEachPlace([&](uint32_t place) {
-      if (place != static_cast<uint32_t>(block_.thread)) addends = LoadAddends(place);
+    TRUESUM_NO_UNROLL
+    for (uint32_t place = block_.thread; place < places_; addends = LoadAddends(place)) {
       Send(kAddends, place, [&](int d) { return addends.of[kBroadcast ? 0 : d]; });
-    });
+      place += block_.threads;
+      if (place >= places_) break;
+    }
     adder_.Post(job_, link_);
-    link_.PostSignature();
-    link_.CompareSignatures();
+    link_.ExchangeSignatures();
   }
 
   // Takes the peers' mail for one place, and leaves their slots to be emptied. Returns false
@@ -112,9 +113,12 @@ class Mailboxes {
     TRUESUM_NO_UNROLL
     for (; place < places_; place += block_.threads) {
       Vector addends[kWidth];
-      Fill(addends, IdentityWord<Format>(job_.type));
       Read<0, 1>(place, addends);
       if (!Receive<kBriefly>(kAddends, place, addends)) break;
+      TRUESUM_UNROLL
+      for (int d = 1; d < kWidth; ++d) {
+        if (!Present<kWidth>(job_, d)) addends[d] = Repeat(IdentityWord<Format>(job_.type));
+      }
       use(place, adder_.Sum(job_, addends, job_.ranks));
       Empty(kAddends, place);
     }
@@ -145,7 +149,7 @@ class Mailboxes {
     const uint32_t first = (first_vector_ + place) * kPerVector<Element>;
     const auto left = static_cast<int32_t>(job_.shares[kDivided ? distance : 0].elements - first);
     return {slice + first, wanted ? (kKnown == Fit::kRagged ? left : kPerVector<Element>) : 0,
-            kKnown};
+            kKnown, /*stays_cached=*/true};
   }
 
   // Loads vectors[d] for the distances from kFirst up to kEnd. An unaligned load reads the stand-in
@@ -160,14 +164,15 @@ class Mailboxes {
     }
     TRUESUM_UNROLL
     for (int d = kFirst; d < kEnd; ++d) {
-      const bool wanted = kKnown != Fit::kAligned || Present<kWidth>(job_, d);
+      const bool wanted = kKnown != Fit::kAligned || (place < places_ && Present<kWidth>(job_, d));
       vectors[d] = Fetch(In<kKnown>(InputAt<Format>(job_, d), d, place, wanted));
     }
   }
 
   TRUESUM_INLINE Addends LoadAddends(uint32_t place) const {
     Addends addends = {};
-    if (place < places_) Read<kBroadcast ? 0 : 1, kBroadcast ? 1 : kWidth>(place, addends.of);
+    if (kFit == Fit::kAligned || place < places_)
+      Read<kBroadcast ? 0 : 1, kBroadcast ? 1 : kWidth>(place, addends.of);
     return addends;
   }
 

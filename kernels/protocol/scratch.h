@@ -22,6 +22,7 @@ namespace truesum {
 constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
+constexpr int kTalkingThreads = 3 * kWarpThreads;  // So many open and close a direct call.
 constexpr int kMailSets = 3;
 constexpr int kBoardSets = 8;
 constexpr int kWindowSets = 4;

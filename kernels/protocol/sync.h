@@ -138,6 +138,13 @@ class Link {
     });
   }
 
+  // Does both, behind one branch for the many threads that take no part.
+  TRUESUM_INLINE void ExchangeSignatures() {
+    if (FirstToCompare() >= job_.ranks) return;
+    PostSignature();
+    CompareSignatures();
+  }
+
   // Returns Sync(), and if that holds stores the block's counter and the call's number for the next
   // call. After the barrier, every thread has read the old values.
   TRUESUM_INLINE bool Finish(uint32_t* counter, uint32_t value) {
@@ -150,14 +157,14 @@ class Link {
 
   // Waits for every peer's slots[d * job.slot_vectors], and loads it into vectors[d]. With kBriefly
   // it soon gives up, and then neither tells the host nor fails the rank. It also waits until
-  // poll() returns no distance. Pairs with a StoreMail of AsMail.
+  // poll() returns no distance. Pairs with a StoreMail of AsMail. An absent rank gets the first
+  // peer's mail, since a load behind a branch would wait for those before it.
   template <bool kBriefly, int kWidth, class Poll>
   TRUESUM_INLINE void Receive(const Vector* slots, Vector (&vectors)[kWidth], Poll poll) {
     for (;;) {
       TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d) {
-        if (Present<kWidth>(job_, d)) vectors[d] = LoadMail(slots + d * job_.slot_vectors);
-      }
+      for (int d = 1; d < kWidth; ++d)
+        vectors[d] = LoadMail(slots + (Present<kWidth>(job_, d) ? d : 1) * job_.slot_vectors);
       const uint32_t others = poll();
       uint32_t greatest = 0;
       TRUESUM_UNROLL
@@ -260,6 +267,10 @@ class Link {
                   [&](int d) { return static_cast<int32_t>(LoadAcquire(flags + d) - step) >= 0; });
   }
 
+  // Whether this thread has a part in opening and closing a direct call. The others do well to skip
+  // that with one branch, since they compete with these for instruction slots.
+  TRUESUM_INLINE bool Talks() const { return FirstToSignal() <= kTalkingThreads; }
+
   // Opens a direct call. It says that this rank's buffers are ready, and waits to hear the same, of
   // the same call, from every peer. So no block touches a peer's buffers when the ranks disagree.
   TRUESUM_INLINE void ExchangeOpenings(uint32_t step) {
@@ -269,11 +280,10 @@ class Link {
     const auto openings = [&](int d) {
       return (d == 0 ? inbox_ : ControlAt(job_, d))->counters.openings[block_.index];
     };
-    ForPeers(FirstOfWarp(0),
+    ForPeers(FirstBeside(1),
              [&](int d) { StoreAfterEarlierCalls(openings(d) + Opposite(job_, d), opening); });
-    PostSignature();
-    CompareSignatures();
-    AwaitEachPeer(FirstOfWarp(0), [&](int d) { return LoadAcquire(openings(0) + d) == opening; });
+    ExchangeSignatures();
+    AwaitEachPeer(FirstBeside(1), [&](int d) { return LoadAcquire(openings(0) + d) == opening; });
   }
 
   // Closes a direct call. It says that the block is done with the peers' buffers, and waits to hear
@@ -281,11 +291,12 @@ class Link {
   // abandoned input may vouch for what it wrote. The two are found out side by side.
   TRUESUM_INLINE void ExchangeClosings(uint32_t opened_at, bool wrote) {
     Sync();
-    CheckNoneAbandoned(opened_at);
-    if (wrote) {
-      ForPeers(FirstToSignal(), [](int) { ReleaseFence(); });
-      Sync();
+    if (Talks()) {
+      if (wrote) ForPeers(FirstToSignal(), [](int) { ReleaseFence(); });
+      CheckNoneAbandoned(opened_at);
     }
+    if (wrote) Sync();
+    if (FirstToSignal() >= job_.ranks) return;
     ForPeers(FirstToSignal(), [&](int d) { StoreAfterFenceOrReads(FlagAt(d), opened_at + 2); });
     AwaitFlags(opened_at + 2);
   }
@@ -304,7 +315,7 @@ class Link {
   // If a peer has abandoned the call, this waits as for any lost rank, until the host stops it.
   TRUESUM_INLINE void CheckNoneAbandoned(uint32_t step) {
     const uint64_t* abandoned = ControlAt(job_, 0)->abandoned[block_.index];
-    AwaitEachPeer(FirstOfWarp(1),
+    AwaitEachPeer(FirstBeside(2),
                   [&](int d) { return LoadAfterOwnReads(abandoned + d) != (kSet | step); });
   }
 
@@ -312,15 +323,15 @@ class Link {
   static constexpr uint64_t kSet = uint64_t{1} << 32;
 
   // Flags fall to a block's last threads, which have the least other work, and signatures to those
-  // of the first block. What goes on beside those falls to its first warps. These return the
+  // of the first block. What goes on beside those falls to the two warps before. These return the
   // first distance that this thread deals with.
   TRUESUM_INLINE int FirstToSignal() const { return block_.threads - block_.thread; }
   TRUESUM_INLINE int FirstToCompare() const {
     return block_.index == 0 ? FirstToSignal() : kMaxPeerRanks;
   }
-  TRUESUM_INLINE int FirstOfWarp(int warp) const {
-    const int lane = block_.thread - (kLockstepThreads > 1 ? warp * kWarpThreads : 0);
-    return lane < 0 ? kMaxPeerRanks : lane + 1;
+  TRUESUM_INLINE int FirstBeside(int warps) const {
+    const int first = FirstToSignal() - (kLockstepThreads > 1 ? warps * kWarpThreads : 0);
+    return first > 0 ? first : kMaxPeerRanks;
   }
 
   TRUESUM_INLINE uint32_t* FlagAt(int distance) const {

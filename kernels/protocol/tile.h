@@ -29,12 +29,17 @@ struct Tile {
   uint32_t places;  // A tile outside the slice has none.
 };
 
-// Returns the part of the block's n-th tile that lies before vector `end` of the slice.
-TRUESUM_INLINE Tile TileUpTo(int64_t end, const Job& job, const Block& block, int32_t n) {
-  const int64_t first = (int64_t{n} * block.blocks + block.index) * job.tile_vectors;
+// Returns the part of the tile at vector `first` of the slice that lies before vector `end`.
+TRUESUM_INLINE Tile TileBetween(int64_t first, int64_t end, const Job& job) {
   const int64_t left = end - first;
-  if (n < 0 || left <= 0) return {0, 0};
+  if (left <= 0) return {0, 0};
   return {first, left < job.tile_vectors ? static_cast<uint32_t>(left) : job.tile_vectors};
+}
+
+// Does the same for the block's n-th tile.
+TRUESUM_INLINE Tile TileUpTo(int64_t end, const Job& job, const Block& block, int32_t n) {
+  if (n < 0) return {0, 0};
+  return TileBetween((int64_t{n} * block.blocks + block.index) * job.tile_vectors, end, job);
 }
 
 TRUESUM_INLINE Tile TileOf(const Job& job, const Block& block, int32_t n) {
@@ -66,6 +71,7 @@ struct Batch {
   const Job& job;
   Tile tile;
   uint32_t first;
+  bool stays_cached = false;
 
   TRUESUM_INLINE bool Has(int row, int distance = 0) const {
     return (kWhole || first + row * kLockstepThreads < tile.places) &&
@@ -106,6 +112,7 @@ struct Batch {
     // The row is added last, so that it becomes a constant offset in the instruction.
     const int offset = row * kLockstepThreads * kPerVector<Element>;
     cursor.address += offset;
+    cursor.stays_cached = stays_cached;
     if (!kWhole) cursor.left -= offset;
     return cursor;
   }

@@ -54,7 +54,7 @@ Thresholds Modelled(int ranks, const LinkModel& link) {
           link.two_shot_bytes,
           link.indirect_write_bytes,
           link.indirect_read_bytes,
-          OneShotBytes(ranks, link.fence_bytes, 32 * link.fence_bytes)};
+          OneShotBytes(ranks, link.fence_bytes, 8 * link.fence_bytes)};
 }
 
 // By default a call leaves three quarters of the GPU to the program, and to other teams whose

@@ -91,6 +91,12 @@ ncclConfig_t NonBlocking() {
   return config;
 }
 
+std::shared_ptr<void> NcclMemory(size_t bytes) {
+  void* memory = nullptr;
+  CHECK_NCCL(ncclMemAlloc(&memory, bytes));
+  return {memory, ncclMemFree};
+}
+
 std::string Environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";

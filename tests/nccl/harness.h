@@ -48,6 +48,9 @@ ncclResult_t Settle(ncclComm_t comm, ncclResult_t result = ncclInProgress);
 
 ncclConfig_t NonBlocking();
 
+// From ncclMemAlloc.
+std::shared_ptr<void> NcclMemory(size_t bytes);
+
 // The variable's value, or "".
 std::string Environment(const char* name);
 

@@ -20,7 +20,20 @@ __global__ void Increment(float4* values) {
   values[blockIdx.x * kThreads + threadIdx.x] = {v.x + 1, v.y + 1, v.z + 1, v.w + 1};
 }
 
+__global__ void SetFlag(uint32_t* flag) {
+  *flag = 1;
+  __threadfence_system();
+}
+
 }  // namespace
+
+void LaunchEagerSuccessor(cudaStream_t stream, uint32_t* started) {
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {1, 1, 0, stream, &overlap, 1};
+  CHECK_CUDA(cudaLaunchKernelEx(&config, SetFlag, started));
+}
 
 Neighbour::Neighbour(Kind kind) : kind_(kind), memory_(Allocate(0, kBytes)) {
   CHECK_CUDA(cudaGetDeviceProperties(&gpu_, 0));

@@ -28,6 +28,10 @@ class Neighbour {
   cudaDeviceProp gpu_;
 };
 
+// Launches a kernel that may start before the stream's previous one ends, and at once sets the
+// flag.
+void LaunchEagerSuccessor(cudaStream_t stream, uint32_t* started);
+
 }  // namespace truesum::test
 
 #endif  // TRUESUM_TESTS_KERNELS_ALGORITHMS_NEIGHBOUR_H_

@@ -1,4 +1,4 @@
-// Measures how much a 64 KiB all-reduce that waits for its peer slows a kernel beside it.
+// What an all-reduce that waits for a peer does to the program's other kernels.
 
 #include "tests/kernels/algorithms/neighbour.h"
 
@@ -85,6 +85,34 @@ TEST_P(AWaitingSum, SlowsItsNeighbourNoMoreThanNcclDoes) {
   for (cudaStream_t stream : streams) CHECK_CUDA(cudaStreamDestroy(stream));
   constexpr double kNoise = 0.01;
   EXPECT_LE(OurSlowdown(), theirs + kNoise);
+}
+
+// A successor that started could take the multiprocessors that the awaited peer needs.
+TEST(AWaitingSumOnAGpu, KeepsTheStreamsNextKernelFromStarting) {
+  int major = 0;
+  if (GpuCount() > 0)
+    CHECK_CUDA(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
+  if (major < 9) GTEST_SKIP() << "needs a GPU from sm_90 on";
+  uint32_t* started = nullptr;
+  CHECK_CUDA(cudaMallocHost(&started, sizeof *started));
+  const std::shared_ptr<void> owner(started, cudaFreeHost);
+  LaunchEagerSuccessor(nullptr, started);  // Loading it would wait for a running sum.
+  Ranks ranks(0, 3, /*blocks=*/16);
+  for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+    const Sum sum(0, static_cast<Kernel>(kernel), {Collective::kAllReduce, 3, 3 << 13},
+                  Pattern::kNormal);
+    *started = 0;
+    ranks.Start(0, sum);
+    LaunchEagerSuccessor(ranks.stream(0), started);
+    ranks.Start(1, sum);
+    ASSERT_TRUE(ranks.ReportsWaiting(0, 2));
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    EXPECT_EQ(__atomic_load_n(started, __ATOMIC_RELAXED), 0U) << "kernel " << kernel;
+    ranks.Start(2, sum);
+    ranks.Finish();
+    EXPECT_EQ(*started, 1U);
+    EXPECT_TRUE(sum.IsRight());
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, AWaitingSum,

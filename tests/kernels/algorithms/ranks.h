@@ -56,6 +56,8 @@ class Ranks {
   // Returns whether `rank` reports within ten seconds that it waits for the rank `peer`.
   bool ReportsWaiting(int rank, int peer) const;
 
+  cudaStream_t stream(int rank) const { return streams_[rank]; }
+
   // Makes the rank's waiting calls give up.
   void Stop(int rank) const;
 

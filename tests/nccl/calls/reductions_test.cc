@@ -260,12 +260,6 @@ TEST_F(Reductions, WithAConfigAreTaken) {
   EXPECT_EQ(tally["calls.taken"], 4);
 }
 
-std::shared_ptr<void> NcclMemory(size_t bytes) {
-  void* memory = nullptr;
-  CHECK_NCCL(ncclMemAlloc(&memory, bytes));
-  return {memory, ncclMemFree};
-}
-
 TEST_F(Reductions, OnSymmetricWindowsAreDirectUntilDeregistered) {
   if (OnNetworkRoute() || WorldSize() == 1) GTEST_SKIP() << "needs the peer route";
   if (IF_PRESENT(ncclGetPeerDevicePointer) == nullptr) GTEST_SKIP() << "needs NCCL 2.29";

@@ -42,13 +42,13 @@ class Soak : public WorldTest {
   }
 
   // The streams must be idle.
-  void ExpectAllRight(const Tally& tally) {
+  void ExpectAllRight(const Tally& tally, int64_t calls = Calls()) {
     SoakTotals seen{};
     std::memcpy(&seen, totals_->Read().data(), sizeof(seen));
     EXPECT_EQ(seen.wrong, 0U);
     EXPECT_EQ(seen.checked, bytes_);
     EXPECT_EQ(World().AsyncError(), ncclSuccess);
-    EXPECT_EQ(tally["calls.taken"], Calls());
+    EXPECT_EQ(tally["calls.taken"], calls);
   }
 
   std::mt19937_64 shared_{1};  // NOLINT(bugprone-random-generator-seed): all ranks draw alike.
@@ -64,32 +64,52 @@ size_t RandomCount(std::mt19937_64& random, size_t pool) {
   return 1 + random() % limit;
 }
 
+// Addends, with their sums and means.
+struct Pool {
+  explicit Pool(const Member& world)
+      : input(world.device, size), sums(world.device, size), means(world.device, size) {
+    // The prime period keeps the oracle's work small, and lines up with no tile.
+    Elements pieces[3];
+    for (const Pattern pattern : {Pattern::kNormal, Pattern::kGradients, Pattern::kTies,
+                                  Pattern::kCancellation, Pattern::kRandomBits}) {
+      const Data data{pattern, world.size, 11};
+      const size_t count = pattern == Pattern::kNormal ? 49521 : 4000;
+      const Elements parts[] = {data.Input(world.rank, count),
+                                data.Expected(Reduction::kSum, count),
+                                data.Expected(Reduction::kAvg, count)};
+      for (int i = 0; i < 3; ++i)
+        pieces[i].insert(pieces[i].end(), parts[i].begin(), parts[i].end());
+    }
+    const GuardedBuffer* filled[] = {&input, &sums, &means};
+    for (int i = 0; i < 3; ++i) {
+      Elements all(size);
+      for (size_t j = 0; j < size; ++j) all[j] = pieces[i][j % pieces[i].size()];
+      filled[i]->Write(all);
+    }
+  }
+
+  const size_t size = OnDouble() ? 1 << 18 : 1 << 22;
+  const GuardedBuffer input;
+  const GuardedBuffer sums;
+  const GuardedBuffer means;
+};
+
+void Copy(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return;
+  if (OnDouble()) {
+    std::memcpy(to, from, bytes);
+  } else {
+    CHECK_CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
+  }
+}
+
 // Each call reduces a random stretch of a fixed pool, on either of two streams.
 TEST_F(Soak, EveryResultIsRight) {
   Member& world = World();
   const int64_t calls = Calls();
-  const size_t pool = OnDouble() ? 1 << 18 : 1 << 22;
-  const GuardedBuffer input(world.device, pool);
-  const GuardedBuffer sums(world.device, pool);
-  const GuardedBuffer means(world.device, pool);
-  // The prime period keeps the oracle's work small, and lines up with no tile.
-  Elements pieces[3];
-  for (const Pattern pattern : {Pattern::kNormal, Pattern::kGradients, Pattern::kTies,
-                                Pattern::kCancellation, Pattern::kRandomBits}) {
-    const Data data{pattern, world.size, 11};
-    const size_t count = pattern == Pattern::kNormal ? 49521 : 4000;
-    const Elements parts[] = {data.Input(world.rank, count), data.Expected(Reduction::kSum, count),
-                              data.Expected(Reduction::kAvg, count)};
-    for (int i = 0; i < 3; ++i) pieces[i].insert(pieces[i].end(), parts[i].begin(), parts[i].end());
-  }
-  const GuardedBuffer* filled[] = {&input, &sums, &means};
-  for (int i = 0; i < 3; ++i) {
-    Elements all(pool);
-    for (size_t j = 0; j < pool; ++j) all[j] = pieces[i][j % pieces[i].size()];
-    filled[i]->Write(all);
-  }
+  const Pool pool(world);
   const Stream streams[] = {Stream(world.device), Stream(world.device)};
-  const GuardedBuffer outputs[] = {{world.device, pool + 8}, {world.device, pool + 8}};
+  const GuardedBuffer outputs[] = {{world.device, pool.size + 8}, {world.device, pool.size + 8}};
 
   const Tally tally;
   size_t lane = 0;
@@ -98,20 +118,20 @@ TEST_F(Soak, EveryResultIsRight) {
     const bool scatter = kind != 0 && kind % 2 == 0;
     const bool mean = kind % 4 >= 2;
     const size_t parts = scatter ? world.size : 1;
-    const size_t count = std::max<size_t>(RandomCount(shared_, pool) / parts, 1);
-    const size_t first = shared_() % (pool - count * parts + 1);
+    const size_t count = std::max<size_t>(RandomCount(shared_, pool.size) / parts, 1);
+    const size_t first = shared_() % (pool.size - count * parts + 1);
     if (own_() % 16 == 0) lane = 1 - lane;
 
     const cudaStream_t stream = streams[lane].get();
     uint16_t* result = outputs[lane].data() + own_() % 8;
     const uint16_t* expected =
-        (mean ? means : sums).data() + first + (scatter ? count * world.rank : 0);
+        (mean ? pool.means : pool.sums).data() + first + (scatter ? count * world.rank : 0);
     if (kind == 0) {
       CHECK_NCCL(ncclBroadcast(expected, result, count, ncclBfloat16, 0, world.comm, stream));
     } else {
       CHECK_NCCL((scatter ? ncclReduceScatter : ncclAllReduce)(
-          input.data() + first, result, count, ncclBfloat16, mean ? ncclAvg : ncclSum, world.comm,
-          stream));
+          pool.input.data() + first, result, count, ncclBfloat16, mean ? ncclAvg : ncclSum,
+          world.comm, stream));
       ++taken;
     }
     Check(result, expected, count * sizeof *result, stream);
@@ -122,6 +142,44 @@ TEST_F(Soak, EveryResultIsRight) {
   for (const GuardedBuffer& output : outputs) {
     EXPECT_TRUE(SameBits(output.Read(), Elements(output.size(), kPoison))) << "a stray write";
   }
+}
+
+// Peers read these inputs where they lie, and each is overwritten as soon as its call has ended.
+TEST_F(Soak, EveryResultOnWindowsIsRight) {
+  if (OnNetworkRoute() || OnHostRoute()) GTEST_SKIP() << "needs the peer route";
+  if (IF_PRESENT(ncclGetPeerDevicePointer) == nullptr) GTEST_SKIP() << "needs NCCL 2.29";
+  if (Environment("TEST_APART") == "1") GTEST_SKIP() << "NCCL must see one node";
+  const Member& world = World();
+  const Pool pool(world);
+  const size_t most = pool.size / 4;
+  const size_t bytes = 2 * most * sizeof(uint16_t);
+  const std::shared_ptr<void> memory = NcclMemory(bytes);
+  ncclWindow_t window = nullptr;
+  CHECK_NCCL(
+      ncclCommWindowRegister(world.comm, memory.get(), bytes, &window, NCCL_WIN_COLL_SYMMETRIC));
+  auto* input = static_cast<uint16_t*>(memory.get());
+  const cudaStream_t stream = world.stream.get();
+
+  const Tally tally;
+  const int64_t calls = Calls() / 20;
+  for (int64_t left = calls; left > 0; --left) {
+    const bool scatter = shared_() % 3 == 0;
+    const size_t parts = scatter ? world.size : 1;
+    const size_t grain = shared_() % 4 == 0 ? 1 : 1024;
+    const size_t limit = most >> shared_() % 3;
+    const size_t count = (1 + shared_() % (limit / parts / grain)) * grain;
+    const size_t first = shared_() % (pool.size - count * parts + 1);
+    const size_t own = scatter ? count * world.rank : 0;
+    uint16_t* result = input + (shared_() % 2 == 0 ? own : most);
+    Copy(input, pool.input.data() + first, count * parts * sizeof *input, stream);
+    CHECK_NCCL((scatter ? ncclReduceScatter : ncclAllReduce)(input, result, count, ncclBfloat16,
+                                                             ncclSum, world.comm, stream));
+    Check(result, pool.sums.data() + first + own, count * sizeof *result, stream);
+  }
+  world.stream.Synchronize();
+  ExpectAllRight(tally, calls);
+  EXPECT_GT(tally["calls.direct"], 0);
+  CHECK_NCCL(ncclCommWindowDeregister(world.comm, window));
 }
 
 // Calls of every type, collective and op are checked against the oracle once, and then repeated in
@@ -147,12 +205,7 @@ TEST_F(Soak, EveryResultOfEveryTypeIsRight) {
     ASSERT_TRUE(call.Right());
     const size_t bytes = call.recv() != nullptr ? spec.count * kFloatTypes[spec.type].bytes : 0;
     const std::shared_ptr<void> expected = Allocate(world.device, bytes + 1);
-    if (OnDouble()) {
-      std::copy_n(call.recv(), bytes, static_cast<char*>(expected.get()));
-    } else if (bytes != 0) {
-      CHECK_CUDA(cudaMemcpyAsync(expected.get(), call.recv(), bytes, cudaMemcpyDefault,
-                                 world.stream.get()));
-    }
+    Copy(expected.get(), call.recv(), bytes, world.stream.get());
     known.push_back({std::move(call), bytes, expected});
   }
 
