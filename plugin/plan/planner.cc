@@ -18,7 +18,7 @@ struct LinkModel {
 
 constexpr int64_t kKiB = 1024;
 
-// PCIe takes 2 us for mail and 4 us for flags too, but at 25 GB/s, which a GPU's ranks share.
+// PCIe takes 2 us for mail and 4 us for flags, at 25 GB/s, which a GPU's ranks share.
 LinkModel Pcie(const TeamFacts& team) {
   return {50 * kKiB / team.most_ranks_on_a_gpu, 100 * kKiB / team.most_ranks_on_a_gpu, 0};
 }
