@@ -167,8 +167,9 @@ class Link {
   template <class Format, bool kImpatient, int kWidth, class Poll>
   TRUESUM_INLINE void Receive(const Vector* slots, Vector (&vectors)[kWidth], Poll poll) {
     while (ok_) {
+      vectors[1] = LoadMail(slots + job_.slot_vectors);  // Without this, clang merges the loops.
       TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d)
+      for (int d = 2; d < kWidth; ++d)
         vectors[d] =
             LoadMail(slots + (Present<Format, kWidth>(job_, d) ? d : 1) * job_.slot_vectors);
       const uint32_t others = poll();
