@@ -26,8 +26,7 @@ struct Direct {
     const bool opened = link.ok();
     if (link.Talks()) {
       link.ExchangeOpenings(step + 1);
-      // This keeps a late rank off the buffers of one that has given up. The closing finds the
-      // rest.
+      // This keeps a late rank off the buffers of one that has already given up.
       link.CheckNoneAbandoned(step);
     }
     adder.Await(job, link);
