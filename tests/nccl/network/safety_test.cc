@@ -74,14 +74,10 @@ TEST(BetweenNodes, RegisteredAndCapturedBuffersWork) {
   RunMembers(4, OnNodes("aabb"), [](const Process&, Member& member) {
     constexpr size_t kCount = 262144;
     const size_t bytes = 2 << 20;
-    std::shared_ptr<void> memory[2];
+    const std::shared_ptr<void> memory[] = {NcclMemory(bytes), NcclMemory(bytes)};
     void* handles[2] = {};
-    for (int i = 0; i < 2; ++i) {
-      void* start = nullptr;
-      CHECK_NCCL(ncclMemAlloc(&start, bytes));
-      memory[i].reset(start, ncclMemFree);
-      CHECK_NCCL(IF_PRESENT(ncclCommRegister)(member.comm, start, bytes, &handles[i]));
-    }
+    for (int i = 0; i < 2; ++i)
+      CHECK_NCCL(IF_PRESENT(ncclCommRegister)(member.comm, memory[i].get(), bytes, &handles[i]));
     for (const Collective collective : {kAllReduce, kReduceScatter}) {
       const size_t count = collective == kAllReduce ? kCount : kCount / 4;
       Call call(member, {collective, count}, GuardedBuffer(memory[0], member.device, kCount),
