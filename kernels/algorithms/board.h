@@ -118,7 +118,7 @@ class Board {
   TRUESUM_INLINE void ForEachPeer(Work work) const {
     TRUESUM_UNROLL
     for (int d = 1; d < kWidth; ++d) {
-      if (Present<kWidth>(job_, d)) work(d);
+      if (Present<Format, kWidth>(job_, d)) work(d);
     }
   }
 

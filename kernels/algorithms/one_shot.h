@@ -19,7 +19,7 @@ struct OneShot {
     uint32_t undone = 0;
     const auto shoot = [&](auto&& mail) {
       mail.SendAddends();
-      undone = Sum</*kBriefly=*/true>(mail, Block::Mine().thread);
+      undone = Sum</*kImpatient=*/true>(mail, Block::Mine().thread);
       const bool finished = mail.Finish();
       if (finished) ExitEarly();
       return finished;
@@ -30,9 +30,9 @@ struct OneShot {
     if (!done) HandOverOrStay(job, undone);
   }
 
-  template <bool kBriefly, class Mail>
+  template <bool kImpatient, class Mail>
   static TRUESUM_INLINE uint32_t Sum(Mail& mail, uint32_t first_place) {
-    return mail.template Reduce<kBriefly>(first_place, [&](uint32_t place, const Vector& sum) {
+    return mail.template Reduce<kImpatient>(first_place, [&](uint32_t place, const Vector& sum) {
       mail.template Write<0, 1>(place, [&](int) { return sum; });
     });
   }
@@ -56,7 +56,7 @@ struct OneShot {
       const Block block = mine.InPlaceOf(own ? mine.index : first + i);
       Mailboxes<Format, kWidth, kLoosestFit<Format>, Spread::kBroadcast> mail(
           job, block, MailTileOf(job, block));
-      Sum</*kBriefly=*/false>(mail, own ? undone : block.thread);
+      Sum</*kImpatient=*/false>(mail, own ? undone : block.thread);
       mail.FinishOrPoison();
       if (own && speaks) others = KeepBits(group, 0) & ~bit;
     }

@@ -19,6 +19,7 @@ struct TwoShot {
       });
       mail.ForEachPlace([&](uint32_t place) {
         Vector sums[kWidth];
+        if (kLockstepThreads == 1) Fill(sums, 0);  // GCC cannot see that Receive sets them.
         if (!mail.Receive(mail.kSums, place, sums)) return;
         mail.template Write<1, kWidth>(place, [&](int d) { return sums[d]; });
         mail.Empty(mail.kSums, place);

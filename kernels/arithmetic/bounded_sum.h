@@ -153,7 +153,7 @@ class BoundedSum {
   }
 
   static TRUESUM_INLINE bool IsPowerOfTwo(const Divisor& divisor) {
-    return (divisor.value & (divisor.value - 1)) == 0;
+    return Format::kBrief || (divisor.value & (divisor.value - 1)) == 0;
   }
 
   static TRUESUM_INLINE Vector Quotients(const float* sums, const Divisor& divisor) {

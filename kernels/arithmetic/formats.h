@@ -37,12 +37,22 @@ struct BinaryFormat {
   static constexpr bool kHasAtomics = InfoOf(kType).has_atomics;
   static constexpr bool kGeneral = false;
   static constexpr bool kTidy = false;
+  static constexpr bool kBrief = false;
 };
 
 // Given this in place of a format, the arithmetic also handles scalars; see types.h.
 template <class Format>
 struct General : Format {
   static constexpr bool kGeneral = true;
+};
+
+// A short call spends its time on instructions, and most of all on jumps. So the sums of decoding
+// have brief kernels: tidy ones in which the rank count is the width, and so a power of two, and a
+// thread has at most one place of mail.
+template <class Format>
+struct Brief : Format {
+  static constexpr bool kTidy = true;
+  static constexpr bool kBrief = true;
 };
 
 // Each type adds functions to its constants. The first two work on one word and floats, and for
@@ -176,26 +186,22 @@ struct AnyFormat {
   using Element = uint8_t;
   static constexpr bool kGeneral = true;
   static constexpr bool kTidy = false;
+  static constexpr bool kBrief = false;
   static constexpr bool kMayScale = true;
 };
 
 // That takes up to a third longer. So the types that are used most also have tidy kernels, which
 // hold code only for whole, aligned vectors of that type. They count in bytes too.
-template <Type kType>
+template <Type kType, bool kIsBrief = false>
 struct TidyFormat {
   using Element = uint8_t;
   using Plain = FormatOf<kType>;
-  using Known = General<Plain>;
+  using Known = General<std::conditional_t<kIsBrief, Brief<Plain>, Plain>>;
   static constexpr bool kGeneral = true;
   static constexpr bool kTidy = true;
+  static constexpr bool kBrief = kIsBrief;
   static constexpr bool kMayScale = HasTidyKernels(kType, /*scaled=*/true);
   static constexpr uint32_t kIdentityWord = Known::kIdentityWord;
-};
-
-// The plain format has tidy kernels too. A short call spends much of its time fetching
-// instructions, and theirs are fewer and lie together.
-struct TidyPlainFormat : FormatOf<Type::kBf16> {
-  static constexpr bool kTidy = true;
 };
 
 // Returns work(format), for the general variant of the type's format.

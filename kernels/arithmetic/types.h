@@ -45,11 +45,14 @@ constexpr bool NeedsGeneralKernels(Type type, bool scaled, bool rooted) {
   return type != Type::kBf16 || scaled || rooted;
 }
 
-// That and some of the rest have tidy kernels too, for up to so many ranks; see formats.h.
+// Some of the rest has tidy kernels too, for up to so many ranks; see formats.h.
 constexpr int kMostTidyRanks = 8;
 constexpr bool HasTidyKernels(Type type, bool scaled) {
   return type == Type::kBf16 || (!scaled && (type == Type::kFp16 || type == Type::kFp32));
 }
+
+// Of the jobs that tidy kernels could do, the plain ones and those of fp16 have brief kernels.
+constexpr bool HasBriefKernels(Type type, bool general) { return !general || type == Type::kFp16; }
 
 // A sum is divided by 1, or by the rank count for a mean.
 struct Divisor {

@@ -23,8 +23,9 @@ const void* NetworkEntry(NetworkJob::Stage stage, Type type);
 template <Backend kBackend, bool kGeneral>
 const void* LocalEntry(Type type);
 
-// Tidy entries are for CUDA alone. This returns null where there is none.
-const void* TidyEntry(bool general, Type type, Kernel kernel, int ranks);
+// These are for CUDA alone. They return null where there is none.
+const void* TidyEntry(Type type, Kernel kernel, int ranks);
+const void* BriefEntry(Type type, Kernel kernel, int ranks);
 
 // Returns work(constant), where constant.value is `value`, one of an enumeration's kCount values.
 template <int kCount, class Enum, class Work>
@@ -47,7 +48,8 @@ const void* FindEntry(bool general, Kernel kernel, int ranks) {
 template <Backend kBackend>
 const void* FindEntry(const Job& job) {
   if constexpr (kBackend == Backend::kCuda) {
-    if (job.tidy()) return TidyEntry(job.general(), job.type, job.kernel, job.ranks);
+    if (job.brief()) return BriefEntry(job.type, job.kernel, job.ranks);
+    if (job.tidy()) return TidyEntry(job.type, job.kernel, job.ranks);
   }
   if (job.on_boards() && job.by_mail()) return BoardEntry<kBackend>(job.ranks);
   return FindEntry<kBackend>(job.general(), job.kernel, job.ranks);

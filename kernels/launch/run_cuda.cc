@@ -41,14 +41,19 @@ cudaError_t LoadKernels(KernelFacts* facts) {
     for (int type = 0; type < kTypeCount; ++type)
       load(FindLocalEntry<Backend::kCuda>(general, static_cast<Type>(type)));
     for (int kernel = 0; kernel < kKernelCount; ++kernel) {
-      for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
+      for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2)
         load(FindEntry<Backend::kCuda>(general, static_cast<Kernel>(kernel), ranks));
-        for (int type = 0; type < kTypeCount; ++type)
-          load(TidyEntry(general, static_cast<Type>(type), static_cast<Kernel>(kernel), ranks));
-      }
     }
   }
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) load(BoardEntry<Backend::kCuda>(ranks));
+  for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+    for (int type = 0; type < kTypeCount; ++type) {
+      for (int ranks = 2; ranks <= kMostTidyRanks; ranks *= 2) {
+        load(TidyEntry(static_cast<Type>(type), static_cast<Kernel>(kernel), ranks));
+        load(BriefEntry(static_cast<Type>(type), static_cast<Kernel>(kernel), ranks));
+      }
+    }
+  }
   using Stage = NetworkJob::Stage;
   for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather}) {
     for (int type = 0; type < kTypeCount; ++type)

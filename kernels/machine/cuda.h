@@ -182,21 +182,12 @@ TRUESUM_INLINE void Discard([[maybe_unused]] const void* address) {
 // Opens a predicated instruction, for places where the compiler itself would branch.
 #define TRUESUM_IF(operand) "{ .reg .pred p; setp.ne.b32 p, " operand ", 0; @p "
 
-// A load that is not `wanted` leaves the vector as it is. Behind a branch, it could wait for the
-// loads before it.
 #define TRUESUM_VECTOR_ACCESSES(Load, Store, kind)                                        \
   TRUESUM_INLINE Vector Load(const void* from) {                                          \
     Vector v;                                                                             \
     asm volatile("ld." kind ".v4.u32 {%0, %1, %2, %3}, [%4];"                             \
                  : "=r"(v.words[0]), "=r"(v.words[1]), "=r"(v.words[2]), "=r"(v.words[3]) \
                  : "l"(from)                                                              \
-                 : "memory");                                                             \
-    return v;                                                                             \
-  }                                                                                       \
-  TRUESUM_INLINE Vector Load(const void* from, bool wanted, Vector v) {                   \
-    asm volatile(TRUESUM_IF("%5") "ld." kind ".v4.u32 {%0, %1, %2, %3}, [%4]; }"          \
-                 : "+r"(v.words[0]), "+r"(v.words[1]), "+r"(v.words[2]), "+r"(v.words[3]) \
-                 : "l"(from), "r"(static_cast<int>(wanted))                               \
                  : "memory");                                                             \
     return v;                                                                             \
   }                                                                                       \
@@ -208,12 +199,23 @@ TRUESUM_INLINE void Discard([[maybe_unused]] const void* address) {
 // A peer may write mail while it is read. Relaxed ordering is enough, because each word shows its
 // own validity, and a slot is emptied and used again in different kernels.
 TRUESUM_VECTOR_ACCESSES(LoadMail, StoreMail, "relaxed.sys.global")
-// Flags order the accesses to the window. These also suit any data that should stay in L2.
+// Flags order the accesses to the window.
 TRUESUM_VECTOR_ACCESSES(LoadWindow, StoreWindow, "global.cg")
 // These also suit a window in host memory, where no cache of a GPU's may answer for it.
 TRUESUM_VECTOR_ACCESSES(LoadAnyWindow, StoreAnyWindow, "relaxed.sys.global")
 // The program's data passes only once, and evicting it first keeps the window in L2.
 TRUESUM_VECTOR_ACCESSES(LoadStreaming, StoreStreaming, "global.cs")
+TRUESUM_VECTOR_ACCESSES(LoadCached, StoreCached, "global")
+
+// A load that is not `wanted` leaves the vector as it is. Behind a branch, it could wait for the
+// loads before it.
+TRUESUM_INLINE Vector LoadCached(const void* from, bool wanted, Vector v) {
+  asm volatile(TRUESUM_IF("%5") "ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(v.words[0]), "+r"(v.words[1]), "+r"(v.words[2]), "+r"(v.words[3])
+               : "l"(from), "r"(static_cast<int>(wanted))
+               : "memory");
+  return v;
+}
 
 // Loads up to 16 bytes from any address, and fills the rest of the vector with zeros. It reads
 // nothing past them, and before them only the rest of the first one's word.

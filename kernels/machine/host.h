@@ -134,12 +134,13 @@ TRUESUM_INLINE Vector LoadWindow(const void* from) {
   memcpy(&v, from, sizeof v);
   return v;
 }
-TRUESUM_INLINE Vector LoadWindow(const void* from, bool wanted, const Vector& otherwise) {
+TRUESUM_INLINE Vector LoadCached(const void* from, bool wanted, const Vector& otherwise) {
   return wanted ? LoadWindow(from) : otherwise;
 }
 TRUESUM_INLINE void StoreWindow(void* to, const Vector& v) { memcpy(to, &v, sizeof v); }
 TRUESUM_INLINE Vector LoadAnyWindow(const void* from) { return LoadWindow(from); }
 TRUESUM_INLINE void StoreAnyWindow(void* to, const Vector& v) { StoreWindow(to, v); }
+TRUESUM_INLINE void StoreCached(void* to, const Vector& v) { StoreWindow(to, v); }
 TRUESUM_INLINE Vector LoadStreaming(const void* from) { return LoadWindow(from); }
 TRUESUM_INLINE void StoreStreaming(void* to, const Vector& v) { StoreWindow(to, v); }
 TRUESUM_INLINE Vector LoadUnaligned(const void* from) { return LoadWindow(from); }

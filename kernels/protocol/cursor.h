@@ -63,7 +63,7 @@ template <class Element>
 TRUESUM_INLINE Vector Fetch(const Cursor<Element>& from, uint32_t filler = 0) {
   if (from.fit == Fit::kRagged) return LoadElements(from.address, from.Elements());
   if (from.fit == Fit::kShifted) return LoadUnaligned(from.address);
-  if (from.stays_cached) return LoadWindow(from.address, from.left > 0, Repeat(filler));
+  if (from.stays_cached) return LoadCached(from.address, from.left > 0, Repeat(filler));
   return from.left > 0 ? LoadStreaming(from.address) : Repeat(filler);
 }
 
@@ -100,7 +100,7 @@ TRUESUM_INLINE void Store(const Cursor<Element>& to, const Vector& v, const void
   if (to.fit == Fit::kShifted) {
     if (whole) StoreRun(to.address, HeadOf<Element>(like), v);
   } else if (__builtin_expect(whole && (to.fit == Fit::kAligned || IsAligned(like)), 1)) {
-    to.stays_cached ? StoreWindow(to.address, v) : StoreStreaming(to.address, v);
+    to.stays_cached ? StoreCached(to.address, v) : StoreStreaming(to.address, v);
   } else if constexpr (sizeof(Element) == 1) {
     if (to.left > 0) StoreAnyhow(to.address, to.Elements(), v);  // Inline, this is a lot of code.
   } else if (whole && IsRun(to.address)) {

@@ -76,12 +76,20 @@ struct Job {
   bool general() const {
     return on_boards() || NeedsGeneralKernels(type, scaled, shape().rooted());
   }
-  // Whether the job may run as a tidy kernel, on a GPU. The plain pipeline has a tidy loop instead.
+  // These say which of the quicker kernels a GPU may run instead.
   bool tidy() const {
-    const bool streams =
-        full_batches && (kernel == Kernel::kDirect || (general() && deposit == Deposit::kStore));
+    const bool streams = kernel == Kernel::kPipeline && full_batches && deposit == Deposit::kStore;
+    return general() && SuitsTidyKernels() && (by_mail() || streams);
+  }
+  bool brief() const {
+    const bool short_enough = by_mail() ? tile_vectors <= static_cast<uint32_t>(block_threads)
+                                        : kernel == Kernel::kDirect && full_batches;
+    return HasBriefKernels(type, general()) && SuitsTidyKernels() && (ranks & (ranks - 1)) == 0 &&
+           short_enough;
+  }
+  bool SuitsTidyKernels() const {
     return HasTidyKernels(type, scaled) && ranks <= kMostTidyRanks && !on_boards() && aligned &&
-           whole_vectors == slice_vectors && (by_mail() || streams);
+           whole_vectors == slice_vectors;
   }
 };
 static_assert(offsetof(Job, shares) == 64);

@@ -38,7 +38,7 @@ class Mailboxes {
   template <class Work>
   TRUESUM_INLINE void ForEachPlace(Work work) const {
     TRUESUM_NO_UNROLL
-    for (uint32_t place = block_.thread; place < places_; place += block_.threads) work(place);
+    for (uint32_t place = block_.thread; place < places_; place = After(place)) work(place);
   }
 
   // Stores vector_for(d) in the output's slices at the distances from kFirst up to kEnd.
@@ -52,7 +52,7 @@ class Mailboxes {
     }
     TRUESUM_UNROLL
     for (int d = kFirst; d < kEnd; ++d) {
-      if (Present<kWidth>(job_, d))
+      if (Present<Format, kWidth>(job_, d))
         Store(In<kKnown>(OutputAt<Format>(job_, d), d, place), vector_for(d), own);
     }
   }
@@ -63,8 +63,8 @@ class Mailboxes {
     if (!link_.ok()) return;
     TRUESUM_UNROLL
     for (int d = 1; d < kWidth; ++d) {
-      if (Present<kWidth>(job_, d))
-        StoreMail(Slot(d, phase, Opposite(job_, d), place), AsMail<Format>(job_, vector_for(d)));
+      if (Present<Format, kWidth>(job_, d))
+        StoreMail(Slot(d, phase, Ranks() - d, place), AsMail<Format>(job_, vector_for(d)));
     }
   }
 
@@ -74,7 +74,7 @@ class Mailboxes {
     TRUESUM_NO_UNROLL
     for (uint32_t place = block_.thread; place < places_; addends = LoadAddends(place)) {
       Send(kAddends, place, [&](int d) { return addends.of[kBroadcast ? 0 : d]; });
-      place += block_.threads;
+      place = After(place);
       if (place >= places_) break;
     }
     adder_.Post(job_, link_);
@@ -82,19 +82,20 @@ class Mailboxes {
   }
 
   // Takes the peers' mail for one place, and leaves their slots to be emptied. Returns false
-  // instead if the rank gives up, or with kBriefly if the mail is late.
-  template <bool kBriefly = false>
+  // instead if the rank gives up, or with kImpatient if the mail is late.
+  template <bool kImpatient = false>
   TRUESUM_INLINE bool Receive(Phase phase, uint32_t place, Vector (&vectors)[kWidth]) {
     Vector* slots = Slot(0, phase, 0, place);
-    link_.Receive<kBriefly>(slots, vectors, [&] { return adder_.Poll(link_); });
+    link_.Receive<Format, kImpatient>(slots, vectors, [&] { return adder_.Poll(link_); });
     // Unaligned stores are slow in a diverged warp. But one shot waits at length only after a
     // handover, when the threads of a warp may be at different places.
-    constexpr bool kRejoin = kFit != Fit::kAligned && (kBriefly || kDivided);
+    constexpr bool kRejoin = kFit != Fit::kAligned && (kImpatient || kDivided);
     if (kRejoin && (place | (kLockstepThreads - 1)) < places_) link_.SyncWarp();
     if (!link_.ok()) return false;
     // After a handover, other blocks' counterparts may not be running yet. A longer tile is still
     // too far from its end.
-    if ((kBriefly || kDivided) && places_ <= static_cast<uint32_t>(block_.threads))
+    if ((kImpatient || kDivided) &&
+        (Format::kBrief || places_ <= static_cast<uint32_t>(block_.threads)))
       LetNextKernelStart();
     return true;
   }
@@ -102,24 +103,24 @@ class Mailboxes {
   TRUESUM_INLINE void Empty(Phase phase, uint32_t place) const {
     TRUESUM_UNROLL
     for (int d = 1; d < kWidth; ++d) {
-      if (Present<kWidth>(job_, d)) StoreMail(Slot(0, phase, d, place), Repeat(kEmptyMail));
+      if (Present<Format, kWidth>(job_, d)) StoreMail(Slot(0, phase, d, place), Repeat(kEmptyMail));
     }
   }
 
   // Sums the peers' addends with this rank's own, for this thread's places from `place` on, and
   // calls use(place, sum). Returns the first place that it left undone.
-  template <bool kBriefly = false, class Use>
+  template <bool kImpatient = false, class Use>
   TRUESUM_INLINE uint32_t Reduce(uint32_t place, Use use) {
     TRUESUM_NO_UNROLL
-    for (; place < places_; place += block_.threads) {
+    for (; place < places_; place = After(place)) {
       Vector addends[kWidth];
       Read<0, 1>(place, addends);
-      if (!Receive<kBriefly>(kAddends, place, addends)) break;
+      if (!Receive<kImpatient>(kAddends, place, addends)) break;
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
-        if (!Present<kWidth>(job_, d)) addends[d] = Repeat(IdentityWord<Format>(job_.type));
+        if (!Present<Format, kWidth>(job_, d)) addends[d] = Repeat(IdentityWord<Format>(job_.type));
       }
-      use(place, adder_.Sum(job_, addends, job_.ranks));
+      use(place, adder_.Sum(job_, addends, Ranks()));
       Empty(kAddends, place);
     }
     return place;
@@ -132,7 +133,7 @@ class Mailboxes {
 
   // If the rank has given up instead, the block's part of the output becomes NaN.
   TRUESUM_INLINE void FinishOrPoison() {
-    if (!Finish()) PoisonOutput<Format>(job_, block_, 0, kDivided ? job_.ranks : 1);
+    if (!Finish()) PoisonOutput<Format>(job_, block_, 0, kDivided ? Ranks() : 1);
   }
 
  private:
@@ -142,6 +143,11 @@ class Mailboxes {
   struct Addends {
     Vector of[kWidth];
   };
+
+  TRUESUM_INLINE int Ranks() const { return RanksOf<Format, kWidth>(job_); }
+  TRUESUM_INLINE uint32_t After(uint32_t place) const {
+    return Format::kBrief ? UINT32_MAX : place + block_.threads;
+  }
 
   template <Fit kKnown, class Element>
   TRUESUM_INLINE Cursor<Element> In(Element* slice, int distance, uint32_t place,
@@ -164,7 +170,8 @@ class Mailboxes {
     }
     TRUESUM_UNROLL
     for (int d = kFirst; d < kEnd; ++d) {
-      const bool wanted = kKnown != Fit::kAligned || (place < places_ && Present<kWidth>(job_, d));
+      const bool wanted =
+          kKnown != Fit::kAligned || (place < places_ && Present<Format, kWidth>(job_, d));
       vectors[d] = Fetch(In<kKnown>(InputAt<Format>(job_, d), d, place, wanted));
     }
   }
@@ -179,7 +186,7 @@ class Mailboxes {
   // Returns the slot, in the scratch at distance `at`, for mail from that rank's distance `from`.
   TRUESUM_INLINE Vector* Slot(int at, Phase phase, int from, uint32_t place) const {
     const uint32_t set = block_.index * kMailSets + (phase == kSums ? 2 : round_ % 2);
-    const uint32_t first = kMailOffset / sizeof(Vector) + set * job_.ranks * job_.slot_vectors;
+    const uint32_t first = kMailOffset / sizeof(Vector) + set * Ranks() * job_.slot_vectors;
     return reinterpret_cast<Vector*>(job_.shares[at].scratch) +
            (first + place + from * job_.slot_vectors);
   }

@@ -23,10 +23,15 @@ TRUESUM_INLINE Control* InboxOf(const Job& job) {
   return kExpectsBoards<Format> ? reinterpret_cast<Control*>(job.inbox) : ControlAt(job, 0);
 }
 
+template <class Format, int kWidth>
+TRUESUM_INLINE int RanksOf(const Job& job) {
+  return Format::kBrief ? kWidth : job.ranks;
+}
+
 // Returns whether there is a rank at that distance. More than half of a width is always in use.
-template <int kWidth>
+template <class Format, int kWidth>
 TRUESUM_INLINE bool Present(const Job& job, int distance) {
-  return distance <= kWidth / 2 || distance < job.ranks;
+  return distance <= kWidth / 2 || distance < RanksOf<Format, kWidth>(job);
 }
 
 // Returns this rank's distance as seen from the rank at `distance`.
@@ -155,23 +160,25 @@ class Link {
     return ok_;
   }
 
-  // Waits for every peer's slots[d * job.slot_vectors], and loads it into vectors[d]. With kBriefly
-  // it soon gives up, and then neither tells the host nor fails the rank. It also waits until
-  // poll() returns no distance. Pairs with a StoreMail of AsMail. An absent rank gets the first
-  // peer's mail, since a load behind a branch would wait for those before it.
-  template <bool kBriefly, int kWidth, class Poll>
+  // Waits for every peer's slots[d * job.slot_vectors], and loads it into vectors[d]. With
+  // kImpatient it soon gives up, and then neither tells the host nor fails the rank. It also waits
+  // until poll() returns no distance. Pairs with a StoreMail of AsMail. An absent rank gets the
+  // first peer's mail, since a load behind a branch would wait for those before it.
+  template <class Format, bool kImpatient, int kWidth, class Poll>
   TRUESUM_INLINE void Receive(const Vector* slots, Vector (&vectors)[kWidth], Poll poll) {
-    for (;;) {
+    while (ok_) {
+      vectors[1] = LoadMail(slots + job_.slot_vectors);  // Without this, clang merges the loops.
       TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d)
-        vectors[d] = LoadMail(slots + (Present<kWidth>(job_, d) ? d : 1) * job_.slot_vectors);
+      for (int d = 2; d < kWidth; ++d)
+        vectors[d] =
+            LoadMail(slots + (Present<Format, kWidth>(job_, d) ? d : 1) * job_.slot_vectors);
       const uint32_t others = poll();
       uint32_t greatest = 0;
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) greatest = GreatestWord(vectors[d], greatest);
-      if (!ok_ || (greatest != kEmptyMail && others == 0)) return;
+      if (greatest != kEmptyMail && others == 0) return;
       Pause(++spins_);
-      if (kBriefly) {
+      if (kImpatient) {
         ok_ = spins_ < kSpinsBeforeHandover;
       } else if (spins_ % kSpinsPerReport == 0) {
         ok_ = ReportMissingMail(job_, slots, others);

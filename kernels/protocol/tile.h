@@ -75,7 +75,7 @@ struct Batch {
 
   TRUESUM_INLINE bool Has(int row, int distance = 0) const {
     return (kWhole || first + row * kLockstepThreads < tile.places) &&
-           Present<kWidth>(job, distance);
+           Present<Format, kWidth>(job, distance);
   }
   TRUESUM_INLINE auto Input(int row, int d) const { return In(InputAt<Format>(job, d), row, d); }
   TRUESUM_INLINE auto Output(int row, int d) const { return In(OutputAt<Format>(job, d), row, d); }
@@ -91,7 +91,7 @@ struct Batch {
       const int row = i / kCount;
       const int d = kFirst + i % kCount;
       const Vector v = Fetch(Input(row, d), IdentityWord<Format>(job.type));
-      const bool valid = kFit == Fit::kAligned || Present<kWidth>(job, d);
+      const bool valid = kFit == Fit::kAligned || Present<Format, kWidth>(job, d);
       vectors[row][d] = valid ? v : Repeat(IdentityWord<Format>(job.type));
     }
   }

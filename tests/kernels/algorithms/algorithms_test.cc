@@ -17,14 +17,17 @@ class Algorithms : public DeviceTest {
                         bool reads_all = false) {
     if (device() != kHost)
       largest *= kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot ? 32 : 8;
-    for (const int size : {2, 3, 8, 11}) {
+    for (const int size : {2, 3, 4, 8, 11}) {
       Ranks ranks(device(), size, /*blocks=*/3);
       for (const Collective collective : kCollectives) {
         if ((kernel == Kernel::kTwoShot || reads_all) && collective != Collective::kAllReduce)
           continue;
         const int64_t most = largest / Shape{collective, size, 0}.outputs_per_input() / 256 * 256;
-        for (const auto& [count, offset] :
-             {std::pair{most, 0}, {most + 256, 1}, {most + 77, 3}, {5, 0}}) {
+        for (const auto& [count, offset] : {std::pair{most, 0},
+                                            {std::min<int64_t>(most, 2048), 0},
+                                            {most + 256, 1},
+                                            {most + 77, 3},
+                                            {5, 0}}) {
           // Only small integers have the same sum in any order of atomic additions.
           Pattern pattern = offset == 0 ? Pattern::kTies : Pattern::kCancellation;
           if (deposit != Deposit::kStore) pattern = Pattern::kSmallIntegers;
