@@ -13,6 +13,7 @@ struct LinkModel {
   int64_t fence_bytes;  // For the fence alone. It is 0 where reads cost more than writes do.
   int64_t two_shot_bytes = 2 * flag_bytes;
   int64_t indirect_bytes = flag_bytes;
+  int64_t scatter_bytes = 4 * flag_bytes;
 };
 
 constexpr int64_t kKiB = 1024;
@@ -27,7 +28,7 @@ LinkModel PeerLink(const TeamFacts& team) {
   // These were measured. Ranks on one GPU divide one memory's bandwidth and one cache.
   if (team.most_ranks_on_a_gpu == team.ranks) {
     const int64_t share = 1024 * kKiB / team.ranks;
-    return {300 * kKiB, 4 * share, 1536 * kKiB, 5 * share, 3 * share};
+    return {300 * kKiB, 4 * share, 1536 * kKiB, 5 * share, 3 * share, 8 * share};
   }
   if (team.over_pcie) return Pcie(team);
   // NVLink takes 1 us for mail, 4 us for flags and 2 us for a fence, at 300 GB/s.
@@ -48,7 +49,7 @@ int64_t OneShotBytes(int ranks, int64_t latency_bytes, int64_t at_two_ranks) {
 Thresholds Modelled(int ranks, const LinkModel& link) {
   // Two ranks that read all use their link no more, but their memory half as much again. That pays
   // only while the fence is a noticeable part of the call.
-  return {OneShotBytes(ranks, link.mail_bytes, 2 * link.flag_bytes), 4 * link.flag_bytes,
+  return {OneShotBytes(ranks, link.mail_bytes, 2 * link.flag_bytes), link.scatter_bytes,
           link.two_shot_bytes, link.indirect_bytes,
           OneShotBytes(ranks, link.fence_bytes, 8 * link.fence_bytes)};
 }
