@@ -61,6 +61,18 @@ TRUESUM_INLINE void AwaitEarlierKernels() {
 #endif
 }
 
+// Returns the value, which the compiler would otherwise compute only where it is used. Ahead of a
+// wait that takes no time, and after one it delays the peers.
+template <class Word>
+TRUESUM_INLINE Word ComputedNow(Word word) {
+  if constexpr (sizeof word == 4) {
+    asm volatile("" : "+r"(word));
+  } else {
+    asm volatile("" : "+l"(word));
+  }
+  return word;
+}
+
 // Lets the stream's next kernel start, if that is a programmatic dependent launch, once a thread of
 // each block has said so or the block has ended. That kernel then holds multiprocessors, which a
 // peer or another stream may need. So a block must first know that all its counterparts are

@@ -112,6 +112,10 @@ inline uint64_t LoadAfterOwnReads(const uint64_t* from) {
 }
 
 inline void AwaitEarlierKernels() {}
+template <class Word>
+Word ComputedNow(Word word) {
+  return word;
+}
 inline void LetNextKernelStart() {}
 inline void ExitEarly() {}
 inline void Prefetch(const void* /*address*/) {}

@@ -9,7 +9,7 @@
 #include "kernels/arithmetic/formats.h"
 #include "kernels/network/network_job.h"
 #include "kernels/protocol/cursor.h"
-#include "kernels/protocol/sync.h"
+#include "kernels/protocol/handshake.h"
 
 namespace truesum {
 
@@ -70,10 +70,12 @@ template <class Write>
 TRUESUM_INLINE bool ExchangeInNode(const NetworkJob& job, Write write) {
   const Block block = Block::Mine();
   uint32_t* counter = &ControlAt(job.node, 0)->counters.steps[block.index];
+  Control* inbox = InboxOf<AnyFormat>(job.node);
+  Handshake handshake(job.node, block, inbox);
   const uint64_t state = BeginCall(job.node);
   const uint32_t step = LoadRelaxed(counter);
-  Link link(job.node, block, state, InboxOf<AnyFormat>(job.node));
-  link.ExchangeOpenings(step + 1);
+  Link link(job.node, block, state, inbox);
+  handshake.Open(link, step);
   if (link.Sync()) write();
   link.Sync();
   link.RaiseFlags(step + 2);

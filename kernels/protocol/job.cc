@@ -24,11 +24,9 @@ void ShareForMail(const Layout& layout, Job* job) {
   job->group_blocks = static_cast<int>(std::min<int64_t>(8, DivideUp(1024, tile)));
 }
 
-// Deals tiles to the blocks in turn, sized so that all blocks take the same number of steps.
-void ShareForFlags(const Layout& layout, const Window& window, Job* job) {
-  const int64_t blocks = std::min(layout.blocks, window.blocks);
-  const int64_t most =
-      job->shape().gathers() ? window.all_reduce_tile_vectors : window.slot_vectors;
+// Deals tiles of at most `most` vectors to the blocks in turn, sized so that all blocks take the
+// same number of steps.
+void DealTiles(const Layout& layout, int64_t blocks, int64_t most, Job* job) {
   const int64_t steps = DivideUp(job->slice_vectors, blocks * most);
   const int64_t tile = RoundUp(DivideUp(job->slice_vectors, blocks * steps), layout.tile_grain);
   job->tile_vectors = static_cast<uint32_t>(tile);
@@ -36,15 +34,23 @@ void ShareForFlags(const Layout& layout, const Window& window, Job* job) {
   job->blocks = static_cast<int>(std::min(blocks, tiles));
   job->steps = static_cast<int32_t>(DivideUp(tiles, job->blocks));
   job->blocks_in_last_step = static_cast<int>(tiles - int64_t{job->steps - 1} * job->blocks);
-  // Idle warps would only slow down a direct call.
-  const int64_t busy = RoundUp(DivideUp(tile, BatchRows(layout.ranks)), kWarpThreads);
-  job->block_threads =
-      job->kernel == Kernel::kDirect
-          ? static_cast<int>(std::clamp<int64_t>(busy, kTalkingThreads, kBlockThreads))
-          : kBlockThreads;
   job->full_batches =
       job->whole_vectors == job->slice_vectors && job->slice_vectors % layout.tile_grain == 0;
+}
+
+void ShareForPipeline(const Layout& layout, const Window& window, Job* job) {
+  DealTiles(layout, std::min(layout.blocks, window.blocks),
+            job->shape().gathers() ? window.all_reduce_tile_vectors : window.slot_vectors, job);
+  job->block_threads = kBlockThreads;
   job->slot_vectors = window.slot_vectors;
+}
+
+// A tile has one batch for each warp, so that no step leaves warps idle. The handshake and the
+// signatures take a warp each.
+void ShareForDirect(const Layout& layout, Job* job) {
+  DealTiles(layout, layout.blocks, int64_t{kBlockThreads / kWarpThreads} * layout.tile_grain, job);
+  const int warps = static_cast<int>(job->tile_vectors) / layout.tile_grain;
+  job->block_threads = std::max(warps, 2) * kWarpThreads;
 }
 
 }  // namespace
@@ -122,10 +128,11 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   allowed.blocks = std::min(allowed.blocks, reduction.max_blocks);
   if (job.by_mail()) {
     ShareForMail(allowed, &job);
+  } else if (direct) {
+    ShareForDirect(allowed, &job);
   } else {
-    // The direct kernel uses no window, but its tiles are best as long as the large one's.
-    const bool small = job.kernel == Kernel::kPipeline && !reduction.large_window;
-    ShareForFlags(allowed, small ? allowed.small_window : allowed.large_window, &job);
+    ShareForPipeline(allowed, reduction.large_window ? allowed.large_window : allowed.small_window,
+                     &job);
   }
   return job;
 }

@@ -22,7 +22,6 @@ namespace truesum {
 constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
-constexpr int kTalkingThreads = 3 * kWarpThreads;  // So many open and close a direct call.
 constexpr int kMailSets = 3;
 constexpr int kBoardSets = 8;
 constexpr int kWindowSets = 4;
@@ -50,8 +49,6 @@ struct Control {
   uint32_t calls;
   // Each word has a bit for every block of a group that has handed over its tile; see one_shot.h.
   uint32_t handed_over[kMaxBlocks];
-  // For each block and distance, this names the direct call in which that rank gave up, if any.
-  uint64_t abandoned[kMaxBlocks][kMaxPeerRanks];
   // For each block and set of a board, this says what its mail fills; see board.h.
   uint32_t on_board[kMaxBlocks][kBoardSets];
   alignas(128) Signature posted[2][kMaxPeerRanks];

@@ -1,4 +1,4 @@
-// All synchronisation between ranks: mail, flags, scalars, the comparison of signatures, and giving
+// The synchronisation between ranks: mail, flags, scalars, the comparison of signatures, and giving
 // up. No wait is endless, since each looks at the alarm about once a millisecond.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_SYNC_H_
@@ -36,6 +36,11 @@ TRUESUM_INLINE bool Present(const Job& job, int distance) {
 
 // Returns this rank's distance as seen from the rank at `distance`.
 TRUESUM_INLINE int Opposite(const Job& job, int distance) { return job.ranks - distance; }
+
+// The difference is signed, since steps wrap around and a peer may be ahead.
+TRUESUM_INLINE bool HasReached(uint32_t flag, uint32_t step) {
+  return static_cast<int32_t>(flag - step) >= 0;
+}
 
 // Mail is its own signal: it has come once this is below kEmptyMail.
 TRUESUM_INLINE uint32_t GreatestWord(const Vector& v, uint32_t least = 0) {
@@ -266,85 +271,13 @@ class Link {
     ForPeers(FirstToSignal(), [&](int d) { StoreRelease(FlagAt(d), step); });
   }
 
-  // After the block's next Sync, all its threads may use what the peers published. The difference
-  // is signed, since steps wrap around and a peer may be ahead.
+  // After the block's next Sync, all its threads may use what the peers published.
   TRUESUM_INLINE void AwaitFlags(uint32_t step) {
     const uint32_t* flags = inbox_->counters.flags[block_.index];
-    AwaitEachPeer(FirstToSignal(),
-                  [&](int d) { return static_cast<int32_t>(LoadAcquire(flags + d) - step) >= 0; });
+    AwaitEachPeer(FirstToSignal(), [&](int d) { return HasReached(LoadAcquire(flags + d), step); });
   }
 
-  // Whether this thread has a part in opening and closing a direct call. The others do well to skip
-  // that with one branch, since they compete with these for instruction slots.
-  TRUESUM_INLINE bool Talks() const { return FirstToSignal() <= kTalkingThreads; }
-
-  // Opens a direct call. It says that this rank's buffers are ready, and waits to hear the same, of
-  // the same call, from every peer. So no block touches a peer's buffers when the ranks disagree.
-  TRUESUM_INLINE void ExchangeOpenings(uint32_t step) {
-    constexpr uint64_t kMixer = 0x9E3779B97F4A7C15;
-    const uint64_t digest = (job_.signature.words[0] * kMixer + job_.signature.words[1]) * kMixer;
-    const uint64_t opening = (digest & ~uint64_t{UINT32_MAX}) | step;
-    const auto openings = [&](int d) {
-      return (d == 0 ? inbox_ : ControlAt(job_, d))->counters.openings[block_.index];
-    };
-    ForPeers(FirstBeside(1),
-             [&](int d) { StoreAfterEarlierCalls(openings(d) + Opposite(job_, d), opening); });
-    ExchangeSignatures();
-    AwaitEachPeer(FirstBeside(1), [&](int d) { return LoadAcquire(openings(0) + d) == opening; });
-  }
-
-  // Closes a direct call. It says that the block is done with the peers' buffers, and waits to hear
-  // the same. Only a block that `wrote` to them needs a fence, and only a block that read no
-  // abandoned input may vouch for what it wrote. The two are found out side by side.
-  TRUESUM_INLINE void ExchangeClosings(uint32_t opened_at, bool wrote) {
-    Sync();
-    if (Talks()) {
-      if (wrote) ForPeers(FirstToSignal(), [](int) { ReleaseFence(); });
-      CheckNoneAbandoned(opened_at);
-    }
-    if (wrote) Sync();
-    if (FirstToSignal() >= job_.ranks) return;
-    ForPeers(FirstToSignal(), [&](int d) { StoreAfterFenceOrReads(FlagAt(d), opened_at + 2); });
-    AwaitFlags(opened_at + 2);
-  }
-
-  // A rank that gives up in an opened direct call no longer keeps its buffers for its peers. It
-  // says so before anything can overwrite them. Pairs with CheckNoneAbandoned(step), and names the
-  // step because a peer may still be ending the call before.
-  TRUESUM_INLINE void Abandon(uint32_t step, bool opened) {
-    for (int d = FirstToSignal(); opened && d < job_.ranks; d += block_.threads) {
-      StoreRelaxed(&ControlAt(job_, d)->abandoned[block_.index][Opposite(job_, d)], kSet | step);
-      Fence();
-    }
-    Sync();
-  }
-
-  // If a peer has abandoned the call, this waits as for any lost rank, until the host stops it.
-  TRUESUM_INLINE void CheckNoneAbandoned(uint32_t step) {
-    const uint64_t* abandoned = ControlAt(job_, 0)->abandoned[block_.index];
-    AwaitEachPeer(FirstBeside(2),
-                  [&](int d) { return LoadAfterOwnReads(abandoned + d) != (kSet | step); });
-  }
-
- private:
-  static constexpr uint64_t kSet = uint64_t{1} << 32;
-
-  // Flags fall to a block's last threads, which have the least other work, and signatures to those
-  // of the first block. What goes on beside those falls to the two warps before. These return the
-  // first distance that this thread deals with.
-  TRUESUM_INLINE int FirstToSignal() const { return block_.threads - block_.thread; }
-  TRUESUM_INLINE int FirstToCompare() const {
-    return block_.index == 0 ? FirstToSignal() : kMaxPeerRanks;
-  }
-  TRUESUM_INLINE int FirstBeside(int warps) const {
-    const int first = FirstToSignal() - (kLockstepThreads > 1 ? warps * kWarpThreads : 0);
-    return first > 0 ? first : kMaxPeerRanks;
-  }
-
-  TRUESUM_INLINE uint32_t* FlagAt(int distance) const {
-    return &ControlAt(job_, distance)->counters.flags[block_.index][Opposite(job_, distance)];
-  }
-
+  // Calls work(d) for this thread's distances: on a GPU just `first`, and on the host all from it.
   template <class Work>
   TRUESUM_INLINE void ForPeers(int first, Work work) const {
     static_assert(kMaxPeerRanks <= kWarpThreads);
@@ -359,6 +292,30 @@ class Link {
     ForPeers(first, [&](int d) {
       while (!arrived(d) && KeepWaiting(1U << d)) continue;
     });
+  }
+
+  // Waits until one look finds that holds(d) for every peer. A whole warp calls it.
+  template <class Holds>
+  TRUESUM_INLINE void AwaitAllAtOnce(int first, Holds holds) {
+    do {
+      uint32_t missing = 0;
+      ForPeers(first, [&](int d) { missing |= holds(d) ? 0 : 1U << d; });
+      if (Block::AllInWarp(missing == 0)) return;
+      if (missing != 0) KeepWaiting(missing);
+      SyncWarp();
+    } while (ok_);
+  }
+
+ private:
+  // Flags fall to a block's last threads, which have the least other work, and signatures to those
+  // of the first block. These return the first distance that this thread deals with.
+  TRUESUM_INLINE int FirstToSignal() const { return block_.threads - block_.thread; }
+  TRUESUM_INLINE int FirstToCompare() const {
+    return block_.index == 0 ? FirstToSignal() : kMaxPeerRanks;
+  }
+
+  TRUESUM_INLINE uint32_t* FlagAt(int distance) const {
+    return &ControlAt(job_, distance)->counters.flags[block_.index][Opposite(job_, distance)];
   }
 
   TRUESUM_INLINE uint64_t* Scalars(int distance, uint32_t n) const {

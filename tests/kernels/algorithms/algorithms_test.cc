@@ -116,6 +116,23 @@ TEST_P(Algorithms, ALateRankLeavesTheOutputOfOneThatHasGivenUpAlone) {
   for (const int rank : {0, 1}) EXPECT_TRUE(SameBits(sum.Result(rank), Elements(kCount, kNanBits)));
 }
 
+TEST_P(Algorithms, AWaitingRankLeavesTheOutputOfOneThatGivesUpAlone) {
+  constexpr int64_t kCount = 4096;
+  const Sum sum(device(), Kernel::kDirect, {Collective::kAllReduce, 4, kCount}, Pattern::kNormal);
+  Ranks ranks(device(), 4, /*blocks=*/1);
+  for (const int rank : {0, 1, 2}) ranks.Start(rank, sum);
+  for (const int rank : {0, 1, 2}) ASSERT_TRUE(ranks.ReportsWaiting(rank, 3));
+  ranks.Stop(0);
+  ranks.Finish(0);
+  ranks.Start(3, sum);
+  for (const int rank : {3, 2, 1}) {
+    ASSERT_TRUE(ranks.ReportsWaiting(rank, 0));
+    ranks.Stop(rank);
+  }
+  ranks.Finish();
+  EXPECT_TRUE(SameBits(sum.Result(0), Elements(kCount, kNanBits)));
+}
+
 INSTANTIATE_ON_BOTH(Algorithms);
 
 }  // namespace

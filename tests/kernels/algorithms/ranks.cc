@@ -102,11 +102,13 @@ void Ranks::Start(int rank, const Sum& sum) {
   });
 }
 
+void Ranks::Finish(int rank) {
+  if (threads_[rank].joinable()) threads_[rank].join();
+  if (device_ != kHost) CHECK_CUDA(cudaStreamSynchronize(streams_[rank]));
+}
+
 void Ranks::Finish() {
-  for (const Peers& peers : peers_) {
-    if (threads_[peers.rank].joinable()) threads_[peers.rank].join();
-    if (device_ != kHost) CHECK_CUDA(cudaStreamSynchronize(streams_[peers.rank]));
-  }
+  for (const Peers& peers : peers_) Finish(peers.rank);
 }
 
 bool Ranks::ReportsWaiting(int rank, int peer) const {

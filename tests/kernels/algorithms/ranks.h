@@ -50,7 +50,8 @@ class Ranks {
   // Starts a rank's part in a call. It runs after that rank's earlier calls.
   void Start(int rank, const Sum& sum);
 
-  // Returns once all calls that were started have ended.
+  // These return once the calls that were started have ended, on one rank or on all.
+  void Finish(int rank);
   void Finish();
 
   // Returns whether `rank` reports within ten seconds that it waits for the rank `peer`.
