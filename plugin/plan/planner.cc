@@ -12,7 +12,8 @@ struct LinkModel {
   int64_t flag_bytes;   // For one exchange of flags, which mail avoids at the cost of its resets.
   int64_t fence_bytes;  // For the fence alone. It is 0 where reads cost more than writes do.
   int64_t two_shot_bytes = 2 * flag_bytes;
-  int64_t indirect_bytes = flag_bytes;
+  int64_t indirect_write_bytes = flag_bytes;
+  int64_t indirect_read_bytes = flag_bytes;
   int64_t scatter_bytes = 4 * flag_bytes;
 };
 
@@ -28,7 +29,8 @@ LinkModel PeerLink(const TeamFacts& team) {
   // These were measured. Ranks on one GPU divide one memory's bandwidth and one cache.
   if (team.most_ranks_on_a_gpu == team.ranks) {
     const int64_t share = 1024 * kKiB / team.ranks;
-    return {300 * kKiB, 4 * share, 1536 * kKiB, 5 * share, 3 * share, 8 * share};
+    const int64_t reads = std::max(384 * kKiB, 3 * share / 2);
+    return {350 * kKiB, 4 * share, 1536 * kKiB, 5 * share, 3 * share, reads, 8 * share};
   }
   if (team.over_pcie) return Pcie(team);
   // NVLink takes 1 us for mail, 4 us for flags and 2 us for a fence, at 300 GB/s.
@@ -49,8 +51,11 @@ int64_t OneShotBytes(int ranks, int64_t latency_bytes, int64_t at_two_ranks) {
 Thresholds Modelled(int ranks, const LinkModel& link) {
   // Two ranks that read all use their link no more, but their memory half as much again. That pays
   // only while the fence is a noticeable part of the call.
-  return {OneShotBytes(ranks, link.mail_bytes, 2 * link.flag_bytes), link.scatter_bytes,
-          link.two_shot_bytes, link.indirect_bytes,
+  return {OneShotBytes(ranks, link.mail_bytes, 2 * link.flag_bytes),
+          link.scatter_bytes,
+          link.two_shot_bytes,
+          link.indirect_write_bytes,
+          link.indirect_read_bytes,
           OneShotBytes(ranks, link.fence_bytes, 8 * link.fence_bytes)};
 }
 
@@ -125,9 +130,10 @@ Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_b
   const Thresholds& limits = plan.thresholds;
   const auto bytes = static_cast<int64_t>(call.input_bytes());
   const bool gathers = call.shape.gathers();
-  if (shared_buffers && bytes > limits.indirect) {
+  if (shared_buffers) {
     const bool reads_all = gathers && bytes <= limits.read_all && !call.Overlaps();
-    return {Algorithm::kDirect, blocks, Kernel::kDirect, Deposit::kStore, reads_all};
+    if (bytes > (gathers && !reads_all ? limits.indirect_writes : limits.indirect_reads))
+      return {Algorithm::kDirect, blocks, Kernel::kDirect, Deposit::kStore, reads_all};
   }
   // A call's own block cap can leave it fewer mailboxes than the thresholds count on.
   const int64_t slice_room = MailboxBytes(plan.layout) / plan.layout.blocks * blocks;
@@ -164,7 +170,9 @@ void SetThresholds(const Thresholds& wanted, const SharedSettings& settings, Pla
   plan->thresholds = {Pick(settings.one_shot_bytes, wanted.one_shot_all_reduce, slice_bytes),
                       Pick(settings.one_shot_bytes, wanted.one_shot_reduce_scatter, all_bytes),
                       Pick(settings.two_shot_bytes, wanted.two_shot, all_bytes),
-                      Pick(settings.one_shot_bytes, wanted.indirect, all_bytes), wanted.read_all};
+                      Pick(settings.one_shot_bytes, wanted.indirect_writes, all_bytes),
+                      Pick(settings.one_shot_bytes, wanted.indirect_reads, all_bytes),
+                      wanted.read_all};
 }
 
 Plan PlanPeerRoute(const TeamFacts& team) {

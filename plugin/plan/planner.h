@@ -56,7 +56,10 @@ struct Thresholds {
   int64_t one_shot_all_reduce;  // On the network route, this is the single exchange.
   int64_t one_shot_reduce_scatter;
   int64_t two_shot;
-  int64_t indirect;  // Up to here, buffers that peers can reach are treated as ordinary ones.
+  // Up to these, buffers that peers can reach are treated as ordinary ones: by a call that would
+  // write to the peers' buffers, and by one that would only read them.
+  int64_t indirect_writes;
+  int64_t indirect_reads;
   int64_t read_all;  // On such buffers, each rank of an all-reduce out of place reads all inputs.
 };
 

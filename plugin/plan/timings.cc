@@ -47,7 +47,7 @@ Thresholds ThresholdsFrom(const Timings& timings, const Thresholds& modelled) {
   const int64_t two_shot = limit(Kernel::kTwoShot, modelled.two_shot);
   // A reduce-scatter is the first of two shots.
   const int64_t by_mail = std::max(one_shot, two_shot);
-  return {one_shot, by_mail, two_shot, by_mail / 2, modelled.read_all};
+  return {one_shot, by_mail, two_shot, by_mail / 2, by_mail / 2, modelled.read_all};
 }
 
 double TypicalMicroseconds(const Timings& timings) {
