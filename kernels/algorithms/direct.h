@@ -18,6 +18,7 @@ struct Direct {
   static TRUESUM_INLINE void Run(const Job& job) {
     const Block block = Block::Mine();
     uint32_t* counter = &ControlAt(job, 0)->counters.steps[block.index];
+    FetchShares<Format, kWidth>(job);
     Handshake handshake(job, block, ControlAt(job, 0));
     const uint64_t state = BeginCall(job);
     const uint32_t step = LoadRelaxed(counter);

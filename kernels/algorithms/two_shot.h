@@ -11,6 +11,7 @@ namespace truesum {
 template <class Format, int kWidth>
 struct TwoShot {
   static TRUESUM_INLINE void Run(const Job& job) {
+    FetchShares<Format, kWidth>(job);
     WithMailboxes<Format, kWidth, Spread::kDivide>(job, [](auto&& mail) {
       mail.SendAddends();
       mail.Reduce(Block::Mine().thread, [&](uint32_t place, const Vector& sum) {

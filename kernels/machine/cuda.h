@@ -73,6 +73,12 @@ TRUESUM_INLINE Word ComputedNow(Word word) {
   return word;
 }
 
+// Makes the thread wait for the parameters that an even word was computed from. No instruction
+// prefetches those, so this is a branch that the compiler cannot rule out.
+TRUESUM_INLINE void AwaitParameters(uintptr_t even) {
+  if ((even & 1) != 0) asm volatile("nanosleep.u32 1;");
+}
+
 // Lets the stream's next kernel start, if that is a programmatic dependent launch, once a thread of
 // each block has said so or the block has ended. That kernel then holds multiprocessors, which a
 // peer or another stream may need. So a block must first know that all its counterparts are

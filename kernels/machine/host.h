@@ -116,6 +116,7 @@ template <class Word>
 Word ComputedNow(Word word) {
   return word;
 }
+inline void AwaitParameters(uintptr_t /*even*/) {}
 inline void LetNextKernelStart() {}
 inline void ExitEarly() {}
 inline void Prefetch(const void* /*address*/) {}

@@ -23,7 +23,7 @@ class Handshake {
         first_words_(WordsOf(First() < job.ranks ? First() : 0)) {}
 
   // Waits until every peer has opened the same call, and none has withdrawn. So no block touches a
-  // peer's buffers when the ranks disagree, or when that peer gave up while another was late.
+  // peer's buffers when the ranks disagree, or when that peer has given up waiting for a third.
   TRUESUM_INLINE void Open(Link& link, uint32_t step) {
     step_ = step;
     opened_ = link.ok();

@@ -21,7 +21,8 @@ class Mailboxes {
  public:
   enum Phase { kAddends, kSums };
 
-  // The order of the members lets the first addends and the counters load together.
+  // The order of the members lets the first addends and the counters load together. In one
+  // shot the shares come while those are in flight.
   TRUESUM_INLINE Mailboxes(const Job& job, const Block& block, const Tile& tile)
       : job_(job),
         block_(block),
@@ -32,7 +33,9 @@ class Mailboxes {
         round_(LoadRelaxed(counter_)),
         first_(LoadAddends(block.thread)),
         adder_(job, block),
-        link_(job, block, state_, ControlAt(job, 0)) {}
+        link_(job, block, state_, ControlAt(job, 0)) {
+    if (!kDivided) FetchShares<Format, kWidth>(job);
+  }
 
   // Calls work(place) for each of this thread's places in the block's tile.
   template <class Work>

@@ -97,6 +97,17 @@ TRUESUM_RARE void ReportMismatch(const Job& job, int distance, Signature theirs)
   StoreRelaxed(&ControlAt(job, 0)->failed, uint32_t{1});
 }
 
+// Fetches the cache lines of a brief job's shares together. Otherwise each would stall the thread
+// where it is first used, one after the other.
+template <class Format, int kWidth>
+TRUESUM_INLINE void FetchShares(const Job& job) {
+  if (!Format::kBrief) return;
+  uintptr_t aligned = 0;
+  TRUESUM_UNROLL
+  for (int d = 1; d < kWidth; d += 2) aligned |= reinterpret_cast<uintptr_t>(job.shares[d].output);
+  AwaitParameters(aligned);
+}
+
 // Every algorithm calls this before it touches any memory, but as late as it can, since all that
 // comes before overlaps with the stream's previous kernel. It returns Control::failed and
 // Control::calls for a Link, in one load that is in flight together with the caller's first ones.
