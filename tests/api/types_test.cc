@@ -73,7 +73,7 @@ TEST_P(TidyCalls, AreRightInEveryType) {
   });
 }
 
-INSTANTIATE_ON_GPU(TidyCalls, "one_shot", "two_shot", "pipeline");
+INSTANTIATE_ON_GPU(TidyCalls, "one_shot", "two_shot", "pipeline", "direct");
 
 using TypesByMail = Types;
 

@@ -28,7 +28,8 @@ void ForEachJob(Kernel kernel, Check check) {
                                  {},
                                  {},
                                  {}};
-          reduction.send[peers.rank] = reduction.recv[peers.rank] = buffer;
+          std::fill_n(reduction.send, ranks, &buffer[0]);
+          std::fill_n(reduction.recv, ranks, &buffer[0]);
           SCOPED_TRACE(testing::Message()
                        << ranks << " ranks, " << layout.blocks << " blocks, count " << count);
           check(layout, reduction, MakeJob(peers, reduction));
@@ -64,6 +65,18 @@ TEST(Jobs, TilesCoverASliceAndFitTheWindow) {
         EXPECT_LE(sizeof(Vector) * job.blocks * kWindowSets * layout.ranks * job.slot_vectors,
                   window.bytes);
       });
+}
+
+// The brief kernel leaves out whatever a tile has beyond that.
+TEST(Jobs, DirectTilesCoverASliceWithOneBatchForEachWarp) {
+  ForEachJob(Kernel::kDirect, [](const Layout& layout, const Reduction&, const Job& job) {
+    const int64_t tiles = int64_t{job.steps - 1} * job.blocks + job.blocks_in_last_step;
+    EXPECT_EQ(tiles, DivideUp(job.slice_vectors, job.tile_vectors));
+    EXPECT_LE(job.tile_vectors, job.block_threads / kWarpThreads * layout.tile_grain);
+    EXPECT_LE(job.blocks, layout.blocks);
+    EXPECT_LE(job.block_threads, kBlockThreads);
+    EXPECT_GE(job.block_threads, 2 * kWarpThreads);
+  });
 }
 
 TEST(Jobs, ASliceThatFitsTheMailboxesGetsOneTileForEachBlock) {
