@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "tests/ops/fixture.h"
 
@@ -109,6 +110,28 @@ TEST_P(Calls, SizeAWorkspaceWithoutArraysAndTakeOneThatAGraphAllocates) {
     CHECK_CUDA(cudaFreeAsync(where.workspace, cudaStreamPerThread));
   }).Launch();
   EXPECT_EQ(kFloatTypes[TRUESUM_BF16].ValueOf(largest.Read()[0]), 15);
+}
+
+// The thread does not use cudaStreamPerThread, since the driver can hang when it ends with a free
+// pending there.
+TEST_P(Calls, AllocateTheirOwnWorkspaceWhileAnotherThreadCaptures) {
+  const Elements keys = Data{Pattern::kSmallIntegers, 1, 0}.Input(0, 9000);
+  const GuardedBuffer input = Upload(keys);
+  const GuardedBuffer sorted(device(), keys.size());
+  cudaStream_t stream = nullptr;
+  CHECK_CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  truesum_where where = TRUESUM_WHERE_INITIALIZER;
+  where.stream = stream;
+  const auto sort = [&](const uint16_t* from, uint16_t* to, const truesum_where* at) {
+    ASSERT_SUCCEEDS(truesum_sort(TRUESUM_BF16, from, 1, keys.size(), 0, to, nullptr, at));
+  };
+  const Captured unspoilt([&] { std::thread(sort, input.data(), sorted.data(), &where).join(); });
+  CHECK_CUDA(cudaStreamSynchronize(stream));
+  CHECK_CUDA(cudaStreamDestroy(stream));
+
+  Elements expected(keys.size());
+  sort(keys.data(), expected.data(), nullptr);
+  EXPECT_TRUE(SameBits(sorted.Read(), expected));
 }
 
 // The graph sorts a row, takes the top of that, and adds the top into the columns it came from.
