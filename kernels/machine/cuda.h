@@ -63,14 +63,14 @@ TRUESUM_INLINE void AwaitEarlierKernels() {
 
 // Returns the value, which the compiler would otherwise compute only where it is used. Ahead of a
 // wait that takes no time, and after one it delays the peers.
-template <class Word>
-TRUESUM_INLINE Word ComputedNow(Word word) {
-  if constexpr (sizeof word == 4) {
-    asm volatile("" : "+r"(word));
-  } else {
-    asm volatile("" : "+l"(word));
-  }
+TRUESUM_INLINE uint32_t ComputedNow(uint32_t word) {
+  asm volatile("" : "+r"(word));
   return word;
+}
+template <class Word>
+TRUESUM_INLINE Word* ComputedNow(Word* address) {
+  asm volatile("" : "+l"(address));
+  return address;
 }
 
 // Makes the thread wait for the parameters that an even word was computed from. No instruction
