@@ -66,13 +66,13 @@ struct Direct {
       if (place >= job.tile_vectors) return;
       TRUESUM_NO_UNROLL
       for (first += place; first < job.slice_vectors; first += stride) {
-        if (first + stride >= job.slice_vectors) LetNextKernelStart();
+        if (first + stride >= job.slice_vectors) LetNextKernelStart(job.releases_next_kernel);
         reduce(Batch<Format, kWidth, Fit::kAligned>{job, {first, 0}, 0});
       }
     } else {
       TRUESUM_NO_UNROLL
       for (int32_t n = 0; first < job.slice_vectors; ++n, first += stride) {
-        if (first + stride >= job.slice_vectors) LetNextKernelStart();
+        if (first + stride >= job.slice_vectors) LetNextKernelStart(job.releases_next_kernel);
         const Tile whole = TileBetween(first, job.whole_vectors, job);
         WithWholeFit<Format>(job, [&](auto fit) {
           ForEachWholeBatch<Format, kWidth, decltype(fit)::value>(job, block, whole, reduce);

@@ -80,7 +80,7 @@ class Pipeline {
       // With only one tile, step 1 is idle and so has nothing to signal.
       const bool signals = j != last && (tiles_ > 1 || j != 2);
       if (signals) link.RaiseFlags(StepOf(j));
-      if (j == last) LetNextKernelStart();
+      if (j == last) LetNextKernelStart(job_.releases_next_kernel);
       Work<kTidy>(j);
       if (j == last) break;
       if (signals) link.AwaitFlags(StepOf(j));

@@ -83,9 +83,9 @@ TRUESUM_INLINE void AwaitParameters(uintptr_t even) {
 // each block has said so or the block has ended. That kernel then holds multiprocessors, which a
 // peer or another stream may need. So a block must first know that all its counterparts are
 // running.
-TRUESUM_INLINE void LetNextKernelStart() {
+TRUESUM_INLINE void LetNextKernelStart([[maybe_unused]] bool allowed) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (allowed) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

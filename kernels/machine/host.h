@@ -117,7 +117,7 @@ Word ComputedNow(Word word) {
   return word;
 }
 inline void AwaitParameters(uintptr_t /*even*/) {}
-inline void LetNextKernelStart() {}
+inline void LetNextKernelStart(bool /*allowed*/) {}
 inline void ExitEarly() {}
 inline void Prefetch(const void* /*address*/) {}
 inline void Discard(const void* /*address*/) {}

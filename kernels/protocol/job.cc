@@ -90,6 +90,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.signature = reduction.signature;
   job.receives = shape.Receives(peers.rank);
   job.writes_to_peers = direct && divided;
+  job.releases_next_kernel = reduction.releases_next_kernel;
   job.scaled = reduction.scaled;
   job.SetScalar(reduction.scalar);
   const int64_t scale = job.general() ? element_bytes : 1;

@@ -45,6 +45,7 @@ struct Job {
   uint32_t scalar_bits;
   bool scalar_in_memory;
   bool writes_to_peers;  // Only a direct call does, if it divides an all-reduce.
+  bool releases_next_kernel;  // The stream's next kernel may start before the results are written.
   Signature signature;
   Share shares[kMaxPeerRanks];  // They go by distance. Past the last rank they repeat the first.
   Alarm* alarm;
@@ -120,6 +121,7 @@ struct Reduction {
   bool scaled = false;
   Scalar scalar = {};
   bool reads_all = false;  // In a direct all-reduce out of place, each rank sums its whole output.
+  bool releases_next_kernel = true;
 };
 
 // Returns the size of the longest slice that the mailboxes hold. In one shot, a slice is a whole

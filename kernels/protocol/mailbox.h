@@ -99,7 +99,7 @@ class Mailboxes {
     // too far from its end.
     if ((kImpatient || kDivided) &&
         (Format::kBrief || places_ <= static_cast<uint32_t>(block_.threads)))
-      LetNextKernelStart();
+      LetNextKernelStart(job_.releases_next_kernel);
     return true;
   }
 

@@ -81,6 +81,8 @@ struct Settings {
   bool graph_mixing = true;            // Graphs may be replayed among other graphs and eager calls.
   bool ordered_launches = false;       // Calls of different teams on a GPU start in issue order.
   int64_t sync_domain = 1;             // A cudaLaunchMemSyncDomain.
+  bool releases_next_kernel = true;    // A dependent launch may start before a sum has ended.
+  bool connects_at_creation = false;   // Not even a team's first call may wait for a peer's host.
   std::string peer_memory_veto;        // The name of a variable that forbids peer memory.
   std::optional<LinkKind> peer_level;  // The furthest link that peer memory may cross.
   bool host_memory_veto = false;

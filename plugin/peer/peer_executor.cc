@@ -81,9 +81,10 @@ Status PeerExecutor::ShareScratch(const Status& own, Status* outcome) {
 }
 
 Status PeerExecutor::ResetControl(Device& device, char* control) {
-  const auto first_step = static_cast<uint32_t>(team_.settings().shared.first_step);
+  // The counters start just short of wrapping, so that this is nothing rare.
+  constexpr uint32_t kFirstStep = UINT32_MAX - 31;
   TRUESUM_TRY(device.Fill(control, 0, offsetof(Control, counters)));
-  return device.Fill(control + offsetof(Control, counters), first_step, sizeof(Control::Counters));
+  return device.Fill(control + offsetof(Control, counters), kFirstStep, sizeof(Control::Counters));
 }
 
 Status PeerExecutor::Reset(char* scratch) {
@@ -152,6 +153,7 @@ Job PeerExecutor::Prepare(const Call& call, const Choice& choice, uint32_t place
   reduction->kernel = choice.kernel;
   reduction->deposit = choice.deposit;
   reduction->reads_all = choice.reads_all;
+  reduction->releases_next_kernel = team_.settings().releases_next_kernel;
   reduction->type = call.type;
   reduction->shape = call.shape;
   reduction->large_window = large_window;

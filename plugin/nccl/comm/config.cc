@@ -52,6 +52,8 @@ Settings SettingsFor(const Config& config) {
   settings.max_blocks = LowerCap(settings.max_blocks, config.max_ctas);
   settings.graph_mixing = config.graph_mixing;
   settings.ordered_launches = config.ordered_launches;
+  // NCCL's kernels never release the next one early, so programs may omit their grid wait.
+  settings.releases_next_kernel = false;
   return settings;
 }
 

@@ -43,6 +43,9 @@ const Variables& Environment() {
   return *variables;
 }
 
+// NCCL reads a number as strtol does, so it may be hexadecimal and have anything behind it.
+int64_t Number(const std::string& text) { return strtol(text.c_str(), nullptr, 0); }
+
 NcclVariables ParseNcclVariables(const Variables& variables) {
   NcclVariables values;
   VariableReader read(variables);
@@ -53,11 +56,10 @@ NcclVariables ParseNcclVariables(const Variables& variables) {
   read.Integer("NCCL_COMM_SHRINK_SHARE_RESOURCES", 0, 1, &values.shrink_shares);
   read.Integer("NCCL_MULTI_RANK_GPU_ENABLE", 0, 1, &values.ranks_may_share_a_gpu);
   values.fixed_id = !read.Text("NCCL_COMM_ID").empty();
+  values.interfaces = read.Text("NCCL_SOCKET_IFNAME");
+  values.blocking_launches = Number(read.Text("CUDA_LAUNCH_BLOCKING")) != 0;
   return values;
 }
-
-// NCCL reads a number as strtol does, so it may be hexadecimal and have anything behind it.
-int64_t Number(const std::string& text) { return strtol(text.c_str(), nullptr, 0); }
 
 // A level is a name, or the position of one in a shorter list. Some names are of paths that never
 // lie between two GPUs, and so mean the same as the name before them.
@@ -107,6 +109,9 @@ Settings ParseAllSettings(const Variables& variables) {
   read.Integer("NCCL_MAX_NRINGS", 1, INT32_MAX, &settings.block_limit);
   read.Integer("NCCL_MAX_NCHANNELS", 1, INT32_MAX, &settings.block_limit);
   read.Integer("NCCL_MEM_SYNC_DOMAIN", 0, 1, &settings.sync_domain);
+  // Without either of these, NCCL connects all ranks while it creates a communicator.
+  settings.connects_at_creation =
+      read.Text("NCCL_RUNTIME_CONNECT") == "0" || read.Text("NCCL_CUMEM_ENABLE") == "0";
   ReadLinkSettings(read, &settings);
   read.Choice<LogLevel>("NCCL_DEBUG",
                         {{"none", LogLevel::kNone},

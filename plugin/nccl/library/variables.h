@@ -18,6 +18,8 @@ struct NcclVariables {
   int64_t shrink_shares = kUnset;
   int64_t ranks_may_share_a_gpu = 0;
   bool fixed_id = false;  // NCCL_COMM_ID is set.
+  std::string interfaces;  // NCCL_SOCKET_IFNAME.
+  bool blocking_launches = false;  // CUDA_LAUNCH_BLOCKING is set.
 };
 
 const NcclVariables& GlobalNcclVariables();
