@@ -44,7 +44,7 @@ struct Job {
   int64_t whole_vectors;  // This many lie wholly within every slice.
   uint32_t scalar_bits;
   bool scalar_in_memory;
-  bool writes_to_peers;  // Only a direct call does, if it divides an all-reduce.
+  bool writes_to_peers;       // Only a direct call does, if it divides an all-reduce.
   bool releases_next_kernel;  // The stream's next kernel may start before the results are written.
   Signature signature;
   Share shares[kMaxPeerRanks];  // They go by distance. Past the last rank they repeat the first.

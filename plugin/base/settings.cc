@@ -86,7 +86,6 @@ Status CompareSettings(int rank, const SharedSettings& mine, int peer,
     const auto text = [](int64_t value) { return value == kUnset ? "" : std::to_string(value); };
     return std::vector<std::string>{std::string("MODE=") + Name(settings.mode),
                                     std::string("ROUTE=") + Name(settings.route),
-                                    "TYPES=" + Names(settings.types),
                                     "CHECK_CALLS=" + text(settings.check_calls ? 1 : 0),
                                     "EARLY_SET_UP=" + text(settings.early_set_up ? 1 : 0),
                                     "AUDIT_EVERY=" + text(settings.audit_every),

@@ -50,7 +50,7 @@ struct SharedSettings {
   RouteWish route = RouteWish::kAuto;
   bool check_calls = false;
   bool early_set_up = false;
-  TypeSet types = SetOf(Type::kBf16);
+  TypeSet types = kAllTypes;
   int64_t audit_every = 16;
   int64_t one_shot_bytes = kUnset;
   int64_t two_shot_bytes = kUnset;

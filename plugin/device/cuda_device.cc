@@ -207,6 +207,8 @@ class CudaDevice final : public Device {
   }
   Status Join(void* stream) override { return streams_->Join(Stream(stream)); }
 
+  bool NoteTransfer(void* stream) override { return streams_->NoteTransfer(Stream(stream)); }
+
   bool IsCapturing(void* stream) override {
     CaptureState capture;
     return !ReadCapture(Stream(stream), &capture).ok() || capture.graph != nullptr;

@@ -4,9 +4,14 @@
 
 namespace truesum {
 
+size_t ScratchBytes(const Device& device, size_t bytes) {
+  constexpr int64_t kGpuPageBytes = 2 << 20;
+  return device.facts().gpu ? RoundUp(static_cast<int64_t>(bytes), kGpuPageBytes) : bytes;
+}
+
 Status AllocateScratch(Device& device, size_t bytes, Memory* memory, Descriptor* handle,
                        Memory* addresses) {
-  if (device.facts().gpu) bytes = RoundUp(static_cast<int64_t>(bytes), 2 << 20);  // GPU pages.
+  bytes = ScratchBytes(device, bytes);
   Memory held;
   TRUESUM_TRY(device.Allocate(bytes, &held, handle, addresses));
   counters.scratch.Add(bytes);

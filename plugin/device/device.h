@@ -106,6 +106,9 @@ class Device {
   virtual Status Fork(void* stream, const Enqueue& side) { return side(stream); }
   virtual Status Join(void* /*stream*/) { return {}; }
   virtual bool IsCapturing(void* /*stream*/) { return false; }
+  // Notes that NCCL launches a send or a receive on the stream. Returns whether it is the GPU's
+  // first. That one needs larger stacks than NCCL's other kernels, and so waits for all that run.
+  virtual bool NoteTransfer(void* /*stream*/) { return false; }
 
   // Calls run in issue order, whatever their streams, if each is enqueued between Begin and End.
   virtual Status Begin(const StreamSet& /*streams*/) { return {}; }
@@ -133,6 +136,9 @@ Status OpenGpu(int ordinal, const Settings& settings, std::unique_ptr<Device>* d
 // thread's current CUDA context, and gives GPU threads at least `stack_bytes` of stack. It does
 // nothing without such a context, and leaves any failure for OpenGpu to report.
 void PrepareCurrentGpu(size_t stack_bytes);
+
+// What AllocateScratch takes for so many bytes.
+size_t ScratchBytes(const Device& device, size_t bytes);
 
 // Allocates memory that counts towards "bytes.scratch" while it lives.
 Status AllocateScratch(Device& device, size_t bytes, Memory* memory, Descriptor* handle = nullptr,

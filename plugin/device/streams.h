@@ -4,6 +4,9 @@
 #ifndef TRUESUM_PLUGIN_DEVICE_STREAMS_H_
 #define TRUESUM_PLUGIN_DEVICE_STREAMS_H_
 
+#include <map>
+#include <memory>
+
 #include "plugin/device/device.h"
 #include "plugin/device/stream_order.h"
 
@@ -12,11 +15,7 @@ namespace truesum {
 // See the methods of Device with the same names. The GPU must be current.
 class Streams {
  public:
-  Streams(int ordinal, const Settings& settings)
-      : ordinal_(ordinal),
-        graph_mixing_(settings.graph_mixing),
-        ordered_launches_(settings.ordered_launches),
-        order_(settings.graph_mixing) {}
+  Streams(int ordinal, const Settings& settings);
   ~Streams();
   Streams(const Streams&) = delete;
   Streams& operator=(const Streams&) = delete;
@@ -26,23 +25,28 @@ class Streams {
   Status End(const StreamSet& streams);
   Status Fork(cudaStream_t stream, const Enqueue& side);
   Status Join(cudaStream_t stream);
+  bool NoteTransfer(cudaStream_t stream);
 
   cudaStream_t own() const { return own_; }
   const StreamOrder& order() const { return order_; }
   bool has_unseen_replays() const { return order_.captured() && !graph_mixing_; }
 
  private:
+  struct OfGpu;
+
   Status HandOver(void* from, void* to);
+  Status SideStreamFor(cudaStream_t stream, cudaStream_t* side);
   Status FollowOtherTeams(cudaStream_t stream) const;
 
-  const int ordinal_;
+  const std::shared_ptr<OfGpu> gpu_;
   const bool graph_mixing_;
   const bool ordered_launches_;
   StreamOrder order_;
   cudaStream_t own_ = nullptr;
   cudaEvent_t handover_ = nullptr;
-  bool forked_ = false;
-  Nodes branch_;  // The end of a fork in a graph.
+  std::map<int, cudaStream_t> urgent_;  // Side streams by priority, other than that of own_.
+  cudaStream_t fork_ = nullptr;         // The side stream of the open fork.
+  Nodes branch_;                        // The end of a fork in a graph.
 };
 
 }  // namespace truesum

@@ -60,7 +60,7 @@ Status PeerExecutor::Start(Growth growth, Status* obstacle) {
   team_.failure().Listen(this, [rank = team_.NameOf(peers_.rank)](const Status& cause) {
     if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
   });
-  return plan_.layout.large_window.bytes == 0 ? Status{} : large_window_.Open(growth);
+  return growth == Growth::kAtOnce ? Grow() : Status{};
 }
 
 Status PeerExecutor::AllocateControl() {
@@ -178,8 +178,7 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Algorit
     algorithms->push_back(choice.algorithm);
     const bool direct = choice.kernel == Kernel::kDirect;
     if (!direct || !call.Overlaps() || call.InPlaceOf(peers_.rank)) {
-      const bool large_window =
-          choice.kernel == Kernel::kPipeline && large_window_.Serves(pipeline_calls_++);
+      const bool large_window = choice.kernel == Kernel::kPipeline && large_window_.is_open();
       jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_window, &reduction));
       continue;
     }
@@ -196,14 +195,15 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Algorit
 }
 
 Status PeerExecutor::Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) {
-  large_window_.Request();
-  const uint64_t pipeline_calls = pipeline_calls_;
   bool started = false;
-  Status status = Catching([&] { return Enqueue(calls, algorithms, &started); });
-  if (status.ok()) return status;
-  if (started) return team_.failure().Set(status);
-  pipeline_calls_ = pipeline_calls;
-  return status;
+  const Status status = Catching([&] { return Enqueue(calls, algorithms, &started); });
+  return started && !status.ok() ? team_.failure().Set(status) : status;
+}
+
+HeldMemory PeerExecutor::held_memory() {
+  if (on_boards()) return {ScratchBytes(device_, sizeof(Control)), 0};
+  const size_t large = large_window_.is_open() ? plan_.layout.large_window.bytes : 0;
+  return {ScratchBytes(device_, plan_.layout.bytes) + ScratchBytes(device_, large), 0};
 }
 
 // Boards stay, since they take none of the GPU's memory and graphs hold their addresses.

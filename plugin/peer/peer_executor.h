@@ -34,6 +34,8 @@ class PeerExecutor final : public Executor {
   Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override;
   const Peers* peers() const override { return &peers_; }
   void Poll() override { watch_->CheckSignatures(); }
+  Status Grow() override { return large_window_.Open(); }
+  HeldMemory held_memory() override;
   void Suspend() override;
   Status Resume() override;
 
@@ -68,7 +70,6 @@ class PeerExecutor final : public Executor {
   Memory control_;  // Only beside a board.
   SharedMemory scratch_;
   LargeWindow large_window_;
-  uint64_t pipeline_calls_ = 0;
   std::vector<Job> jobs_;  // Kept between calls, to save allocating it.
   std::optional<Watch> watch_;
 };

@@ -9,7 +9,7 @@ namespace truesum {
 Status SharedBuffers::Allocate(Team& team, size_t bytes, const Status& own, void** buffer) {
   TRUESUM_TRY(team.status());
   const Device::Scope scope(team.device(), true);
-  SharedBuffer shared = {nullptr, nullptr, bytes, {}};
+  SharedBuffer shared = {nullptr, ++allocated_, nullptr, bytes, {}};
   Status outcome;
   SharedMemory::Request request = {team.device(), bytes, false, own};
   request.mapped_by_peers = !team.executor().plan().layout.board;
@@ -22,21 +22,19 @@ Status SharedBuffers::Allocate(Team& team, size_t bytes, const Status& own, void
   return {};
 }
 
-void SharedBuffers::Add(SharedBuffer buffer) { entries_.push_back({std::move(buffer), ++added_}); }
-
 bool SharedBuffers::Remove(const void* key) {
-  const auto found = std::find_if(entries_.begin(), entries_.end(),
-                                  [&](const Entry& entry) { return entry.buffer.key == key; });
-  if (found == entries_.end()) return false;
-  entries_.erase(found);
+  const auto found = std::find_if(buffers_.begin(), buffers_.end(),
+                                  [&](const SharedBuffer& buffer) { return buffer.key == key; });
+  if (found == buffers_.end()) return false;
+  buffers_.erase(found);
   return true;
 }
 
-const SharedBuffers::Entry* SharedBuffers::Find(const void* address, size_t bytes) const {
-  for (const Entry& entry : entries_) {
+const SharedBuffer* SharedBuffers::Find(const void* address, size_t bytes) const {
+  for (const SharedBuffer& buffer : buffers_) {
     const uintptr_t offset =
-        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(entry.buffer.begin);
-    if (offset < entry.buffer.bytes && bytes <= entry.buffer.bytes - offset) return &entry;
+        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(buffer.begin);
+    if (offset < buffer.bytes && bytes <= buffer.bytes - offset) return &buffer;
   }
   return nullptr;
 }
@@ -44,19 +42,19 @@ const SharedBuffers::Entry* SharedBuffers::Find(const void* address, size_t byte
 uint32_t SharedBuffers::Locate(const Call& call, int rank, Reduction* reduction) const {
   // Only the root has an output, so the others could not tell whether it is shared.
   if (call.shape.rooted()) return 0;
-  const Entry* input = Find(call.send, call.input_bytes());
-  const Entry* output = input == nullptr ? nullptr : Find(call.recv, call.output_bytes());
+  const SharedBuffer* input = Find(call.send, call.input_bytes());
+  const SharedBuffer* output = input == nullptr ? nullptr : Find(call.recv, call.output_bytes());
   if (output == nullptr) return 0;
 
   // Peers write to this rank's output only if the call gathers. If not, it may lie anywhere.
   const bool gathers = call.shape.gathers();
-  const size_t input_offset = call.Input(0) - input->buffer.begin;
-  const size_t output_offset = gathers ? call.Output(0) - output->buffer.begin : 0;
+  const size_t input_offset = call.Input(0) - input->begin;
+  const size_t output_offset = gathers ? call.Output(0) - output->begin : 0;
   for (int peer = 0; peer < call.shape.ranks; ++peer) {
     // A rank keeps to one address for its own memory, since caches may not recognise an alias.
     if (peer == rank) continue;
-    reduction->send[peer] = input->buffer.views[peer] + input_offset;
-    reduction->recv[peer] = output->buffer.views[peer] + output_offset;
+    reduction->send[peer] = input->views[peer] + input_offset;
+    reduction->recv[peer] = output->views[peer] + output_offset;
   }
   const uint64_t digest =
       Mix(Mix(Mix(input->serial, input_offset), gathers ? output->serial : 0), output_offset);

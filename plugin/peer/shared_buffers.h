@@ -16,6 +16,7 @@ namespace truesum {
 
 struct SharedBuffer {
   const void* key;    // What its owner removes it by.
+  uint64_t serial;    // It is the same on all ranks, and differs among a team's buffers.
   const char* begin;  // This rank's address, as the program knows it.
   size_t bytes;
   std::vector<char*> views;  // By rank.
@@ -27,8 +28,7 @@ class SharedBuffers {
   // Collective. If `own` is a failure on any rank, all ranks get that failure.
   Status Allocate(Team& team, size_t bytes, const Status& own, void** buffer);
 
-  // All ranks must add the same buffers in the same order.
-  void Add(SharedBuffer buffer);
+  void Add(SharedBuffer buffer) { buffers_.push_back(std::move(buffer)); }
   bool Remove(const void* key);
 
   // If both of the call's buffers are shared, this fills in the peers' pointers and returns a
@@ -36,14 +36,10 @@ class SharedBuffers {
   uint32_t Locate(const Call& call, int rank, Reduction* reduction) const;
 
  private:
-  struct Entry {
-    SharedBuffer buffer;
-    uint64_t serial;
-  };
-  const Entry* Find(const void* address, size_t bytes) const;
+  const SharedBuffer* Find(const void* address, size_t bytes) const;
 
-  std::vector<Entry> entries_;
-  uint64_t added_ = 0;
+  std::vector<SharedBuffer> buffers_;
+  uint64_t allocated_ = 0;
 };
 
 }  // namespace truesum

@@ -50,20 +50,15 @@ Status SharedMemory::Share(Team& team, const Request& request, Status* outcome) 
   const Offer offer = {PackedStatus::Of(allocated), request.bytes};
   std::vector<Message> offers;
   Mesh& mesh = team.mesh();
-  TRUESUM_TRY(mesh.Gather(request.channel, &offer, sizeof offer, handle.number(),
-                          request.keep_waiting, &offers));
+  TRUESUM_TRY(
+      mesh.Gather(Mesh::Channel::kSetUp, &offer, sizeof offer, handle.number(), nullptr, &offers));
   *outcome = Compare(rank, request.bytes, offers);
   if (outcome->ok()) {
     TRUESUM_TRY(Agree(Catching([&] { return ImportAll(rank, request, offers); }), team.size(),
-                      mesh.AsAllgather(request.channel, request.keep_waiting), outcome));
+                      mesh.AsAllgather(), outcome));
   }
   if (!outcome->ok()) Release();
   return {};
-}
-
-void SharedMemory::Decline(Team& team, Mesh::Channel channel, const Status& cause) {
-  const Offer offer = {PackedStatus::Of(cause), 0};
-  static_cast<void>(team.mesh().Post(channel, &offer, sizeof offer));
 }
 
 Status SharedMemory::ImportAll(int rank, const Request& request,

@@ -19,8 +19,6 @@ class SharedMemory {
     Status own = {};      // A reason why this rank cannot allocate.
     // Gives this rank's memory its contents before any peer sees it.
     std::function<Status(char*)> fill = nullptr;
-    Mesh::Channel channel = Mesh::Channel::kSetUp;
-    Mesh::KeepWaiting keep_waiting = nullptr;
     Device* pin_for = nullptr;  // For host memory that this device is to reach.
     bool mapped_by_peers = true;
   };
@@ -28,9 +26,6 @@ class SharedMemory {
   // Collective. If the outcome is a failure, no rank has the memory. After Release, sharing the
   // same size again gives the same addresses on a GPU.
   Status Share(Team& team, const Request& request, Status* outcome);
-
-  // Takes the place of Share on a rank that cannot even wait for the others.
-  static void Decline(Team& team, Mesh::Channel channel, const Status& cause);
 
   void Release() { by_rank_.clear(); }
   bool held() const { return !by_rank_.empty(); }

@@ -23,9 +23,15 @@ struct Kind {
 };
 static_assert(sizeof(Kind) == sizeof(uint64_t) && kMaxBlocks <= 128 && kTypeCount <= 8);
 
-std::string Describe(const Signature& signature) {
+Kind KindOf(const Signature& signature) {
   Kind kind = {};
   memcpy(&kind, &signature.words[1], sizeof kind);
+  return kind;
+}
+
+std::string Describe(const Signature& signature) {
+  if (!IsWellFormed(signature)) return "something that cannot be read";
+  const Kind kind = KindOf(signature);
   std::string text =
       StrFormat("a %s %s with op %s and count %" PRIu64, Name(static_cast<Type>(kind.type)),
                 Name(static_cast<Collective>(kind.collective)), Name(static_cast<Op>(kind.op)),
@@ -100,6 +106,12 @@ Signature Sign(const Call& call, uint32_t place, bool large_window) {
   Signature signature = {{static_cast<uint64_t>(call.shape.count), 0}};
   memcpy(&signature.words[1], &kind, sizeof kind);
   return signature;
+}
+
+bool IsWellFormed(const Signature& signature) {
+  const Kind kind = KindOf(signature);
+  return kind.collective < std::size(kCollectiveNames) && kind.op < std::size(kOpNames) &&
+         kind.type < kTypeCount && (signature.words[0] & kSignatureMask) != 0;
 }
 
 Status Disagreement(int rank, const Signature& mine, int peer, const Signature& theirs) {

@@ -64,6 +64,8 @@ Status Validate(const Call& call, int rank, Overlap allowed);
 // shared buffers the call works, and is 0 for ordinary memory.
 constexpr int kPlaceBits = 25;
 Signature Sign(const Call& call, uint32_t place = 0, bool large_window = false);
+// Whether Sign could have made it. What a peer has sent in its place may be anything.
+bool IsWellFormed(const Signature& signature);
 Status Disagreement(int rank, const Signature& mine, int peer, const Signature& theirs);
 
 }  // namespace truesum

@@ -15,16 +15,9 @@ constexpr auto kTypeNames = [] {
 constexpr const char* kCapabilityNames[] = {"native_atomics", "cas_atomics", "no_atomics"};
 constexpr const char* kTopologyNames[] = {"one_rank",     "peer_memory",    "no_peer_memory",
                                           "shared_nodes", "too_many_ranks", "host_memory"};
-constexpr const char* kRouteNames[] = {"nccl",
-                                       "refuse",
-                                       "copy",
-                                       "peer_exact",
-                                       "peer_atomic_native",
-                                       "peer_atomic_cas",
-                                       "network_exact",
-                                       "network_fp32",
-                                       "host_exact",
-                                       "network_compact"};
+constexpr const char* kRouteNames[] = {
+    "nccl",          "copy",         "peer_exact", "peer_atomic_native", "peer_atomic_cas",
+    "network_exact", "network_fp32", "host_exact", "network_compact"};
 
 struct Row {
   bool (*applies)(const Case&);
@@ -52,7 +45,7 @@ constexpr Row kRows[] = {
     {[](const Case& c) { return c.mode == Mode::kAudit; },
      {Route::kNccl, "audit", "TRUESUM_MODE is audit: NCCL computes and truesum samples"}},
     {[](const Case& c) { return c.topology == Topology::kTooManyRanks; },
-     {Route::kRefuse, "too_many_ranks", "the exact sum holds for at most 4096 ranks"}},
+     {Route::kNccl, "too_many_ranks", "the exact sum holds for at most 4096 ranks", true}},
     {[](const Case& c) { return c.topology == Topology::kOneRank; },
      {Route::kCopy, "one_rank", "one rank has nothing to add"}},
     {[](const Case& c) { return AtomicPeers(c) && !AddsAtomically(c.type, c.op); },

@@ -29,7 +29,6 @@ enum class Topology : uint8_t {
 
 enum class Route : uint8_t {
   kNccl,
-  kRefuse,
   kCopy,
   kPeerExact,
   kPeerNativeAtomics,
@@ -48,7 +47,7 @@ struct Case {
   Mode mode;
   bool chosen = true;        // TRUESUM_TYPES names the type.
   bool knows_scalar = true;  // If there is one.
-  // Whether a call goes to NCCL never depends on these two, so that is known before any set-up.
+  // Set-up finds these two. They only choose among truesum's routes, unless ranks are too many.
   Capability capability = Capability::kNoAtomics;
   Topology topology = Topology::kOneRank;
 };

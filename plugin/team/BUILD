@@ -7,6 +7,7 @@ folder_library(
     visibility = [
         "//plugin/nccl/network:__pkg__",
         "//plugin/peer:__pkg__",
+        "//tests/plugin:__pkg__",
     ],
     deps = [
         "//plugin/device",

@@ -11,12 +11,21 @@
 
 namespace truesum {
 
-// The team's device is current in all methods but Poll.
+// Bytes of the device's memory, by whether Suspend frees them.
+struct HeldMemory {
+  size_t suspendable = 0;
+  size_t persistent = 0;
+};
+
+// The team's device is current in all methods but Poll and held_memory.
 class Executor {
  public:
   virtual ~Executor() = default;
 
   virtual const Plan& plan() const = 0;
+
+  // Collective, before the first call. It adds what a team that is never used can do without.
+  virtual Status Grow() { return {}; }
 
   // Enqueues valid, non-empty calls that all have the same stream, and appends the algorithm of
   // each. If it fails after enqueuing something, it also sets the team's failure.
@@ -27,6 +36,9 @@ class Executor {
 
   // Sets the team's failure if a kernel has reported one. It may be called from any thread.
   virtual void Poll() {}
+
+  // This does not change during a suspension. It may be called from any thread.
+  virtual HeldMemory held_memory() { return {}; }
 
   // Suspend frees the scratch while no call runs. Resume is collective, and puts the scratch back
   // at the addresses that captured graphs hold.

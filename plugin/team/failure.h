@@ -22,6 +22,7 @@ class Failure {
   // Does nothing for a status that is ok, or after an earlier failure. Returns Get().
   Status Set(const Status& cause);
   Status Get() const;
+  bool is_set() const { return failed_.load(std::memory_order_relaxed); }
 
   // A forked child has a copy of the team, but not its threads, its sockets or its GPU.
   bool in_forked_child() const { return forks_ != ForkCount(); }

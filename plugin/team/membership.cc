@@ -32,12 +32,19 @@ PackedStatus PackedStatus::Of(const Status& status) {
   return packed;
 }
 
+Status PackedStatus::ToStatus() const {
+  // NCCL's few results travel as codes from 1000 on.
+  const bool known = (code >= 0 && code <= TRUESUM_ABORTED) || code == kOutOfGpuMemory ||
+                     (code > 1000 && code <= 1006);
+  return {known ? code : TRUESUM_SYSTEM_ERROR, {message, strnlen(message, sizeof message)}};
+}
+
 Status FirstFailure(const std::vector<PackedStatus>& by_rank) {
   Status first;
   for (size_t rank = 0; rank < by_rank.size(); ++rank) {
-    const truesum_status code = by_rank[rank].code;
+    const auto [code, message] = by_rank[rank].ToStatus();
     if (Precedence(code) > Precedence(first.code)) {
-      first = {code, StrFormat("rank %zu: %s", rank, by_rank[rank].message)};
+      first = {code, StrFormat("rank %zu: %s", rank, message.c_str())};
     }
   }
   return first;
@@ -71,20 +78,36 @@ uint64_t RandomKey() {
   return Mix(key + bytes, std::chrono::steady_clock::now().time_since_epoch().count());
 }
 
+bool IsWellFormed(const Member& member) {
+  const SharedSettings& shared = member.settings;
+  for (const bool* flag : {&shared.check_calls, &shared.early_set_up, &member.device.gpu,
+                           &member.device.native_atomics, &member.force_cas, &member.strict,
+                           &member.host_memory_veto, &member.connects_at_creation}) {
+    if (*reinterpret_cast<const unsigned char*>(flag) > 1) return false;
+  }
+  const auto ends = [](const auto& text) { return memchr(text, 0, sizeof text) != nullptr; };
+  const auto is_cap = [](int64_t value) { return value == kUnset || value > 0; };
+  return static_cast<size_t>(shared.mode) < std::size(kModeNames) &&
+         static_cast<size_t>(shared.route) < std::size(kRouteWishNames) &&
+         (shared.types & ~kAllTypes) == 0 && member.device.multiprocessors >= 0 &&
+         is_cap(member.max_blocks) && is_cap(member.block_limit) && member.peer_level >= -1 &&
+         member.peer_level < int{std::size(kLinkNames)} && ends(member.device.bus_id) &&
+         ends(member.peer_memory_veto);
+}
+
 Member DescribeSelf(const Settings& settings, const DeviceFacts& device, Status status) {
-  Member self = {{},
-                 {},
-                 0,
-                 RandomKey(),
-                 settings.shared,
-                 device,
-                 settings.max_blocks,
-                 settings.block_limit,
-                 settings.force_cas,
-                 settings.strict,
-                 {},
-                 settings.peer_level,
-                 settings.host_memory_veto};
+  Member self = Member();  // Unlike braces, this also clears the padding, which travels too.
+  self.token = RandomKey();
+  self.settings = settings.shared;
+  self.device = device;
+  self.max_blocks = settings.max_blocks;
+  self.block_limit = settings.block_limit;
+  self.force_cas = settings.force_cas;
+  self.strict = settings.strict;
+  self.peer_level =
+      static_cast<int8_t>(settings.peer_level ? static_cast<int>(*settings.peer_level) : -1);
+  self.host_memory_veto = settings.host_memory_veto;
+  self.connects_at_creation = settings.connects_at_creation;
   snprintf(self.version, sizeof self.version, "%s", TRUESUM_VERSION);
   KeepFirst(&status, IdentifyNode(settings, &self.node));
   self.status = PackedStatus::Of(settings.error.ok() ? status : settings.error);
@@ -100,17 +123,27 @@ Status Membership::Gather(int rank, int size, const Member& self, const Allgathe
     return {TRUESUM_INVALID_ARGUMENT,
             StrFormat("the allgather did not put rank %d's data at position %d", rank, rank)};
   }
+  // A record that cannot be read counts as one of another version, with this rank's settings.
+  for (Member& member : members_) {
+    if (strncmp(member.version, self.version, sizeof self.version) == 0 && IsWellFormed(member))
+      continue;
+    member = self;
+    member.version[0] = '\0';
+  }
   *outcome = Compare(rank);
   if (outcome->ok()) Summarise();
   return {};
 }
 
-TypeSet Membership::anyones_types(int rank) const {
+TypeSet Membership::anyones_types() const {
   TypeSet types = 0;
-  for (const Member& member : members_) {
-    if (strncmp(member.version, members_[rank].version, sizeof member.version) == 0)
-      types |= member.settings.types;
-  }
+  for (const Member& member : members_) types |= member.settings.types;
+  return types;
+}
+
+TypeSet Membership::everyones_types() const {
+  TypeSet types = kAllTypes;
+  for (const Member& member : members_) types &= member.settings.types;
   return types;
 }
 
@@ -163,8 +196,9 @@ void Membership::Summarise() {
                 {TRUESUM_UNSUPPORTED,
                  StrFormat("NCCL_SHM_DISABLE forbids host memory on rank %d", rank)});
     }
-    if (member.peer_level && (!facts_.peer_level || member.peer_level < facts_.peer_level))
-      facts_.peer_level = member.peer_level;
+    const auto level = static_cast<LinkKind>(member.peer_level);
+    if (member.peer_level >= 0)
+      facts_.peer_level = std::min(level, facts_.peer_level.value_or(level));
     if (!member.device.gpu) continue;
     const int sharing = ++ranks_on_gpu[std::string(member.device.uuid, sizeof member.device.uuid)];
     facts_.most_ranks_on_a_gpu = std::max(facts_.most_ranks_on_a_gpu, sharing);
@@ -176,6 +210,11 @@ void Membership::Summarise() {
 bool Membership::anyone_computes() const {
   return std::any_of(members_.begin(), members_.end(),
                      [](const Member& member) { return Computes(member.settings.mode); });
+}
+
+bool Membership::connects_at_creation() const {
+  return std::any_of(members_.begin(), members_.end(),
+                     [](const Member& member) { return member.connects_at_creation; });
 }
 
 bool Membership::strict() const {

@@ -27,7 +27,8 @@ struct PackedStatus {
   char message[252];
 
   static PackedStatus Of(const Status& status);
-  Status ToStatus() const { return {code, message}; }
+  // A peer may have sent anything, so this makes no assumption about the bytes.
+  Status ToStatus() const;
 };
 
 // The first of the most telling failures among the ranks, with that rank's number in its message.
@@ -53,9 +54,13 @@ struct Member {
   bool force_cas;
   bool strict;
   char peer_memory_veto[32];
-  std::optional<LinkKind> peer_level;
+  int8_t peer_level;  // A LinkKind, or -1.
   bool host_memory_veto;
+  bool connects_at_creation;
 };
+
+// Whether every field holds a value that truesum could have put there.
+bool IsWellFormed(const Member& member);
 
 Member DescribeSelf(const Settings& settings, const DeviceFacts& device, Status status);
 
@@ -72,8 +77,10 @@ class Membership {
   bool strict() const;
   // Whether any rank is in a mode in which truesum computes sums.
   bool anyone_computes() const;
-  // The types that any rank has chosen, of those that run the same version as `rank`.
-  TypeSet anyones_types(int rank) const;
+  bool connects_at_creation() const;  // On any rank.
+  // The types that any rank has chosen, and those that all have.
+  TypeSet anyones_types() const;
+  TypeSet everyones_types() const;
 
   // The ranks of each node, in ascending order.
   const std::vector<std::vector<int>>& nodes() const { return nodes_; }

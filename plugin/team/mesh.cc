@@ -102,14 +102,6 @@ Status Mesh::Connect(int rank, int size, int slots, Status* obstacle) {
   return status.code == TRUESUM_TIMED_OUT ? status : failure_.Get();
 }
 
-Status Mesh::Post(Channel channel, const void* bytes, size_t size, int file) {
-  for (const Peer& peer : peers_) {
-    if (peer.socket.valid())
-      TRUESUM_TRY(peer.socket.Send(static_cast<char>(channel), bytes, size, file));
-  }
-  return {};
-}
-
 void Mesh::Collect(Peer& peer) {
   bool closed = false;
   while (std::optional<Message> message = peer.socket.Receive(&closed)) {
@@ -126,7 +118,10 @@ void Mesh::Collect(Peer& peer) {
 
 Status Mesh::Gather(Channel channel, const void* mine, size_t size, int file,
                     const KeepWaiting& keep_waiting, std::vector<Message>* by_rank) {
-  TRUESUM_TRY(Post(channel, mine, size, file));
+  for (const Peer& peer : peers_) {
+    if (peer.socket.valid())
+      TRUESUM_TRY(peer.socket.Send(static_cast<char>(channel), mine, size, file));
+  }
   const Patience patience(settings_, failure_, rank_);
   for (int rank = 0; rank < static_cast<int>(peers_.size()); ++rank) {
     if (rank == rank_) {

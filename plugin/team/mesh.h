@@ -20,7 +20,7 @@ namespace truesum {
 class Mesh {
  public:
   // Each channel keeps its own order, so one thread can use each at the same time.
-  enum class Channel : uint8_t { kSetUp, kGrowth };
+  enum class Channel : uint8_t { kSetUp, kChildren };
   // Is called during a wait for `peer`, and can end that wait with an error.
   using KeepWaiting = std::function<Status(int peer)>;
 
@@ -40,8 +40,7 @@ class Mesh {
   Status Connect(int rank, int size, int slots, Status* obstacle);
   bool connected() const { return size_ > 0; }
 
-  // Sends a message to every peer. Gather does that too, and then takes one message from each.
-  Status Post(Channel channel, const void* bytes, size_t size, int file = -1);
+  // Sends a message to every peer, and then takes one message from each.
   Status Gather(Channel channel, const void* mine, size_t size, int file,
                 const KeepWaiting& keep_waiting, std::vector<Message>* by_rank);
 

@@ -1,45 +1,27 @@
 #include "plugin/team/socket.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <cerrno>
 #include <cstring>
-#include <mutex>
-#include <set>
 
 namespace truesum {
 namespace {
 
-constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr size_t kLongestMessage = 1024;
-
-std::mutex open_mutex;
-
-std::set<int>& OpenSockets() {
-  static auto* sockets = [] {
-    pthread_atfork([] { open_mutex.lock(); }, [] { open_mutex.unlock(); },
-                   [] {
-                     for (const int number : std::exchange(OpenSockets(), {})) close(number);
-                     open_mutex.unlock();
-                   });
-    return new std::set<int>;
-  }();
-  return *sockets;
-}
 
 // Calls bind or connect.
 template <class Action>
-int AtAddress(Action action, const Descriptor& socket, const std::string& name) {
+int AtAddress(Action action, const SocketDescriptor& socket, const std::string& name) {
   sockaddr_un address = {AF_UNIX, {}};
   const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
   return action(socket.number(), reinterpret_cast<sockaddr*>(&address),
                 static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
 }
 
-bool SameUser(const Descriptor& socket) {
+bool SameUser(const SocketDescriptor& socket) {
   ucred peer = {};
   socklen_t bytes = sizeof peer;
   return getsockopt(socket.number(), SOL_SOCKET, SO_PEERCRED, &peer, &bytes) == 0 &&
@@ -58,30 +40,8 @@ struct Packet {
 
 }  // namespace
 
-Socket::~Socket() {
-  if (!valid()) return;
-  const std::lock_guard lock(open_mutex);
-  OpenSockets().erase(descriptor_.number());
-  descriptor_ = Descriptor();
-}
-
-template <class Open>
-Status Socket::Adopt(const Open& open) {
-  std::set<int>& sockets = OpenSockets();
-  const std::lock_guard lock(open_mutex);
-  descriptor_ = Descriptor(open());
-  if (!valid())
-    return errno == EAGAIN ? Status{} : SystemError("opening a file descriptor for a socket");
-  sockets.insert(descriptor_.number());
-  return {};
-}
-
-Status Socket::Create() {
-  return Adopt([] { return socket(AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0); });
-}
-
 Status Socket::Listen(const std::string& address) {
-  TRUESUM_TRY(Create());
+  TRUESUM_TRY(descriptor_.Create(AF_UNIX, SOCK_SEQPACKET));
   if (AtAddress(bind, descriptor_, address) == 0 && listen(descriptor_.number(), SOMAXCONN) == 0)
     return {};
   Status status = SystemError("listening on a Unix socket");
@@ -90,14 +50,13 @@ Status Socket::Listen(const std::string& address) {
 }
 
 Status Socket::Connect(const std::string& address) {
-  TRUESUM_TRY(Create());
+  TRUESUM_TRY(descriptor_.Create(AF_UNIX, SOCK_SEQPACKET));
   if (AtAddress(connect, descriptor_, address) != 0 || !SameUser(descriptor_)) *this = Socket();
   return {};
 }
 
 Status Socket::Accept(const Socket& listener) {
-  TRUESUM_TRY(Adopt(
-      [&] { return accept4(listener.descriptor_.number(), nullptr, nullptr, kSocketFlags); }));
+  TRUESUM_TRY(descriptor_.Accept(listener.descriptor_));
   if (valid() && !SameUser(descriptor_)) *this = Socket();
   return {};
 }

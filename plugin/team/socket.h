@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "plugin/base/descriptor.h"
+#include "plugin/base/socket_descriptor.h"
 #include "plugin/base/status.h"
 
 namespace truesum {
@@ -20,15 +21,9 @@ struct Message {
       Descriptor();  // Invalid if none was sent, or if this process had no room for it.
 };
 
-// No method waits. A forked child loses all sockets, since a worker that kept them open would make
-// its dead parent seem alive.
+// No method waits.
 class Socket {
  public:
-  Socket() = default;
-  Socket(Socket&&) = default;
-  Socket& operator=(Socket&&) = default;
-  ~Socket();
-
   bool valid() const { return descriptor_.valid(); }
 
   Status Listen(const std::string& address);
@@ -46,11 +41,7 @@ class Socket {
   void AwaitInput() const;
 
  private:
-  template <class Open>
-  Status Adopt(const Open& open);
-  Status Create();
-
-  Descriptor descriptor_;
+  SocketDescriptor descriptor_;
 };
 
 }  // namespace truesum

@@ -40,7 +40,7 @@ Team::Team(Settings settings, Team* whole, std::vector<int> names)
     : settings_(std::move(settings)),
       names_(std::move(names)),
       failure_(whole != nullptr ? whole->failure_ : own_failure_),
-      mesh_(std::make_unique<Mesh>(settings_, failure_)) {
+      mesh_(std::make_shared<Mesh>(settings_, failure_)) {
   // NVTX's own lazy start races when ranks are threads.
   static std::once_flag nvtx_started;
   std::call_once(nvtx_started, nvtxInitialize, nullptr);
@@ -91,7 +91,8 @@ Status Team::Run(std::vector<Call>& calls, void* stream, bool internal) {
 void Team::Close() {
   if (failure_.in_forked_child()) {
     // Their threads and GPU resources belong to the parent, so the child can only abandon them.
-    [[maybe_unused]] const void* abandoned[] = {executor_.release(), mesh_.release(),
+    [[maybe_unused]] const void* abandoned[] = {executor_.release(),
+                                                new std::shared_ptr<Mesh>(std::move(mesh_)),
                                                 new std::shared_ptr<Device>(std::move(device_))};
     return;
   }
@@ -126,6 +127,22 @@ bool Team::CallsDone() {
   if (!has_device()) return true;
   const Device::Scope scope(*device_, true);
   return device_->CallsDone();
+}
+
+bool Team::idle() {
+  if (!CallsDone()) return false;
+  const std::lock_guard lock(mutex_);
+  return !has_run_ || !has_device() || !device_->has_unseen_replays();
+}
+
+HeldMemory Team::held_memory() {
+  const std::lock_guard lock(mutex_);
+  return executor_ != nullptr ? executor_->held_memory() : HeldMemory{};
+}
+
+std::shared_ptr<Mesh> Team::shared_mesh() {
+  const std::lock_guard lock(mutex_);
+  return mesh_;
 }
 
 void Team::AwaitCalls() {

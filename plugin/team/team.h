@@ -45,12 +45,16 @@ class Team {
   void Close();
   bool closed() const { return mesh_ == nullptr; }
 
-  // These six are safe from any thread. A team that is `revoked` will be closed only later.
+  // These nine are safe from any thread. A team that is `revoked` will be closed only later.
   Status status();
   void Abort(bool revoked = false);
   bool revoked() const { return revoked_; }
   bool CallsDone();
   void AwaitCalls();
+  // Whether none of this rank's calls can be under way.
+  bool idle();
+  HeldMemory held_memory();
+  std::shared_ptr<Mesh> shared_mesh();  // It is null once the team is closed.
   Failure& failure() { return failure_; }
 
   int rank() const { return rank_; }
@@ -62,6 +66,7 @@ class Team {
   Device& device() { return *device_; }
   const std::shared_ptr<Device>& shared_device() { return device_; }
   int ordinal() const { return ordinal_; }
+  bool has_executor() const { return executor_ != nullptr; }
   Executor& executor() { return *executor_; }
 
  private:
@@ -79,7 +84,7 @@ class Team {
   std::vector<Algorithm> algorithms_;  // Kept between calls, to save allocating it.
 
   std::mutex mutex_;  // Held to change these pointers, and to use them from other threads.
-  std::unique_ptr<Mesh> mesh_;
+  std::shared_ptr<Mesh> mesh_;
   std::shared_ptr<Device> device_;
   std::unique_ptr<Executor> executor_;
 };

@@ -1,5 +1,7 @@
 // Every way to make, ask about and end a communicator, after NCCL's init.cc.
 
+#include <netinet/in.h>
+
 #include <algorithm>
 #include <cstring>
 #include <random>
@@ -12,17 +14,28 @@ namespace {
 
 thread_local bool skip_next_rendezvous = false;
 
-std::string IdText(const ncclUniqueId& id) { return {id.internal, strnlen(id.internal, 64)}; }
+// As NCCL's, an id has a number and then the address of its root. Nothing listens there.
+struct Id {
+  uint64_t number;
+  sockaddr_in root;
+};
+
+std::string IdText(const ncclUniqueId& id) {
+  Id own = {};
+  std::memcpy(&own, &id, sizeof own);
+  return std::to_string(own.number);
+}
 
 void StoreId(const std::string& text, ncclUniqueId* id) {
   Require(id != nullptr, "uniqueId argument is NULL");
+  const Id own = {std::stoull(text), {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}}};
   *id = {};
-  text.copy(id->internal, sizeof(id->internal) - 1);
+  std::memcpy(id, &own, sizeof own);
 }
 
 std::string NewId() {
   std::random_device random;
-  return std::to_string(random()) + "-" + std::to_string(random());
+  return std::to_string(uint64_t{random()} << 32 | random());
 }
 
 std::string ChildId(ncclComm_t parent, const std::string& how) {
@@ -270,6 +283,18 @@ ncclResult_t pncclCommSuspend(ncclComm_t comm, int /*flags*/) {
 
 ncclResult_t pncclCommResume(ncclComm_t comm) { return SetSuspended(__func__, comm, false); }
 
+ncclResult_t pncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
+  return Call(__func__, [&] {
+    RequireReady(comm);
+    Require(value != nullptr, "value argument is NULL");
+    *value = stat == ncclStatGpuMemSuspended && comm->suspended ? 1 : 0;
+  });
+}
+
+extern "C" ncclResult_t pncclSetEncryption(const void* /*config*/) {
+  return Call(__func__, [] {});
+}
+
 ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   return Call(__func__, [&] {
     RequireComm(comm);
@@ -307,6 +332,8 @@ FAKE_NCCL_ALIAS(ncclCommDestroy);
 FAKE_NCCL_ALIAS(ncclCommAbort);
 FAKE_NCCL_ALIAS(ncclCommSuspend);
 FAKE_NCCL_ALIAS(ncclCommResume);
+FAKE_NCCL_ALIAS(ncclCommMemStats);
+FAKE_NCCL_ALIAS(ncclSetEncryption);
 FAKE_NCCL_ALIAS(ncclCommGetAsyncError);
 FAKE_NCCL_ALIAS(ncclCommCount);
 FAKE_NCCL_ALIAS(ncclCommUserRank);

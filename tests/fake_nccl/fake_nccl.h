@@ -5,6 +5,7 @@
 // a call or on a lost peer, the double returns an error. A send ends only once it is received.
 //
 // FAKE_NCCL_VERSION and FAKE_NCCL_DEVICE change the version and the CUDA device that it reports.
+// With FAKE_NCCL_SILENT set it waits for a lost peer until it is aborted, as over InfiniBand.
 
 #ifndef TRUESUM_TESTS_FAKE_NCCL_FAKE_NCCL_H_
 #define TRUESUM_TESTS_FAKE_NCCL_FAKE_NCCL_H_
@@ -29,13 +30,15 @@ void FakeNcclDelay(const char* function, int skip, int milliseconds);
 // Makes this thread's next communicator come up without its peers, so that it can be of any size.
 void FakeNcclSkipNextRendezvous();
 
-// NCCL's functions that the pinned nccl.h does not declare. The config is a ncclCollConfig_t.
+// NCCL's functions that the pinned nccl.h does not declare. A collective's config is a
+// ncclCollConfig_t.
 ncclResult_t ncclAllReduceConfig(const void* send, void* recv, size_t count, ncclDataType_t type,
                                  ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
                                  const void* config);
 ncclResult_t ncclReduceScatterConfig(const void* send, void* recv, size_t count,
                                      ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
                                      cudaStream_t stream, const void* config);
+ncclResult_t ncclSetEncryption(const void* config);
 ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t window, size_t offset, int peer, void** pointer);
 }
 

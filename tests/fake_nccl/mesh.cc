@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -126,7 +127,8 @@ void Mesh::Flush() {
 
 void Mesh::Progress(int awaited) {
   ThrowIfAborted();
-  if (links_[awaited].closed) throw Failure(ncclRemoteError, "a remote process exited");
+  if (links_[awaited].closed && std::getenv("FAKE_NCCL_SILENT") == nullptr)
+    throw Failure(ncclRemoteError, "a remote process exited");
   std::vector<pollfd> entries;
   entries.reserve(links_.size());
   for (const Link& link : links_) {

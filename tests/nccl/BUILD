@@ -20,6 +20,7 @@ cc_library(
     name = "processes",
     srcs = ["processes.cc"],
     hdrs = ["processes.h"],
+    visibility = ["//tests/plugin:__pkg__"],
     deps = ["//third_party:gtest"],
 )
 
@@ -60,6 +61,13 @@ cuda_library(
     newest_features = 90,
 )
 
+cuda_library(
+    name = "parity_kernels",
+    srcs = ["parity/kernels.cu"],
+    hdrs = ["parity/kernels.h"],
+    newest_features = 90,
+)
+
 cc_library(
     name = "contract_cases",
     srcs = [
@@ -91,6 +99,7 @@ cc_library(
     srcs = [
         "calls/costs_test.cc",
         "comm/failures_test.cc",
+        "comm/meeting_test.cc",
         "comm/reports_test.cc",
         "comm/set_up_test.cc",
         "comm/settings_test.cc",
@@ -99,11 +108,16 @@ cc_library(
         "faults.h",
         "interpose/symbols_test.cc",
         "network/compact_test.cc",
+        "network/departures_test.cc",
         "network/safety_test.cc",
+        "parity/communicators_test.cc",
+        "parity/parity.h",
+        "parity/streams_test.cc",
         "summaries.h",
     ],
     linkopts = ["-Wl,--export-dynamic-symbol=mmap"],
     deps = [
+        ":parity_kernels",
         ":threads_cases",
         "//tests/support:ballast",
         "//third_party:json",
@@ -245,7 +259,12 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ),
     (
         "scenarios",
-        "-Costs.*:*Threads.*:Scale.*",
+        "-Costs.*:*Threads.*:Scale.*:Departures.*",
+        ["sanitize"],
+    ),
+    (
+        "departures",
+        "Departures.*",
         ["sanitize"],
     ),
     ("scale", "Scale.*", []),
@@ -286,7 +305,7 @@ mpi_test(
 
 mpi_test(
     name = "symbols_real_test",
-    args = ["--gtest_filter=Symbols.*"],
+    args = ["--gtest_filter=Symbols.*:Ids.*"],
     binary = ":scenarios",
     preload = PRELOAD,
     ranks = [1],

@@ -83,9 +83,18 @@ scenarios() {
 
 suite_nccl_failures() {
   scenarios interruptions '*EndsAWaitingCall*'
-  scenarios "lost ranks" '*ALostRank*:*Forked*:*NcclsErrors*:*Left*:*SlowRank*:*ExitNeeds*'
+  scenarios "lost ranks" '*AfterAFailure*:*AbortIsNot*:*ALostRank*:*Forked*:*NcclsErrors*:*Left*:*SlowRank*:*ExitNeeds*'
   scenarios "set-up" '*.SetUp*' CUDA_DEVICE_MAX_CONNECTIONS=32
   scenarios disagreements '*Disagreement*:*NonBlockingInit*:*BadSetting*'
+}
+
+suite_nccl_meetings() { time_limit=240 scenarios meetings 'Meetings.*:Ids.*:Departures.*'; }
+
+suite_nccl_parity() { time_limit=240 scenarios parity 'Parity.*' TRUESUM_TIMEOUT=8; }
+
+# The same programs without truesum, which shows that they ask no more than NCCL gives.
+suite_nccl_parity_plain() {
+  time_limit=240 without_mpirun run_gtest "nccl parity plain" 4 tests/nccl/scenarios '--gtest_filter=Parity.*'
 }
 
 suite_nccl_set_up() { time_limit=240 scenarios "set-up" 'SetUp.*'; }

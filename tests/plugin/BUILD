@@ -12,16 +12,33 @@ cc_binary(
 cc_test(
     name = "parts_test",
     size = "small",
-    srcs = glob(["*/*_test.cc"]),
+    srcs = glob(["*/*_test.cc"]) + ["bootstrap/ranks.h"],
     data = [":libfake_nvml.so"],
     tags = ["sanitize"],
     deps = [
         "//plugin/base",
+        "//plugin/bootstrap",
         "//plugin/device",
         "//plugin/nccl/library",
         "//plugin/plan",
         "//plugin/report",
+        "//plugin/team",
         "//tests/support:data",
+        "//third_party:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "bootstrap_scale_test",
+    size = "small",
+    srcs = [
+        "bootstrap/ranks.h",
+        "bootstrap/scale.cc",
+    ],
+    deps = [
+        "//plugin/bootstrap",
+        "//plugin/nccl/library",
+        "//tests/nccl:processes",
         "//third_party:gtest_main",
     ],
 )

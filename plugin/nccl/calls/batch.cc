@@ -6,13 +6,26 @@
 #include "plugin/nccl/calls/forwarding.h"
 #include "plugin/nccl/calls/late.h"
 #include "plugin/nccl/library/errors.h"
+#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
 namespace {
 
-bool UsesPerThreadStream(const StreamSet& streams) {
-  return streams.main == cudaStreamPerThread ||
-         std::count(streams.others.begin(), streams.others.end(), cudaStreamPerThread) > 0;
+// The per-thread handle means another stream on each thread. The legacy stream is the same on all
+// of them, and is ordered with each thread's own.
+Status LeavePerThreadStream(Communicator& comm, StreamSet* streams) {
+  std::vector<void*> all = streams->others;
+  all.insert(all.begin(), streams->main);
+  if (std::count(all.begin(), all.end(), cudaStreamPerThread) == 0) return {};
+  if (comm.IsCapturing(cudaStreamPerThread)) {
+    return {TRUESUM_UNSUPPORTED,
+            "this call ends on another thread, which cannot add to the capture of this thread's "
+            "cudaStreamPerThread: capture a stream of your own"};
+  }
+  std::replace(all.begin(), all.end(), static_cast<void*>(cudaStreamPerThread),
+               static_cast<void*>(cudaStreamLegacy));
+  *streams = {all[0], {all.begin() + 1, all.end()}};
+  return {};
 }
 
 void FinishInBackground(const Library& nccl, std::vector<Part> parts,
@@ -29,11 +42,6 @@ void FinishInBackground(const Library& nccl, std::vector<Part> parts,
 }
 
 }  // namespace
-
-bool NoteLaunch() {
-  static std::atomic<bool> any{false};
-  return !any.load(std::memory_order_relaxed) && !any.exchange(true);
-}
 
 Part& Batch::PartOf(const CommunicatorPtr& comm) {
   const auto found = std::find_if(parts_.rbegin(), parts_.rend(),
@@ -74,17 +82,10 @@ void Batch::HandOverTransfers(const Library& nccl, bool hold_back) {
 Status Batch::Begin(int late_parts) {
   for (Part& part : parts_) {
     if (!part.streams) continue;
-    // The per-thread handle means another stream on each thread.
-    const bool per_thread = !part.sums.empty() && UsesPerThreadStream(*part.streams);
-    if (per_thread && !part.comm->config().blocking && (late_parts > 0 || nccl_has_work_)) {
-      return {TRUESUM_UNSUPPORTED,
-              "this call on a non-blocking communicator ends on another thread, where "
-              "cudaStreamPerThread "
-              "is another stream: use a stream of your own"};
-    }
-    // The legacy stream is the same on all threads, and is ordered with each thread's own.
-    if (part.streams->main == cudaStreamPerThread && part.late && late_parts > 1) {
-      part.streams->others.push_back(std::exchange(part.streams->main, cudaStreamLegacy));
+    const bool ends_elsewhere = !part.comm->config().blocking && (late_parts > 0 || nccl_has_work_);
+    if ((!part.sums.empty() || part.audited) && (ends_elsewhere || (part.late && late_parts > 1))) {
+      const Status left = LeavePerThreadStream(*part.comm, &*part.streams);
+      if (!part.sums.empty()) TRUESUM_TRY(left);
     }
     // If there is nothing of truesum's to launch, NCCL is left to answer for a bad stream.
     const Status begun = part.comm->Begin(*part.streams);
@@ -95,13 +96,13 @@ Status Batch::Begin(int late_parts) {
   return {};
 }
 
-// NCCL's first launch in a process waits for all running kernels, since it loads code and enlarges
-// the GPU's stacks. An early sum may be waiting for a peer that needs one of the group's sends
-// first, so this one time the sums are launched after the sends.
-int Batch::PutOffForFirstLaunch() {
-  const auto launches = [](const Part& part) { return part.nccl_has_work; };
-  if (std::none_of(parts_.begin(), parts_.end(), launches) || !NoteLaunch() || !nccl_has_transfers_)
-    return 0;
+// A GPU's first transfer waits for all running kernels. An early sum may be waiting for a peer that
+// needs one of the group's sends first, so this one time the sums are launched after the sends.
+int Batch::PutOffForFirstTransfer() {
+  bool first = false;
+  for (const Part& part : parts_)
+    first = (part.nccl_has_transfer && part.comm->NoteTransfer(part.streams->main)) || first;
+  if (!first) return 0;
   int put_off = 0;
   for (Part& part : parts_) {
     if (part.late || part.sums.empty() || !part.comm->ForkAhead()) continue;
@@ -112,8 +113,10 @@ int Batch::PutOffForFirstLaunch() {
 }
 
 ncclResult_t Batch::LaunchEarly(const Library& nccl, const End& end, Status* status) {
-  // A sum on the host waits for its peers, so it gets a thread if there is anything else to do.
-  std::vector<std::future<Status>> on_host;
+  // A sum on the host waits for its peers, so it gets a thread if there is anything else to do. So
+  // does a blocking launch, if they may be waiting for a transfer.
+  std::vector<std::future<Status>> waiting;
+  const bool blocks_transfers = nccl_has_transfers_ && GlobalNcclVariables().blocking_launches;
   const bool alone = parts_.size() == 1 && !nccl_has_work_;
   for (Part& part : parts_) {
     if (part.late || part.sums.empty()) continue;
@@ -121,12 +124,12 @@ ncclResult_t Batch::LaunchEarly(const Library& nccl, const End& end, Status* sta
       const Inside guard(nccl);
       return own->comm->Run(own->sums, nccl_has_transfers_);
     };
-    KeepFirst(status, alone || part.comm->team().membership().facts().most_ranks_on_a_gpu > 0
-                          ? run()
-                          : Catching([&] {
-                              on_host.push_back(std::async(std::launch::async, run));
-                              return Status{};
-                            }));
+    const bool on_gpu = part.comm->team().membership().facts().most_ranks_on_a_gpu > 0;
+    const bool needs_thread = on_gpu ? blocks_transfers && part.comm->ForkAhead() : !alone;
+    KeepFirst(status, !needs_thread ? run() : Catching([&] {
+                waiting.push_back(std::async(std::launch::async, run));
+                return Status{};
+              }));
   }
   ncclResult_t result = ncclSuccess;
   if (status->ok()) {
@@ -134,7 +137,7 @@ ncclResult_t Batch::LaunchEarly(const Library& nccl, const End& end, Status* sta
   } else {
     Drop(nccl, end);
   }
-  for (auto& sum : on_host) KeepFirst(status, sum.get());
+  for (auto& sum : waiting) KeepFirst(status, sum.get());
   return result;
 }
 
@@ -172,7 +175,8 @@ ncclResult_t Batch::Launch(const Library& nccl, const End& end) {
   bool hold_back = false;
   for (Part& part : parts_) {
     const bool late_sums = !part.sums.empty() && !part.comm->runs_at_once();
-    part.late = late_sums || part.audited;
+    const bool sets_up = part.nccl_has_collective && part.comm->awaits_first_collective();
+    part.late = late_sums || sets_up || part.audited;
     late_parts += part.late ? 1 : 0;
     // An audit leaves the group whole, so that NCCL computes just what it would have.
     hold_back = hold_back || late_sums;
@@ -181,7 +185,7 @@ ncclResult_t Batch::Launch(const Library& nccl, const End& end) {
 
   Status status = Catching([&] { return Begin(late_parts); });
   if (status.ok()) {
-    late_parts += PutOffForFirstLaunch();
+    late_parts += PutOffForFirstTransfer();
   } else {
     Drop(nccl, end);
   }

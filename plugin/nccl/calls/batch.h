@@ -3,7 +3,8 @@
 // Sums on the peer route need nothing of NCCL, so they are launched early: before NCCL ends its
 // group, and beside the group's sends. Other sums are late. They use NCCL themselves, to set up or
 // to move bytes, and so must wait until its group has ended. The group's sends and receives are
-// then held back until those sums have been launched, and run beside them too.
+// then held back until those sums have been launched, and run beside them too. The set-up that
+// follows a communicator's first collective is late as well, whoever computes that collective.
 
 #ifndef TRUESUM_PLUGIN_NCCL_CALLS_BATCH_H_
 #define TRUESUM_PLUGIN_NCCL_CALLS_BATCH_H_
@@ -14,9 +15,6 @@
 #include "plugin/nccl/calls/part.h"
 
 namespace truesum::nccl {
-
-// Notes that NCCL is launching a kernel in this process. Returns whether it is the first.
-bool NoteLaunch();
 
 class Batch {
  public:
@@ -39,7 +37,7 @@ class Batch {
  private:
   void HandOverTransfers(const Library& nccl, bool hold_back);
   Status Begin(int late_parts);
-  int PutOffForFirstLaunch();
+  int PutOffForFirstTransfer();
   ncclResult_t LaunchEarly(const Library& nccl, const End& end, Status* status);
   ncclResult_t LaunchLate(const Library& nccl, ncclResult_t forwarded);
   ncclResult_t EndAll(ncclResult_t result);

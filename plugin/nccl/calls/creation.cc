@@ -4,14 +4,24 @@
 
 #include "plugin/base/log.h"
 #include "plugin/nccl/calls/group.h"
+#include "plugin/nccl/library/unique_id.h"
 
 namespace truesum::nccl {
 namespace {
 
-// If truesum is sure to compute nothing, creation is left to NCCL alone.
+// The kinds of call that make children; see Lineage::NextBirth. A shrink adds whom it excludes.
+constexpr uint64_t kSplit = 0;
+constexpr uint64_t kShrink = 1;
+constexpr uint64_t kGrow = UINT64_MAX;
+
+using FollowParent = std::function<void(Meeting&)>;
+
+// If truesum is sure to compute nothing, creation is left to NCCL alone. Under TRUESUM_EARLY_SET_UP
+// the other ranks count on an answer even from one that is off.
 bool StandsAside(const Library& nccl) {
   LogWarnings(GlobalSettings(), -1);
-  return GlobalSettings().shared.mode == Mode::kOff || !CheckVersion(nccl).ok();
+  const SharedSettings& shared = GlobalSettings().shared;
+  return (shared.mode == Mode::kOff && !shared.early_set_up) || !CheckVersion(nccl).ok();
 }
 
 uint64_t KeyOf(const ncclUniqueId* id) {
@@ -22,7 +32,8 @@ uint64_t KeyOf(const ncclUniqueId* id) {
 CommunicatorPtr NewCommunicator(const Library& nccl, const Config& config, uint64_t key, int slot,
                                 int slots) {
   auto comm = std::make_shared<Communicator>(nccl, config, key);
-  if (key != kNoKey && slots > 1) comm->set_up().Listen(key, slot, slots);
+  Meeting& meeting = comm->set_up().ExpectMeeting();
+  if (key != kNoKey && slots > 1) meeting.ListenOnNode(key, slot, slots);
   return comm;
 }
 
@@ -35,84 +46,144 @@ bool AwaitCreation(Communicator& owner, Communicator& comm, const Status& status
 }
 
 // For the functions that give out the handle at once, before the communicator is ready.
-void Expect(const CommunicatorPtr& comm, ncclComm_t handle, std::vector<Chore>* chores) {
+void Expect(const CommunicatorPtr& comm, ncclComm_t handle, const FollowParent& follow_parent,
+            std::vector<Chore>* chores) {
   if (handle == nullptr) return;
   *comm->handle_slot() = handle;
   Adopt(comm);
-  chores->push_back({comm, [comm](const Status& status) {
-                       if (AwaitCreation(*comm, *comm, status)) comm->Meet();
+  chores->push_back({comm, [comm, follow_parent](const Status& status) {
+                       if (AwaitCreation(*comm, *comm, status)) comm->Meet(follow_parent);
                      }});
 }
 
 template <class Init>
 ncclResult_t Create(const Library& nccl, const ncclComm_t* out, const Config& config, uint64_t key,
-                    int rank, int ranks, const Init& init) {
+                    const ncclUniqueId* id, int rank, int ranks, const Init& init,
+                    const FollowParent& follow_parent = nullptr) {
   if (out == nullptr || StandsAside(nccl)) return Noted(init());
   PrepareGpu();
   const CommunicatorPtr comm =
       NewCommunicator(nccl, config, key, rank, ranks <= kMaxPeerRanks ? ranks : 0);
+  Meeting& meeting = comm->set_up().meeting();
+  meeting.CheckIn(TicketOf(id), RootOf(id), rank, ranks, config.blocking);
   const ncclResult_t result = init();
   std::vector<Chore> chores;
-  if (!Failed(result)) Expect(comm, *out, &chores);
+  if (Failed(result)) {
+    meeting.LeaveRollOpen();
+  } else {
+    Expect(comm, *out, follow_parent, &chores);
+  }
   return Schedule(nccl, std::move(chores), result);
 }
+
+struct Birth {
+  uint64_t call;
+  int color;
+  bool shares;                // With the parent, as its config says.
+  std::vector<int> excluded;  // By a shrink.
+};
 
 // Splitting and shrinking give out the handle only once the child is ready, so NCCL writes it to
 // the child, and the program gets it after set-up. `make` is given the place for NCCL to write to.
 template <class Make>
-ncclResult_t CreateChild(const Library& nccl, ncclComm_t handle, ncclComm_t* out,
-                         const ncclConfig_t* config, uint64_t call, int color,
-                         bool Config::* shares, const Make& make) {
-  if (handle == nullptr || out == nullptr || StandsAside(nccl)) return Noted(make(out));
-  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the chore outlives the reference.
-  const CommunicatorPtr parent = FindOrAdd(nccl, handle);
+ncclResult_t CreateChild(const Library& nccl, const CommunicatorPtr& parent, ncclComm_t* out,
+                         const ncclConfig_t* config, const Birth& birth, const Make& make) {
   static_cast<void>(parent->CheckReady());  // NCCL refuses the call if it is not.
-  const uint64_t key = parent->lineage().KeyOfChild(call, color);
-  if (color == NCCL_SPLIT_NOCOLOR) return Noted(make(out));
-
+  const uint64_t number = parent->lineage().NextBirth(birth.call);
+  // A rank that joins no child of a split has one here all the same, to tell the others so.
+  const bool joins = birth.color != NCCL_SPLIT_NOCOLOR;
+  const uint64_t key = number == kNoKey || !joins ? kNoKey : Mix(number, birth.color);
   const Team& team = parent->team();
   const CommunicatorPtr child =
       NewCommunicator(nccl, ConfigOf(config, parent->config()), key, team.rank(), team.size());
-  if (parent->config().*shares && !parent->stopped())
-    child->lineage().JoinFamilyOf(parent->lineage());
+  if (birth.shares && !parent->stopped()) child->lineage().JoinFamilyOf(parent->lineage());
+  Meeting& theirs = parent->set_up().meeting();
+  FollowParent follow_parent;
+  if (birth.call != kSplit) {
+    child->set_up().meeting().FollowShrink(theirs, number, birth.excluded);
+  } else if (theirs.has_tree()) {
+    follow_parent = [parent, number, color = birth.color](Meeting& meeting) {
+      meeting.FollowSplit(parent->set_up().meeting(), number, color);
+    };
+  }
+
   *out = nullptr;
-  parent->lineage().Hold(child);
-  const auto finish = [parent, child, out](const Status& status) {
+  if (joins || follow_parent) parent->lineage().Hold(child);
+  const ncclResult_t result = make(joins ? child->handle_slot() : out);
+  if (!Failed(result)) parent->lineage().CountBirth(birth.call);
+  if (!joins && !follow_parent) return Noted(result);
+  const auto finish = [parent, child, out, joins, follow_parent](const Status& status) {
     const bool created = AwaitCreation(*parent, *child, status);
     if (!created && parent->life() == Life::kFreed)
       return;  // NCCL may not have ended its work yet.
     // NCCL also gives out the handle of a child that has failed, for the program to abort.
     if (created && child->handle() != nullptr) {
       Adopt(child);
-      child->Meet();
+      child->Meet(follow_parent);
+    } else if (created && !joins) {
+      follow_parent(child->set_up().meeting());
     }
     parent->lineage().Release(child);
-    __atomic_store_n(out, child->handle(), __ATOMIC_RELEASE);
+    if (joins) __atomic_store_n(out, child->handle(), __ATOMIC_RELEASE);
   };
-  const ncclResult_t result = make(child->handle_slot());
   return Schedule(nccl, {{parent, finish}}, result);
 }
 
 }  // namespace
 
+ncclResult_t SetEncryption(const Library& /*nccl*/, decltype(&ncclSetEncryption) real,
+                           const EncryptionConfig* config) {
+  const ncclResult_t result = Noted(real(config));
+  if (result == ncclSuccess) encrypts_sockets = config != nullptr && config->mode != 0;
+  return result;
+}
+
+ncclResult_t GetUniqueId(const Library& nccl, decltype(&ncclGetUniqueId) real, ncclUniqueId* id) {
+  const ncclResult_t result = Noted(real(id));
+  if (result == ncclSuccess && !StandsAside(nccl)) AddTicket(id, 0);
+  return result;
+}
+
+ncclResult_t GetIdForGrowth(const Library& /*nccl*/, decltype(&ncclCommGetUniqueId) real,
+                            ncclComm_t handle, ncclUniqueId* id) {
+  const CommunicatorPtr comm = Find(handle);
+  if (comm != nullptr) comm->AwaitIdle();
+  const ncclResult_t result = Noted(real(handle, id));
+  if (result == ncclSuccess && comm != nullptr && comm->set_up().meeting().has_met()) {
+    AddTicket(id, comm->team().size());
+    comm->set_up().meeting().KeepForGrowth(TicketOf(id));
+  }
+  return result;
+}
+
 ncclResult_t InitRank(const Library& nccl, decltype(&ncclCommInitRank) real, ncclComm_t* out,
                       int ranks, const ncclUniqueId& id, int rank) {
-  return Create(nccl, out, ConfigOf(nullptr), KeyOf(&id), rank, ranks,
+  return Create(nccl, out, ConfigOf(nullptr), KeyOf(&id), &id, rank, ranks,
                 [&] { return real(out, ranks, id, rank); });
 }
 
 ncclResult_t InitRankConfig(const Library& nccl, decltype(&ncclCommInitRankConfig) real,
                             ncclComm_t* out, int ranks, const ncclUniqueId& id, int rank,
                             ncclConfig_t* config) {
-  return Create(nccl, out, ConfigOf(config), KeyOf(&id), rank, ranks,
+  return Create(nccl, out, ConfigOf(config), KeyOf(&id), &id, rank, ranks,
                 [&] { return real(out, ranks, id, rank, config); });
 }
 
+// The roll of the first id that has one serves all ranks, which share out dismissing the others.
 ncclResult_t InitRankScalable(const Library& nccl, decltype(&ncclCommInitRankScalable) real,
                               ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids,
                               ncclConfig_t* config) {
-  return Create(nccl, out, ConfigOf(config), KeyOf(id_count > 0 ? ids : nullptr), rank, ranks,
-                [&] { return real(out, ranks, rank, id_count, ids, config); });
+  const ncclUniqueId* first = id_count > 0 ? ids : nullptr;
+  std::vector<const ncclUniqueId*> with_rolls;
+  for (int i = 0; first != nullptr && i < id_count; ++i) {
+    if (TicketOf(&ids[i]).valid()) with_rolls.push_back(&ids[i]);
+  }
+  const ncclResult_t result =
+      Create(nccl, out, ConfigOf(config), KeyOf(first), with_rolls.empty() ? first : with_rolls[0],
+             rank, ranks, [&] { return real(out, ranks, rank, id_count, ids, config); });
+  for (size_t i = rank + 1; !Failed(result) && i < with_rolls.size(); i += ranks)
+    DismissRoll(TicketOf(with_rolls[i]));
+  return result;
 }
 
 ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclComm_t* out,
@@ -121,38 +192,56 @@ ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclC
   if (Failed(result) || StandsAside(nccl)) return Noted(result);
   // All ranks are in this thread, so they can all listen before any of them looks for the others.
   const uint64_t key = RandomKey();
+  Ticket ticket = {};
+  if (count > kMaxPeerRanks) static_cast<void>(OpenRoll(kLoopback, 0, &ticket));
   std::vector<Chore> chores;
   for (int rank = 0; rank < count; ++rank) {
-    Expect(NewCommunicator(nccl, ConfigOf(nullptr), key, rank, count), out[rank], &chores);
+    const CommunicatorPtr comm = NewCommunicator(nccl, ConfigOf(nullptr), key, rank, count);
+    comm->set_up().meeting().CheckIn(ticket, {}, rank, count, true);
+    Expect(comm, out[rank], nullptr, &chores);
   }
   return Schedule(nccl, std::move(chores), result);
 }
 
 ncclResult_t Split(const Library& nccl, decltype(&ncclCommSplit) real, ncclComm_t handle, int color,
                    int key, ncclComm_t* out, ncclConfig_t* config) {
-  return CreateChild(nccl, handle, out, config, 0, color, &Config::split_shares,
-                     [&](ncclComm_t* slot) { return real(handle, color, key, slot, config); });
+  const auto make = [&](ncclComm_t* slot) { return real(handle, color, key, slot, config); };
+  if (handle == nullptr || out == nullptr || StandsAside(nccl)) return Noted(make(out));
+  const CommunicatorPtr parent = FindOrAdd(nccl, handle);
+  return CreateChild(nccl, parent, out, config, {kSplit, color, parent->config().split_shares, {}},
+                     make);
 }
 
 ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclComm_t handle,
                     int* excluded, int count, ncclComm_t* out, ncclConfig_t* config, int flags) {
-  if (handle != nullptr && (flags & NCCL_SHRINK_ABORT) != 0)
-    FindOrAdd(nccl, handle)->Stop(Life::kStopped);
+  const auto make = [&](ncclComm_t* slot) {
+    return real(handle, excluded, count, slot, config, flags);
+  };
+  if (handle == nullptr || out == nullptr || StandsAside(nccl)) return Noted(make(out));
+  const CommunicatorPtr parent = FindOrAdd(nccl, handle);
+  const bool aborts = (flags & NCCL_SHRINK_ABORT) != 0;
+  if (aborts) parent->Interrupt();
+  Birth birth = {kShrink, 0, parent->config().shrink_shares && !aborts, {}};
+  if (excluded != nullptr && count > 0) birth.excluded.assign(excluded, excluded + count);
   // Ranks may list those that they exclude in any order.
-  uint64_t call = 1;
-  for (int i = 0; excluded != nullptr && i < count; ++i) call += Mix(0, excluded[i]);
-  return CreateChild(
-      nccl, handle, out, config, call, 0, &Config::shrink_shares,
-      [&](ncclComm_t* slot) { return real(handle, excluded, count, slot, config, flags); });
+  for (const int rank : birth.excluded) birth.call += Mix(0, rank);
+  return CreateChild(nccl, parent, out, config, birth, make);
 }
 
-// Old and new ranks share no key, so a grown communicator is set up at its first sum.
+// Old and new ranks share no key. The old ones need not have the id, so they check in afterwards.
 ncclResult_t Grow(const Library& nccl, decltype(&ncclCommGrow) real, ncclComm_t handle, int ranks,
                   const ncclUniqueId* id, int rank, ncclComm_t* out, ncclConfig_t* config) {
-  const CommunicatorPtr parent = Find(handle);
-  if (parent != nullptr) parent->AwaitIdle();
-  return Create(nccl, out, ConfigOf(config, parent == nullptr ? Config{} : parent->config()),
-                kNoKey, rank, ranks, [&] { return real(handle, ranks, id, rank, out, config); });
+  const auto grow = [&] { return real(handle, ranks, id, rank, out, config); };
+  if (handle == nullptr) return Create(nccl, out, ConfigOf(config), kNoKey, id, rank, ranks, grow);
+  const CommunicatorPtr parent = FindOrAdd(nccl, handle);
+  parent->AwaitIdle();
+  const auto follow_parent = [parent, number = parent->lineage().NextBirth(kGrow)](Meeting& own) {
+    own.FollowGrowth(parent->set_up().meeting(), number);
+  };
+  const ncclResult_t result = Create(nccl, out, ConfigOf(config, parent->config()), kNoKey, nullptr,
+                                     rank, ranks, grow, follow_parent);
+  if (!Failed(result)) parent->lineage().CountBirth(kGrow);
+  return result;
 }
 
 }  // namespace truesum::nccl

@@ -1,5 +1,5 @@
-// Handlers for the functions that create communicators. Each rank listens before NCCL starts, and
-// meets the others once NCCL is done; see set_up.h.
+// Handlers for the functions that create communicators and their ids. Each rank makes itself known
+// before NCCL starts, and meets the others once NCCL is done; see comm/meeting.h.
 
 #ifndef TRUESUM_PLUGIN_NCCL_CALLS_CREATION_H_
 #define TRUESUM_PLUGIN_NCCL_CALLS_CREATION_H_
@@ -7,6 +7,12 @@
 #include "plugin/nccl/library/library.h"
 
 namespace truesum::nccl {
+
+ncclResult_t SetEncryption(const Library& nccl, decltype(&ncclSetEncryption) real,
+                           const EncryptionConfig* config);
+ncclResult_t GetUniqueId(const Library& nccl, decltype(&ncclGetUniqueId) real, ncclUniqueId* id);
+ncclResult_t GetIdForGrowth(const Library& nccl, decltype(&ncclCommGetUniqueId) real,
+                            ncclComm_t handle, ncclUniqueId* id);
 
 ncclResult_t InitRank(const Library& nccl, decltype(&ncclCommInitRank) real, ncclComm_t* out,
                       int ranks, const ncclUniqueId& id, int rank);

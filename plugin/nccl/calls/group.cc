@@ -28,8 +28,8 @@ ncclResult_t HandleTransfer(const Library& nccl, ncclComm_t handle, const Transf
   Group& group = GroupOf(nccl);
   if (handle != nullptr && Computes(GlobalSettings().shared.mode)) {
     const CommunicatorPtr& comm = group.recent.Lookup(nccl, handle);
-    if (group.depth > 0 && comm->CheckReady().ok() && transfer.peer >= 0 &&
-        transfer.peer < comm->team().size() &&
+    if (group.depth > 0 && comm->CheckReady().ok() && !comm->team().failure().is_set() &&
+        transfer.peer >= 0 && transfer.peer < comm->team().size() &&
         static_cast<unsigned>(transfer.type) < ncclNumTypes) {
       Part& part = group.batch.PartOf(comm);
       part.transfers.push_back(transfer);
@@ -105,9 +105,24 @@ ncclResult_t Submit(const Library& nccl, const CommunicatorPtr& comm, const Call
 }
 
 Communicator* BeginForwarded(Communicator& comm, cudaStream_t stream, Work work) {
-  NoteLaunch();
   if (work == Work::kCollective) comm.contacts().NoteCollective();
-  return comm.Begin({stream}).ok() ? &comm : nullptr;  // NCCL is left to answer for a bad stream.
+  if (!comm.Begin({stream}).ok()) return nullptr;  // NCCL is left to answer for a bad stream.
+  if (work == Work::kTransfer) comm.NoteTransfer(stream);
+  return &comm;
+}
+
+ncclResult_t ForwardFirst(const Library& nccl, const CommunicatorPtr& comm, cudaStream_t stream,
+                          const Batch::End& enqueue) {
+  Group& group = GroupOf(nccl);
+  const Reset reset(group);
+  group.batch.NoteForwarded(comm, stream, Work::kCollective);
+  return group.batch.Launch(nccl, [&] { return Noted(enqueue()); });
+}
+
+ncclResult_t RefuseIfFailed(const Library& nccl, Communicator& comm) {
+  if (comm.set_up().stage() == Stage::kRefusing) return ncclSuccess;  // No sum has ever run.
+  const Status failure = comm.OwnFailure();
+  return failure.ok() ? ncclSuccess : Refuse(nccl, failure, comm.team().rank());
 }
 
 ncclResult_t Send(const Library& nccl, decltype(&ncclSend) real, const void* data, size_t count,

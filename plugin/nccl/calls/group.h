@@ -50,15 +50,29 @@ ncclResult_t Submit(const Library& nccl, const CommunicatorPtr& comm, const Call
 // Orders a launch of NCCL's outside a group. Returns the communicator if that needs its End.
 Communicator* BeginForwarded(Communicator& comm, cudaStream_t stream, Work work);
 
+// Hands NCCL a communicator's first collective, outside a group, and completes the set-up.
+ncclResult_t ForwardFirst(const Library& nccl, const CommunicatorPtr& comm, cudaStream_t stream,
+                          const Batch::End& enqueue);
+
+// A failed sum leaves NaN, which a program that never asks for errors would pass on as a result. So
+// after a failure, the calls that go to NCCL fail too.
+ncclResult_t RefuseIfFailed(const Library& nccl, Communicator& comm);
+
 // Hands a collective or a transfer to NCCL, through `enqueue`. `comm` may be null.
 template <class Enqueue>
-ncclResult_t Forward(Group& group, const CommunicatorPtr* comm, cudaStream_t stream, Work work,
-                     const Enqueue& enqueue) {
+ncclResult_t Forward(const Library& nccl, Group& group, const CommunicatorPtr* comm,
+                     cudaStream_t stream, Work work, const Enqueue& enqueue) {
   Communicator* ordered = nullptr;
   if (comm != nullptr) {
     (*comm)->AwaitIdle();
+    if ((*comm)->team().failure().is_set()) {
+      if (const ncclResult_t refused = RefuseIfFailed(nccl, **comm); Failed(refused))
+        return refused;
+    }
     if (group.depth > 0) {
       group.batch.NoteForwarded(*comm, stream, work);
+    } else if (work == Work::kCollective && (*comm)->awaits_first_collective()) {
+      return ForwardFirst(nccl, *comm, stream, enqueue);
     } else if (work != Work::kNothing) {
       ordered = BeginForwarded(**comm, stream, work);
     }
@@ -73,8 +87,8 @@ template <class Enqueue>
 ncclResult_t Forward(const Library& nccl, ncclComm_t handle, cudaStream_t stream, Work work,
                      const Enqueue& enqueue) {
   Group& group = GroupOf(nccl);
-  return Forward(group, handle == nullptr ? nullptr : &group.recent.Lookup(nccl, handle), stream,
-                 work, enqueue);
+  return Forward(nccl, group, handle == nullptr ? nullptr : &group.recent.Lookup(nccl, handle),
+                 stream, work, enqueue);
 }
 
 // The rest are handlers; see wrappers.cc.

@@ -5,6 +5,7 @@
 
 #include "plugin/nccl/calls/forwarding.h"
 #include "plugin/nccl/library/errors.h"
+#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
 namespace {
@@ -37,6 +38,20 @@ Status RunPart(Part& part, bool transfers_follow) {
   if (part.audited) ExcuseAudit(comm, comm.Compare(*part.audited));
   return part.sums.empty() || Declined(part) ? Status{}
                                              : comm.Run(part.sums, part.forked || transfers_follow);
+}
+
+// This goes on after a failure, since other ranks may still be waiting for the other teams.
+Status RunParts(const Library& nccl, std::vector<Part>& parts, bool transfers_follow) {
+  const auto run = [&](Part& part) { return RunPart(part, transfers_follow); };
+  Status status;
+  for (auto begin = parts.begin(); begin != parts.end();) {
+    const auto end = std::find_if(
+        begin, parts.end(), [&](const Part& part) { return part.comm->id() != begin->comm->id(); });
+    KeepFirst(&status,
+              OnEachAtOnce(nccl, begin, end, [](const Part& part) { return part.late; }, run));
+    begin = end;
+  }
+  return status;
 }
 
 // Gives NCCL the transfers, and the sums that set-up has just declined, as one more group.
@@ -72,24 +87,30 @@ Status RunLate(const Library& nccl, std::vector<Part>& parts, ncclResult_t forwa
   // A failure stays with its communicator, which reports it below.
   static_cast<void>(OnEachAtOnce(
       nccl, parts.begin(), parts.end(),
-      [](const Part& part) { return part.late && !part.comm->set_up().complete(); },
-      [](Part& part) { return part.comm->CompleteSetUp(); }));
+      [](const Part& part) { return part.late && part.comm->awaits_first_collective(); },
+      [](Part& part) {
+        return part.comm->CompleteSetUp(part.nccl_has_collective ? nullptr : part.sums.data());
+      }));
 
-  // This goes on after a failure, since other ranks may still be waiting for the other teams.
   SortByTeam(&parts);
   // A peer may need one of the transfers before it makes a sum, so the sums run beside them.
   const bool transfers = std::any_of(parts.begin(), parts.end(),
                                      [](const Part& part) { return !part.transfers.empty(); });
-  const auto run = [&](Part& part) { return RunPart(part, transfers); };
-  Status status;
-  for (auto begin = parts.begin(); begin != parts.end();) {
-    const auto end = std::find_if(
-        begin, parts.end(), [&](const Part& part) { return part.comm->id() != begin->comm->id(); });
-    KeepFirst(&status,
-              OnEachAtOnce(nccl, begin, end, [](const Part& part) { return part.late; }, run));
-    begin = end;
+  const auto forks = [](const Part& part) {
+    return !part.late || part.sums.empty() || Declined(part) || part.comm->ForkAhead();
+  };
+  if (transfers && GlobalNcclVariables().blocking_launches &&
+      std::all_of(parts.begin(), parts.end(), forks)) {
+    auto sums = std::async(std::launch::async, [&] {
+      const Inside guard(nccl);
+      return RunParts(nccl, parts, transfers);
+    });
+    const Status handed_over = HandOverTheRest(nccl, parts, last);
+    TRUESUM_TRY(sums.get());
+    return handed_over;
   }
-  return status.ok() ? HandOverTheRest(nccl, parts, last) : status;
+  TRUESUM_TRY(RunParts(nccl, parts, transfers));
+  return HandOverTheRest(nccl, parts, last);
 }
 
 }  // namespace truesum::nccl

@@ -31,19 +31,7 @@ ncclResult_t Release(const Library& nccl, const CommunicatorPtr& comm, ncclResul
   return Noted(result);
 }
 
-// In audit mode and when off, results are NCCL's alone, and so are errors.
-Status OwnFailure(Communicator& comm) {
-  return Computes(GlobalSettings().shared.mode) && !comm.stopped() ? comm.team().status()
-                                                                   : Status{};
-}
-
 }  // namespace
-
-ncclResult_t WhenIdle(const Library& nccl, decltype(&ncclCommGetUniqueId) real, ncclComm_t handle,
-                      ncclUniqueId* id) {
-  Idle(nccl, handle);
-  return Noted(real(handle, id));
-}
 
 ncclResult_t Revoke(const Library& nccl, decltype(&ncclCommRevoke) real, ncclComm_t handle,
                     int flags) {
@@ -74,8 +62,18 @@ ncclResult_t Resume(const Library& nccl, decltype(&ncclCommResume) real, ncclCom
     if (comm->team().failure().Set(status).ok()) comm->RestoreScratch();
   };
   Schedule(nccl, {{comm, restore, /*done_on_success=*/true}}, result);
-  const Status failure = comm->busy() ? Status{} : OwnFailure(*comm);
+  const Status failure = comm->busy() ? Status{} : comm->OwnFailure();
   return failure.ok() ? result : Report(failure, comm->team().rank());
+}
+
+ncclResult_t MemStats(const Library& nccl, decltype(&ncclCommMemStats) real, ncclComm_t handle,
+                      ncclCommMemStat_t stat, uint64_t* value) {
+  const ncclResult_t result = Noted(real(handle, stat, value));
+  if (result != ncclSuccess) return result;
+  const HeldMemory held = FindOrAdd(nccl, handle)->held_memory();
+  if (stat == ncclStatGpuMemSuspend || stat == ncclStatGpuMemTotal) *value += held.suspendable;
+  if (stat == ncclStatGpuMemPersist || stat == ncclStatGpuMemTotal) *value += held.persistent;
+  return result;
 }
 
 ncclResult_t Finalize(const Library& nccl, decltype(&ncclCommFinalize) real, ncclComm_t handle) {
@@ -118,7 +116,7 @@ ncclResult_t GetAsyncError(const Library& /*nccl*/, decltype(&ncclCommGetAsyncEr
   const ncclResult_t result = real(handle, error);
   if (comm == nullptr || result != ncclSuccess) return result;
   if (*error == ncclSuccess && !comm->config().blocking) comm->Settle();
-  const Status failure = OwnFailure(*comm);
+  const Status failure = comm->OwnFailure();
   if (!failure.ok()) {
     *error = Report(failure, comm->team().rank());
   } else if (*error == ncclSuccess && comm->life() >= Life::kFinalizing &&
@@ -133,7 +131,7 @@ ncclResult_t GetAsyncError(const Library& /*nccl*/, decltype(&ncclCommGetAsyncEr
 const char* GetLastError(const Library& /*nccl*/, decltype(&ncclGetLastError) real,
                          ncclComm_t handle) {
   const CommunicatorPtr comm = Find(handle);
-  if (comm != nullptr && !comm->busy()) Report(OwnFailure(*comm), comm->team().rank());
+  if (comm != nullptr && !comm->busy()) Report(comm->OwnFailure(), comm->team().rank());
   const char* own = OwnLastError();
   return own != nullptr ? own : real(handle);
 }
@@ -155,7 +153,7 @@ ncclResult_t WindowRegister(const Library& nccl, decltype(&ncclCommWindowRegiste
 
 ncclResult_t WindowDeregister(const Library& /*nccl*/, decltype(&ncclCommWindowDeregister) real,
                               ncclComm_t handle, ncclWindow_t window) {
-  if (const CommunicatorPtr comm = Find(handle)) comm->ForgetWindow(window);
+  if (const CommunicatorPtr comm = Find(handle)) comm->windows().Forget(window);
   return Noted(real(handle, window));
 }
 

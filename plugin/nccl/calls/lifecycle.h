@@ -1,4 +1,4 @@
-// Handlers for pausing and ending communicators, and for their errors and windows. NCCL
+// Handlers for pausing and ending communicators, and for their errors, memory and windows. NCCL
 // cannot see truesum's kernels, so whatever waits for or ends its own must reach these too.
 
 #ifndef TRUESUM_PLUGIN_NCCL_CALLS_LIFECYCLE_H_
@@ -8,13 +8,13 @@
 
 namespace truesum::nccl {
 
-ncclResult_t WhenIdle(const Library& nccl, decltype(&ncclCommGetUniqueId) real, ncclComm_t handle,
-                      ncclUniqueId* id);
 ncclResult_t Revoke(const Library& nccl, decltype(&ncclCommRevoke) real, ncclComm_t handle,
                     int flags);
 ncclResult_t Suspend(const Library& nccl, decltype(&ncclCommSuspend) real, ncclComm_t handle,
                      int flags);
 ncclResult_t Resume(const Library& nccl, decltype(&ncclCommResume) real, ncclComm_t handle);
+ncclResult_t MemStats(const Library& nccl, decltype(&ncclCommMemStats) real, ncclComm_t handle,
+                      ncclCommMemStat_t stat, uint64_t* value);
 ncclResult_t Finalize(const Library& nccl, decltype(&ncclCommFinalize) real, ncclComm_t handle);
 ncclResult_t Destroy(const Library& nccl, decltype(&ncclCommDestroy) real, ncclComm_t handle);
 ncclResult_t Abort(const Library& nccl, decltype(&ncclCommAbort) real, ncclComm_t handle);

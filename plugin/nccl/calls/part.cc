@@ -16,6 +16,7 @@ void Part::UseStream(void* stream, Work work) {
   if (!nccl_has_work && stream != streams->main) std::swap(streams->main, *found);
   nccl_has_work = true;
   nccl_has_collective = nccl_has_collective || work == Work::kCollective;
+  nccl_has_transfer = nccl_has_transfer || work == Work::kTransfer;
 }
 
 void HandOver(const Library& nccl, Communicator& comm, const Transfer& transfer, void* stream) {

@@ -30,6 +30,7 @@ struct Part {
   std::optional<StreamSet> streams = {};
   bool nccl_has_work = false;  // If so, the main stream is one of NCCL's.
   bool nccl_has_collective = false;
+  bool nccl_has_transfer = false;
   bool late = false;
   bool forked = false;  // Its sums are late, but still run beside the transfers.
 

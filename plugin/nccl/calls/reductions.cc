@@ -18,25 +18,8 @@ Status Admit(const Request& request, Communicator& comm, Call* call) {
   Team& team = comm.team();
   if (comm.set_up().stage() == Stage::kRefusing) return team.failure().Set(comm.set_up().reason());
   TRUESUM_TRY(team.status());
-  if (team.size() > kMaxAddends) {
-    return {
-        TRUESUM_UNSUPPORTED,
-        StrFormat("%s, and this communicator has %d; TRUESUM_MODE=off leaves it to NCCL",
-                  RouteOfSums(Mode::kExact, Capability::kNoAtomics, Topology::kTooManyRanks).reason,
-                  team.size())};
-  }
   if (request.config != nullptr) TRUESUM_TRY(Configure(*request.config, call));
   return Validate(*call, team.rank(), Overlap::kInPlaceOfAnyRank);
-}
-
-// A rank in another mode would be setting up a team now. Joining in lets both sides say so.
-Status CompareModes(const Library& nccl, Communicator& comm) {
-  const bool can_wait = GroupOf(nccl).depth == 0 && comm.config().blocking;
-  if (can_wait && !comm.set_up().complete() && comm.team().size() <= kMaxAddends)
-    static_cast<void>(comm.CompleteSetUp());
-  const bool differ =
-      comm.set_up().stage() == Stage::kRefusing && comm.set_up().reason().code == TRUESUM_MISMATCH;
-  return differ ? comm.set_up().reason() : Status{};
 }
 
 ncclResult_t LeaveToNccl(const Library& nccl, const CommunicatorPtr& comm, const Call& call,
@@ -58,13 +41,9 @@ ncclResult_t LeaveToNccl(const Library& nccl, const CommunicatorPtr& comm, const
     return Refuse(nccl, comm->set_up().reason(), rank);
 
   asked.mode = Mode::kExact;
-  const bool summable = !Computes(mode) && call.shape.count != 0 &&
-                        Decide(asked).route != Route::kNccl &&
-                        Validate(call, rank, Overlap::kInPlaceOfAnyRank).ok();
-  const bool audited = summable && mode == Mode::kAudit && comm->AuditDue(call.type);
-  const Status modes =
-      audited || (summable && settings.shared.check_calls) ? CompareModes(nccl, *comm) : Status{};
-  if (!modes.ok()) return Refuse(nccl, modes, rank);
+  const bool audited =
+      mode == Mode::kAudit && call.shape.count != 0 && Decide(asked).route != Route::kNccl &&
+      Validate(call, rank, Overlap::kInPlaceOfAnyRank).ok() && comm->AuditDue(call.type);
 
   // A sample is a group of the call and its check. There is scratch for one sample in a group.
   if (audited) GroupStart(nccl, nccl.ncclGroupStart);

@@ -37,7 +37,7 @@ ncclResult_t Handle(const Library& nccl, const Request& request, const Enqueue& 
 
   Group& group = GroupOf(nccl);
   const CommunicatorPtr& comm = group.recent.Lookup(nccl, request.comm);
-  if (comm->team().settings().shared.Chooses(type)) {
+  if (comm->set_up().Chooses(type)) {
     const auto forward = [&nccl, request, work, enqueue] {
       return Forward(nccl, request.comm, request.stream, work, enqueue);
     };
@@ -48,7 +48,7 @@ ncclResult_t Handle(const Library& nccl, const Request& request, const Enqueue& 
   const Op op = OpOf(request.op);
   if (comm->set_up().Refuses(type, op))
     return Refuse(nccl, comm->set_up().reason(), comm->team().rank());
-  const ncclResult_t result = Forward(group, &comm, request.stream, work, enqueue);
+  const ncclResult_t result = Forward(nccl, group, &comm, request.stream, work, enqueue);
   if (!Failed(result)) NoteUnchosen(*comm, request.collective, request.count, type, op);
   return result;
 }

@@ -26,11 +26,12 @@ Status Audit::KeepInput(const Call& call, void* stream) {
   const Device::Scope scope(device, true);
   if (tallies_ == nullptr) {
     // A rank that cannot sample must not leave the others waiting in Compare.
-    Status status =
-        AllocateScratch(device, sizeof(float) * (2 * kOutputElements + kInputElements), &scratch_);
+    constexpr size_t kBytes = sizeof(float) * (2 * kOutputElements + kInputElements);
+    Status status = AllocateScratch(device, kBytes, &scratch_);
     if (status.ok())
       status = device.AllocatePinned(kTypeCount * kTallyThreads * sizeof(ErrorTally), &tallies_);
     TRUESUM_TRY(team_.failure().Set(status));
+    held_bytes_ = ScratchBytes(device, kBytes);
     TrackTallies(reinterpret_cast<ErrorTally*>(tallies_.get()));
   }
   const Shape& shape = call.shape;

@@ -4,6 +4,7 @@
 #ifndef TRUESUM_PLUGIN_NCCL_COMM_AUDIT_H_
 #define TRUESUM_PLUGIN_NCCL_COMM_AUDIT_H_
 
+#include <atomic>
 #include <cstdint>
 
 #include "plugin/plan/call.h"
@@ -20,8 +21,7 @@ class Audit {
 
   // Counts a call, and says whether it is one to sample.
   bool Due(Type type) {
-    return calls_[static_cast<int>(type)]++ % team_.settings().shared.audit_every == 0 &&
-           team_.size() <= kMaxAddends;
+    return calls_[static_cast<int>(type)]++ % team_.settings().shared.audit_every == 0;
   }
 
   // Comes before NCCL's call is launched, since that may overwrite its input. It involves no other
@@ -31,12 +31,15 @@ class Audit {
   // Collective, after NCCL's call is launched.
   Status Compare(const Call& call, void* stream);
 
+  size_t held_bytes() const { return held_bytes_; }  // It is safe from any thread.
+
   // Frees the memory, once the team's calls are done.
   void Close();
 
  private:
   Team& team_;
   Memory scratch_;
+  std::atomic<size_t> held_bytes_{0};
   Memory tallies_;
   uint64_t calls_[kTypeCount] = {};  // Types count apart, or one could always fall between samples.
   int64_t offset_ = 0;

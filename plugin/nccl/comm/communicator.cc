@@ -29,17 +29,34 @@ Status Communicator::CheckReady() {
 
 void Communicator::Withdraw() {
   const std::lock_guard lock(work_);
-  if (!team_.closed()) team_.mesh().StopListening();
+  set_up_.meeting().Withdraw();
 }
 
-void Communicator::Meet() {
-  static_cast<void>(team_.failure().Set(Exclusively([&] { return set_up_.Meet(); })));
+void Communicator::Meet(const std::function<void(Meeting&)>& follow_parent) {
+  static_cast<void>(team_.failure().Set(Exclusively([&]() -> Status {
+    TRUESUM_TRY(set_up_.Open());
+    if (follow_parent) follow_parent(set_up_.meeting());
+    TRUESUM_TRY(set_up_.Meet());
+    if (set_up_.meeting().has_met()) lineage_.AdoptKey(team_.membership().id());
+    return {};
+  })));
   Withdraw();
 }
 
-Status Communicator::CompleteSetUp() {
+Status Communicator::CompleteSetUp(const Call* first_sum) {
   TRUESUM_TRY(team_.status());
-  return team_.failure().Set(Exclusively([&] { return set_up_.Complete(); }));
+  return team_.failure().Set(Exclusively([&] {
+    std::optional<Call> sum;
+    if (first_sum != nullptr && open_call_) {
+      sum = *first_sum;
+      sum->stream = open_call_->main;
+    }
+    return set_up_.Complete(sum);
+  }));
+}
+
+Status Communicator::OwnFailure() {
+  return Computes(team_.settings().shared.mode) && !stopped() ? team_.status() : Status{};
 }
 
 bool Communicator::runs_at_once() {
@@ -110,10 +127,7 @@ Status Communicator::Run(std::vector<Call>& calls, bool beside) {
     Device& device = team_.device();
     const Device::Scope scope(device);
     const auto run = [&](void* stream) { return team_.Run(calls, stream); };
-    // CUDA may run a graph's branches one after the other, in an order that differs among ranks.
-    // Branches that wait for other ranks could then wait for each other.
-    void* main = open_call_->main;
-    return beside && !device.IsCapturing(main) ? device.Fork(main, run) : run(main);
+    return beside ? device.Fork(open_call_->main, run) : run(open_call_->main);
   });
 }
 
@@ -124,6 +138,21 @@ bool Communicator::ForkAhead() {
   const Device::Scope scope(device);
   return !device.IsCapturing(open_call_->main) &&
          device.Fork(open_call_->main, [](void*) { return Status{}; }).ok();
+}
+
+bool Communicator::IsCapturing(void* stream) {
+  const std::lock_guard lock(work_);
+  if (!team_.has_device()) return false;
+  const Device::Scope scope(team_.device());
+  return team_.device().IsCapturing(stream);
+}
+
+bool Communicator::NoteTransfer(void* stream) {
+  if (!takes_sums() || team_.failure().in_forked_child()) return false;
+  const std::lock_guard lock(work_);
+  if (!open_call_) return false;
+  const Device::Scope scope(team_.device());
+  return team_.device().NoteTransfer(stream);
 }
 
 Status Communicator::KeepInput(const Call& call) {
@@ -138,10 +167,10 @@ Status Communicator::Compare(const Call& call) {
   });
 }
 
-void Communicator::ForgetWindow(ncclWindow_t window) {
-  AwaitIdle();
-  const std::lock_guard lock(work_);
-  windows_.Forget(window);
+HeldMemory Communicator::held_memory() {
+  HeldMemory held = team_.held_memory();
+  held.persistent += audit_.held_bytes();
+  return held;
 }
 
 bool Communicator::WaitAMoment() {
@@ -165,7 +194,7 @@ Status Communicator::AwaitNccl() {
 void Communicator::Suspend() {
   Move(Life::kRunning, Life::kSuspended);
   static_cast<void>(Exclusively([&]() -> Status {
-    if (set_up_.stage() != Stage::kRouted) return {};
+    if (!team_.has_executor()) return {};
     const Device::Scope scope(team_.device(), true);
     team_.executor().Suspend();
     return {};
@@ -174,7 +203,7 @@ void Communicator::Suspend() {
 
 void Communicator::RestoreScratch() {
   static_cast<void>(team_.failure().Set(Exclusively([&]() -> Status {
-    if (set_up_.stage() != Stage::kRouted) return {};
+    if (!team_.has_executor()) return {};
     const Device::Scope scope(team_.device(), true);
     return team_.executor().Resume();
   })));
@@ -192,6 +221,15 @@ void Communicator::Stop(Life life) {
   }
 }
 
+void Communicator::Interrupt() {
+  // A call that all ranks have made gets a moment to end.
+  for (int waited_ms = 0; waited_ms < 50; ++waited_ms, usleep(1000)) {
+    const std::unique_lock lock(work_, std::try_to_lock);
+    if (lock.owns_lock() && !busy() && lineage_.unfinished().empty() && team_.idle()) return;
+  }
+  Stop(Life::kStopped);
+}
+
 void Communicator::Release() {
   life_ = Life::kFreed;
   if (team_.failure().in_forked_child()) return;
@@ -199,6 +237,7 @@ void Communicator::Release() {
   const std::lock_guard lock(work_);
   EndOpenCall();  // Closing the team waits only for calls that have ended.
   team_.Close();
+  set_up_.Close();
   audit_.Close();
 }
 

@@ -52,8 +52,13 @@ class Communicator {
   UnchosenCounts& unchosen() { return unchosen_; }
   SetUp& set_up() { return set_up_; }
   Team& team() { return team_; }
-  // The same on all ranks once they have a route, and 0 until then.
-  uint64_t id() const { return set_up_.stage() == Stage::kRouted ? team_.membership().id() : 0; }
+  // The same on all ranks once they have met, and 0 if truesum does not run on them.
+  uint64_t id() const { return takes_sums() ? team_.membership().id() : 0; }
+  bool takes_sums() const {
+    return set_up_.stage() == Stage::kJoined || set_up_.stage() == Stage::kRouted;
+  }
+  // Whether the next collective of any kind must complete the set-up.
+  bool awaits_first_collective() const { return set_up_.stage() == Stage::kJoined; }
 
   // Whether both are ranks of one team whose sums go over the network.
   bool OnOneNetworkWith(const Communicator& other) const {
@@ -67,8 +72,13 @@ class Communicator {
   // Tells the ranks that have found this one at creation that it is not coming.
   void Withdraw();
   // These run the steps of SetUp, and fail the team if they fail.
-  void Meet();
-  Status CompleteSetUp();
+  // `follow_parent` comes first, once the team is open.
+  void Meet(const std::function<void(Meeting&)>& follow_parent = nullptr);
+  Status CompleteSetUp(const Call* first_sum);
+
+  // The team's failure, if the program is to see it. In audit mode and when off, results are NCCL's
+  // alone, and so are errors.
+  Status OwnFailure();
 
   // Whether Run is sure to return without waiting for another rank, or is allowed to wait.
   bool runs_at_once();
@@ -86,13 +96,16 @@ class Communicator {
   // Marks the present point in the stream as the one from which a later Run goes `beside` it.
   // Returns false where that is not possible, which is on the host and in a graph.
   bool ForkAhead();
+  // These two are as in Device.
+  bool IsCapturing(void* stream);
+  bool NoteTransfer(void* stream);
 
   // In audit mode, these say whether to sample a call, and run the two steps of Audit.
   bool AuditDue(Type type) { return audit_.Due(type); }
   Status KeepInput(const Call& call);
   Status Compare(const Call& call);
 
-  void ForgetWindow(ncclWindow_t window);
+  HeldMemory held_memory();
 
   // A non-blocking communicator is busy while threads of truesum's work on it. The program sees
   // that as ncclInProgress.
@@ -113,6 +126,9 @@ class Communicator {
   // Ends waiting kernels and set-up, for good. It gives a thread that is in a call a moment to
   // leave.
   void Stop(Life life);
+  // Stops the communicator only if a call may be under way, as a shrink with NCCL_SHRINK_ABORT
+  // does.
+  void Interrupt();
   // Frees the team. NCCL's kernels must no longer be using its scratch.
   void Release();
 

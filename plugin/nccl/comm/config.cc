@@ -37,6 +37,7 @@ Config ConfigOf(const ncclConfig_t* config, const Config& parent) {
               FieldOf(*config, offsetof(ncclConfig_t, trafficClass), NCCL_VERSION(2, 26, 0)),
               names_net ? config->netName : ""};
   }
+  result.encrypted = parent.encrypted || encrypts_sockets;
   const NcclVariables& variables = GlobalNcclVariables();
   if (variables.blocking != kUnset) result.blocking = variables.blocking != 0;
   if (variables.graph_mixing != kUnset) result.graph_mixing = variables.graph_mixing != 0;
@@ -52,6 +53,8 @@ Settings SettingsFor(const Config& config) {
   settings.max_blocks = LowerCap(settings.max_blocks, config.max_ctas);
   settings.graph_mixing = config.graph_mixing;
   settings.ordered_launches = config.ordered_launches;
+  // That check would send the calls' shapes in the clear. The kernels compare them all the same.
+  if (config.encrypted) settings.shared.check_calls = false;
   // NCCL's kernels never release the next one early, so programs may omit their grid wait.
   settings.releases_next_kernel = false;
   return settings;

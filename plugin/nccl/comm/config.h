@@ -3,6 +3,7 @@
 #ifndef TRUESUM_PLUGIN_NCCL_COMM_CONFIG_H_
 #define TRUESUM_PLUGIN_NCCL_COMM_CONFIG_H_
 
+#include <atomic>
 #include <string>
 
 #include "plugin/base/settings.h"
@@ -19,7 +20,12 @@ struct Config {
   bool shrink_shares = false;
   int traffic_class = NCCL_CONFIG_UNDEF_INT;
   std::string net_name;
+  bool encrypted = false;
 };
+
+// Whether the program has asked NCCL to encrypt the sockets of the communicators that it makes
+// next.
+inline std::atomic<bool> encrypts_sockets{false};
 
 // As in NCCL, the variables override `config`, and a null `config` means that of the parent.
 Config ConfigOf(const ncclConfig_t* config, const Config& parent = {});

@@ -22,14 +22,22 @@ class Lineage {
  public:
   explicit Lineage(uint64_t key) : key_(key) {}
 
-  uint64_t key() const { return key_; }
-
-  // All ranks of a child get the same key for it. `call` stands for the collective call that makes
-  // children, and must be the same on just those ranks that take part. `color` tells apart the
-  // children of one call.
-  uint64_t KeyOfChild(uint64_t call, uint64_t color) {
+  // For ranks that had no key, once they have met.
+  void AdoptKey(uint64_t key) {
     const std::lock_guard lock(mutex_);
-    return key_ == kNoKey ? kNoKey : Mix(Mix(Mix(key_, call), calls_[call]++), color);
+    if (key_ == kNoKey) key_ = key;
+  }
+
+  // A number for the next call that makes children, which is the same on all ranks that take part
+  // in it. `call` stands for the kind of call, and must be the same on just those ranks.
+  uint64_t NextBirth(uint64_t call) {
+    const std::lock_guard lock(mutex_);
+    return key_ == kNoKey ? kNoKey : Mix(Mix(key_, call), calls_[call]);
+  }
+  // Once NCCL has accepted that call. One that it refuses may be one rank's alone.
+  void CountBirth(uint64_t call) {
+    const std::lock_guard lock(mutex_);
+    ++calls_[call];
   }
 
   // A child is held while it is being made. NCCL writes its handle into it, and aborting the parent
@@ -54,8 +62,8 @@ class Lineage {
 
  private:
   std::shared_ptr<void> family_ = std::make_shared<char>();
-  const uint64_t key_;
   std::mutex mutex_;
+  uint64_t key_;
   std::map<uint64_t, uint64_t> calls_;
   std::set<std::shared_ptr<Communicator>> unfinished_;
 };

@@ -1,10 +1,18 @@
 #include "plugin/nccl/comm/set_up.h"
 
+#include "plugin/nccl/comm/warm_up.h"
 #include "plugin/nccl/library/errors.h"
 #include "plugin/nccl/library/variables.h"
 #include "plugin/nccl/network/network_route.h"
 
 namespace truesum::nccl {
+namespace {
+
+bool IsMistake(const Status& reason) {
+  return reason.code == TRUESUM_INVALID_SETTING || reason.code == TRUESUM_MISMATCH;
+}
+
+}  // namespace
 
 // Loading kernels waits for all that are running. By a communicator's first sum, one of those may
 // be waiting for a rank that waits for that sum. So truesum's kernels load when NCCL's do.
@@ -14,11 +22,6 @@ namespace truesum::nccl {
 void PrepareGpu() {
   constexpr size_t kSendStackBytes = 2048;
   PrepareCurrentGpu(GlobalNcclVariables().ranks_may_share_a_gpu != 0 ? kSendStackBytes : 0);
-}
-
-void SetUp::Listen(uint64_t key, int slot, int slots) {
-  // A rank that cannot listen is not found by the others, so all of them set up later.
-  if (Catching([&] { return team_.mesh().Listen(key, slot); }).ok()) slots_ = slots;
 }
 
 Status SetUp::Open() {
@@ -32,66 +35,94 @@ Status SetUp::Open() {
   // NCCL requires one version on all ranks, so they need not talk to agree on this.
   const Status version = CheckVersion(nccl_);
   const SharedSettings& shared = team_.settings().shared;
-  const bool needs_gpu = version.ok() && (shared.mode != Mode::kOff || shared.check_calls);
+  const bool needs_gpu = version.ok() && (shared.mode != Mode::kOff || shared.early_set_up);
   team_.Open(rank, size, ordinal, needs_gpu);
   if (team_.device_status().ok() && team_.device().facts().gpu) {
     const Device::Scope scope(team_.device(), true);
     PrepareGpu();
   }
   stage_ = Stage::kUnjoined;
-  if (!version.ok()) Decline(version, team_.settings().strict);
+  if (!version.ok()) {
+    Decline(version, team_.settings().strict);
+  } else if (!expects_meeting_) {
+    if (size == 1 && shared.mode != Mode::kOff) return Meet();
+    Decline({TRUESUM_UNSUPPORTED, "it did not see this communicator being created"},
+            team_.settings().strict);
+  }
   return {};
 }
 
 Status SetUp::Meet() {
-  Status obstacle = {TRUESUM_UNSUPPORTED, "unmet"};
-  Status status = Open();
-  Mesh& mesh = team_.mesh();
-  if (status.ok() && team_.size() <= kMaxPeerRanks)
-    status = mesh.Connect(team_.rank(), team_.size(), slots_, &obstacle);
-  if (status.ok() && obstacle.ok()) status = Join(mesh.AsAllgather(), Growth::kAtFirstCall);
-  return status.ok() && team_.settings().shared.early_set_up ? Complete() : status;
+  TRUESUM_TRY(Open());
+  if (stage_ != Stage::kUnjoined) return {};
+  Status obstacle;
+  TRUESUM_TRY(meeting_.Hold(handle_, &obstacle));
+  if (!obstacle.ok()) {
+    Decline(obstacle, team_.settings().strict);
+    return {};
+  }
+  TRUESUM_TRY(Join());
+  if (team_.settings().shared.early_set_up && stage_ == Stage::kJoined) {
+    const Shape scalar = {Collective::kAllReduce, team_.size(), 1};
+    return Complete(
+        Call{scalar, Type::kBf16, Op::kSum, nullptr, nullptr, team_.device().own_stream()});
+  }
+  return team_.membership().connects_at_creation() ? Complete(std::nullopt) : Status{};
 }
 
-Status SetUp::Join(const Allgather& allgather, Growth growth) {
+Status SetUp::Join() {
+  const Allgather& allgather = meeting_.bootstrap().allgather;
+  const Membership& membership = team_.membership();
+  const bool off = team_.settings().shared.mode == Mode::kOff;
   Status outcome;
-  TRUESUM_TRY(team_.Join(allgather, {}, &outcome));
+  TRUESUM_TRY(team_.Join(
+      allgather, off ? Status{TRUESUM_UNSUPPORTED, "TRUESUM_MODE is off"} : Status{}, &outcome));
+  types_ = membership.everyones_types();
   // Ranks that all just watch refuse nothing, unless their settings differ.
-  if (outcome.code == TRUESUM_MISMATCH || team_.membership().anyone_computes())
-    types_to_refuse_ = team_.membership().anyones_types(team_.rank());
+  if (outcome.code == TRUESUM_MISMATCH || membership.anyone_computes())
+    types_to_refuse_ = IsMistake(outcome) ? membership.anyones_types() : types_.load();
   if (outcome.ok()) {
-    TRUESUM_TRY(OpenNodeRoute(team_, allgather, buffers_, growth, &reason_));
+    TRUESUM_TRY(OpenNodeRoute(team_, allgather, buffers_, Growth::kLater, &reason_));
     // The network route needs more memory than this one.
     if (reason_.code == kOutOfGpuMemory) outcome = reason_;
   }
   if (outcome.ok()) {
-    stage_ = reason_.ok() ? Stage::kRouted : Stage::kJoined;
+    stage_ = team_.size() == 1 ? Stage::kRouted : Stage::kJoined;
   } else {
-    Decline(outcome, team_.membership().strict());
+    Decline(outcome, membership.strict());
   }
   return {};
 }
 
-Status SetUp::Complete() {
-  if (stage_ == Stage::kUnjoined) TRUESUM_TRY(Join(gather_.AsAllgather(), Growth::kAtOnce));
-  if (stage_ != Stage::kJoined) return {};
+Status SetUp::OpenNetwork() {
   Status obstacle;
   const Parent parent = {handle_,          config_.split_shares,
                          config_.max_ctas, config_.graph_mixing,
                          config_.net_name, config_.traffic_class};
   TRUESUM_TRY(
-      OpenNetworkRoute(nccl_, parent, team_, gather_.AsAllgather(), reason_.message, &obstacle));
-  if (!obstacle.ok()) {
-    Decline(obstacle, team_.membership().strict());
-    return {};
+      OpenNetworkRoute(nccl_, parent, team_, meeting_.bootstrap(), reason_.message, &obstacle));
+  on_network_ = obstacle.ok();
+  if (!obstacle.ok()) Decline(obstacle, team_.membership().strict());
+  return {};
+}
+
+Status SetUp::Complete(const std::optional<Call>& first_sum) {
+  if (stage_ != Stage::kJoined) return {};
+  if (team_.has_executor()) {
+    const Device::Scope scope(team_.device(), true);
+    TRUESUM_TRY(team_.executor().Grow());
+  } else {
+    TRUESUM_TRY(OpenNetwork());
+    if (!on_network_) return {};
   }
+  TRUESUM_TRY(WarmNcclUp(nccl_, handle_, team_, meeting_.bootstrap().allgather, first_sum,
+                         &warm_up_zeros_));
   stage_ = Stage::kRouted;
-  on_network_ = true;
   return {};
 }
 
 void SetUp::Decline(const Status& reason, bool strict) {
-  const bool mistake = reason.code == TRUESUM_INVALID_SETTING || reason.code == TRUESUM_MISMATCH;
+  const bool mistake = IsMistake(reason);
   reason_ = reason;
   if (strict && !mistake) {
     reason_ = {

@@ -1,17 +1,18 @@
 // Takes a communicator's team from nothing to a route, or to the agreement that it can have none.
 //
-// If all ranks are on one node, they meet over Unix sockets when the communicator is created, where
-// NCCL waits for them anyway. Other ranks can talk only through NCCL, and a rank without truesum
-// would never answer. So they wait until the first sum shows that truesum is wanted, unless
-// TRUESUM_EARLY_SET_UP says that all ranks have it.
+// Set-up waits for other ranks only where NCCL does. While the communicator is created, the ranks
+// meet, compare settings and open a route inside their node. What takes much memory waits for the
+// first collective of any kind, at which NCCL connects the ranks: the network route, or the large
+// window of a route inside a node.
 
 #ifndef TRUESUM_PLUGIN_NCCL_COMM_SET_UP_H_
 #define TRUESUM_PLUGIN_NCCL_COMM_SET_UP_H_
 
 #include <atomic>
+#include <optional>
 
 #include "plugin/nccl/comm/config.h"
-#include "plugin/nccl/network/host_gather.h"
+#include "plugin/nccl/comm/meeting.h"
 #include "plugin/peer/node_route.h"
 
 namespace truesum::nccl {
@@ -19,8 +20,8 @@ namespace truesum::nccl {
 enum class Stage : uint8_t {
   kUnopened,  // Not even the rank is known.
   kUnjoined,  // The device is open, but the ranks have not met.
-  kJoined,    // They have met, and cannot share memory. The first sum opens the network route.
-  kRouted,    // The team has an executor.
+  kJoined,    // They have met. The first collective does the rest.
+  kRouted,    // The team is ready for sums.
   kDeclined,  // truesum cannot run on some rank, so sums go to NCCL.
   kRefusing,  // Sums are an error, because of a bad setting or of TRUESUM_STRICT.
 };
@@ -35,21 +36,36 @@ class SetUp {
         config_(config),
         team_(team),
         buffers_(buffers),
-        gather_(nccl, handle, team) {}
+        meeting_(nccl, team, config.encrypted),
+        types_(team.settings().shared.types) {}
 
-  // Before NCCL starts to create the communicator, so that every rank is listening once it is done.
-  void Listen(uint64_t key, int slot, int slots);
+  // Says that truesum sees the communicator being created, so that Meet will follow.
+  Meeting& ExpectMeeting() {
+    expects_meeting_ = true;
+    return meeting_;
+  }
+  Meeting& meeting() { return meeting_; }
 
   // Leaves kUnopened. NCCL must have finished creating the communicator.
   Status Open();
   // Collective, at creation. It may leave the rest to Complete.
   Status Meet();
-  // Collective, at the first sum. It reaches one of the last three stages.
-  Status Complete();
+  // Collective, at the first collective. It reaches one of the last three stages. `first_sum` is
+  // that collective, unless NCCL has been given one.
+  Status Complete(const std::optional<Call>& first_sum);
+
+  // Frees what set-up holds, once the team is closed and NCCL's kernels have ended.
+  void Close() {
+    meeting_.Close();
+    warm_up_zeros_.reset();
+  }
 
   Stage stage() const { return stage_; }
   bool on_network() const { return on_network_; }
-  bool complete() const { return stage_ >= Stage::kRouted; }
+  // Whether TRUESUM_TYPES names the type, on all ranks once they have met.
+  bool Chooses(Type type) const {
+    return (types_.load(std::memory_order_relaxed) & SetOf(type)) != 0;
+  }
   // Why the stage is kDeclined or kRefusing.
   const Status& reason() const { return reason_; }
   // Whether a failed set-up makes this reduction an error. Every rank gets the same answer,
@@ -60,7 +76,8 @@ class SetUp {
   }
 
  private:
-  Status Join(const Allgather& allgather, Growth growth);
+  Status Join();
+  Status OpenNetwork();
   void Decline(const Status& reason, bool strict);
 
   const Library& nccl_;
@@ -68,12 +85,14 @@ class SetUp {
   const Config& config_;
   Team& team_;
   const SharedBuffers& buffers_;
-  HostGather gather_;
-  int slots_ = 0;
+  Meeting meeting_;
+  bool expects_meeting_ = false;
   std::atomic<Stage> stage_{Stage::kUnopened};
   std::atomic<bool> on_network_{false};
+  std::atomic<TypeSet> types_;
   Status reason_;
   TypeSet types_to_refuse_ = 0;
+  Memory warm_up_zeros_;
 };
 
 // Does what would later have to wait for the running kernels of the thread's current GPU.

@@ -6,8 +6,8 @@ namespace truesum::nccl {
 
 void Windows::Expect(void* data, size_t bytes, const ncclWindow_t* out) {
   const std::lock_guard lock(mutex_);
-  new_.push_back({data, bytes, out, nullptr});
-  any_new_ = unsettled_ = true;
+  new_.push_back({data, bytes, out, nullptr, ++registered_});
+  changed_ = unsettled_ = true;
 }
 
 void Windows::Settle() {
@@ -19,13 +19,15 @@ void Windows::Settle() {
 }
 
 void Windows::Map(const Library& nccl, int ranks) {
-  if (!any_new_) return;
+  if (!changed_) return;
   Settle();
   const std::lock_guard lock(mutex_);
-  any_new_ = false;
+  changed_ = false;
+  for (ncclWindow_t window : std::exchange(gone_, {})) buffers_.Remove(window);
   for (const Window& window : std::exchange(new_, {})) {
     if (window.handle == nullptr || nccl.ncclGetPeerDevicePointer == nullptr) continue;
-    SharedBuffer buffer = {window.handle, static_cast<char*>(window.data), window.bytes, {}};
+    SharedBuffer buffer = {
+        window.handle, window.serial, static_cast<char*>(window.data), window.bytes, {}};
     for (int peer = 0; peer < ranks; ++peer) {
       void* view = nullptr;
       nccl.ncclGetPeerDevicePointer(window.handle, 0, peer, &view);
@@ -36,12 +38,16 @@ void Windows::Map(const Library& nccl, int ranks) {
 }
 
 void Windows::Forget(ncclWindow_t window) {
-  Settle();
   const std::lock_guard lock(mutex_);
-  new_.erase(std::remove_if(new_.begin(), new_.end(),
-                            [&](const Window& known) { return known.handle == window; }),
-             new_.end());
-  buffers_.Remove(window);
+  const auto unmapped = std::find_if(new_.begin(), new_.end(), [&](const Window& known) {
+    return (known.out != nullptr ? *known.out : known.handle) == window;
+  });
+  if (unmapped != new_.end()) {
+    new_.erase(unmapped);
+  } else {
+    gone_.push_back(window);
+    changed_ = true;
+  }
 }
 
 }  // namespace truesum::nccl

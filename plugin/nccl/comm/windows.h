@@ -13,7 +13,8 @@
 
 namespace truesum::nccl {
 
-// Expect and Settle are safe from any thread. The others must not run during a call.
+// Map and buffers() are for the thread that runs a call. The others are safe from any thread, and
+// never wait for that one.
 class Windows {
  public:
   // NCCL writes `*out` by the time that the communicator is next ready.
@@ -22,7 +23,7 @@ class Windows {
   void Settle();
   bool unsettled() const { return unsettled_; }
 
-  // Adds the new windows to buffers().
+  // Brings buffers() up to date.
   void Map(const Library& nccl, int ranks);
   void Forget(ncclWindow_t window);
 
@@ -34,12 +35,15 @@ class Windows {
     size_t bytes;
     const ncclWindow_t* out;  // Null once settled.
     ncclWindow_t handle;
+    uint64_t serial;  // All ranks register together, but each deregisters when it likes.
   };
 
   std::atomic<bool> unsettled_{false};
-  std::atomic<bool> any_new_{false};
+  std::atomic<bool> changed_{false};
   std::mutex mutex_;
+  uint64_t registered_ = 0;
   std::vector<Window> new_;
+  std::vector<ncclWindow_t> gone_;
   SharedBuffers buffers_;
 };
 

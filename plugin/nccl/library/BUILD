@@ -12,6 +12,7 @@ folder_library(
     deps = [
         ":functions",
         "//plugin/base",
+        "//plugin/bootstrap",
     ],
     alwayslink = True,  # The lower layers call GlobalSettings.
 )

@@ -27,6 +27,14 @@ struct CallConfig {
   cudaEvent_t launch_event;
 };
 
+// ncclEncryptionConfig_t of NCCL 2.32 and later, up to the field that truesum reads.
+struct EncryptionConfig {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int mode;  // 0 means none.
+};
+
 }  // namespace truesum::nccl
 
 // clang-format off
@@ -56,17 +64,19 @@ struct CallConfig {
   X(ncclGroupStart, GroupStart, (), ()) \
   X(ncclGroupEnd, GroupEnd, (), ()) \
   X(ncclGroupSimulateEnd, GroupSimulateEnd, (ncclSimInfo_t* info), (info)) \
+  X(ncclGetUniqueId, GetUniqueId, (ncclUniqueId* id), (id)) \
   X(ncclCommInitRank, InitRank, (ncclComm_t* out, int ranks, ncclUniqueId id, int rank), (out, ranks, id, rank)) \
   X(ncclCommInitRankConfig, InitRankConfig, (ncclComm_t* out, int ranks, ncclUniqueId id, int rank, ncclConfig_t* config), (out, ranks, id, rank, config)) \
   X(ncclCommInitRankScalable, InitRankScalable, (ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids, ncclConfig_t* config), (out, ranks, rank, id_count, ids, config)) \
   X(ncclCommInitAll, InitAll, (ncclComm_t* out, int count, const int* devices), (out, count, devices)) \
   X(ncclCommSplit, Split, (ncclComm_t comm, int color, int key, ncclComm_t* out, ncclConfig_t* config), (comm, color, key, out, config)) \
   X(ncclCommShrink, Shrink, (ncclComm_t comm, int* excluded, int count, ncclComm_t* out, ncclConfig_t* config, int flags), (comm, excluded, count, out, config, flags)) \
-  X(ncclCommGetUniqueId, WhenIdle, (ncclComm_t comm, ncclUniqueId* id), (comm, id)) \
+  X(ncclCommGetUniqueId, GetIdForGrowth, (ncclComm_t comm, ncclUniqueId* id), (comm, id)) \
   X(ncclCommGrow, Grow, (ncclComm_t comm, int ranks, const ncclUniqueId* id, int rank, ncclComm_t* out, ncclConfig_t* config), (comm, ranks, id, rank, out, config)) \
   X(ncclCommRevoke, Revoke, (ncclComm_t comm, int flags), (comm, flags)) \
   X(ncclCommSuspend, Suspend, (ncclComm_t comm, int flags), (comm, flags)) \
   X(ncclCommResume, Resume, (ncclComm_t comm), (comm)) \
+  X(ncclCommMemStats, MemStats, (ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value), (comm, stat, value)) \
   X(ncclCommFinalize, Finalize, (ncclComm_t comm), (comm)) \
   X(ncclCommDestroy, Destroy, (ncclComm_t comm), (comm)) \
   X(ncclCommAbort, Abort, (ncclComm_t comm), (comm)) \
@@ -76,6 +86,7 @@ struct CallConfig {
   X(ncclCommWindowDeregister, WindowDeregister, (ncclComm_t comm, ncclWindow_t window), (comm, window))
 
 #define TRUESUM_NEWER_FUNCTIONS(X) \
+  X(ncclSetEncryption, SetEncryption, (const truesum::nccl::EncryptionConfig* config), (config)) \
   X(ncclAllReduceConfig, AllReduceConfig, (TRUESUM_BUFFERS, ncclRedOp_t op, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, op, comm, stream, config)) \
   X(ncclReduceScatterConfig, ReduceScatterConfig, (TRUESUM_BUFFERS, ncclRedOp_t op, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, op, comm, stream, config)) \
   X(ncclReduceConfig, ReduceConfig, (TRUESUM_BUFFERS, ncclRedOp_t op, int root, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, op, root, comm, stream, config)) \
@@ -92,7 +103,6 @@ struct CallConfig {
   X(ncclGetVersion)                 \
   X(pncclGetVersion)                \
   X(ncclGetErrorString)             \
-  X(ncclGetUniqueId)                \
   X(ncclCommCount)                  \
   X(ncclCommUserRank)               \
   X(ncclCommCuDevice)               \

@@ -17,8 +17,8 @@ struct NcclVariables {
   int64_t split_shares = kUnset;
   int64_t shrink_shares = kUnset;
   int64_t ranks_may_share_a_gpu = 0;
-  bool fixed_id = false;  // NCCL_COMM_ID is set.
-  std::string interfaces;  // NCCL_SOCKET_IFNAME.
+  bool fixed_id = false;           // NCCL_COMM_ID is set.
+  std::string interfaces;          // NCCL_SOCKET_IFNAME.
   bool blocking_launches = false;  // CUDA_LAUNCH_BLOCKING is set.
 };
 

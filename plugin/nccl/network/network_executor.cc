@@ -6,16 +6,16 @@
 
 namespace truesum::nccl {
 
-NetworkExecutor::NetworkExecutor(const Library& nccl, Team& team, Allgather allgather, Rails rails,
-                                 bool frugal)
+NetworkExecutor::NetworkExecutor(const Library& nccl, Team& team, const Bootstrap& bootstrap,
+                                 Rails rails, bool frugal)
     : team_(team),
-      allgather_(std::move(allgather)),
+      bootstrap_(bootstrap),
       rails_(std::move(rails)),
       place_(rails_.PlaceOf(team.rank())),
       clients_(rails_.ClientsOf(team.rank())),
       plan_(PlanNetworkRoute(team.membership().facts(), rails_, frugal)),
       node_(team, rails_.nodes()[place_.node], plan_),
-      wire_(nccl, team) {}
+      wire_(nccl, team, bootstrap) {}
 
 Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
   const Status own = Catching([&]() -> Status {
@@ -28,13 +28,13 @@ Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
     TRUESUM_TRY(AllocateBooks());
     return node_.Listen();
   });
-  return Agree(own, team_.size(), allgather_, obstacle);
+  return Agree(own, team_.size(), bootstrap_.allgather, obstacle);
 }
 
 Status NetworkExecutor::OpenNode(Status* obstacle) {
   Status in_node;
   TRUESUM_TRY(node_.Open(&in_node));
-  return Agree(in_node, team_.size(), allgather_, obstacle);
+  return Agree(in_node, team_.size(), bootstrap_.allgather, obstacle);
 }
 
 Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
@@ -48,11 +48,11 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
     greetings.push_back({HalfOf(0).outgoing, 1, peer, true});
     greetings.push_back({HalfOf(0).incoming + greetings.size(), 1, peer, false});
   }
-  TRUESUM_TRY(wire_.Open(parent, rails_.CircleOf(team_.rank()), allgather_, greetings, scratch_,
+  TRUESUM_TRY(wire_.Open(parent, rails_.CircleOf(team_.rank()), greetings, scratch_,
                          &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
-  watch_.emplace(team_, rails_, wire_, node_.executor(), progress());
-  return Agree(StartWatching(&*watch_), team_.size(), allgather_, obstacle);
+  watch_.emplace(team_, bootstrap_, rails_, wire_, node_.executor(), progress());
+  return Agree(StartWatching(&*watch_), team_.size(), bootstrap_.allgather, obstacle);
 }
 
 // The counts go on from where they were, since peers compare them.
@@ -66,6 +66,14 @@ Status NetworkExecutor::AllocateBooks() {
   TRUESUM_TRY(
       device.Copy(books->owners, rails_.owners().data(), team_.size() * sizeof(int32_t), stream));
   return device.AwaitOwnStream(nullptr);
+}
+
+HeldMemory NetworkExecutor::held_memory() {
+  HeldMemory held = node_.executor() != nullptr ? node_.executor()->held_memory() : HeldMemory{};
+  (team_.device().captured() ? held.persistent : held.suspendable) +=
+      ScratchBytes(team_.device(), plan_.network.bytes());
+  held.persistent += wire_.gpu_bytes();
+  return held;
 }
 
 // NCCL may have registered the scratch for a graph, and a registration does not survive remapping.
@@ -82,7 +90,7 @@ Status NetworkExecutor::Resume() {
 Status NetworkExecutor::CompareCalls(const Call& call) {
   const Signature mine = Sign(call);
   std::vector<Signature> all(team_.size());
-  TRUESUM_TRY(allgather_(&mine, all.data(), sizeof mine));
+  TRUESUM_TRY(bootstrap_.allgather(&mine, all.data(), sizeof mine));
   for (int peer = 0; peer < team_.size(); ++peer) {
     if (memcmp(&mine, &all[peer], sizeof mine) != 0)
       return Disagreement(team_.rank(), mine, peer, all[peer]);
@@ -244,7 +252,7 @@ Status NetworkExecutor::Run(const std::vector<Call>& calls, std::vector<Algorith
   const Status status = Catching([&] { return Enqueue(calls); });
   if (status.ok()) return {};
   Poll();  // A kernel may know the cause better.
-  const Status cause = team_.failure().Set(status);
+  const Status cause = team_.failure().Set(watch_->WithCulprit(status));
   for (const Call& call : calls) {
     if (!call.shape.Receives(team_.rank())) continue;
     static_cast<void>(team_.device().Run({LocalJob::Kind::kVoid, 1, MakeDivisor(1), nullptr, 0,

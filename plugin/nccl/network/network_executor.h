@@ -17,7 +17,8 @@ namespace truesum::nccl {
 
 class NetworkExecutor final : public Executor {
  public:
-  NetworkExecutor(const Library& nccl, Team& team, Allgather allgather, Rails rails, bool frugal);
+  NetworkExecutor(const Library& nccl, Team& team, const Bootstrap& bootstrap, Rails rails,
+                  bool frugal);
 
   // These three are collective. The first gets the memory, of which `spare_bytes` must stay free.
   // The second, for two levels, has each node's ranks share memory. The third connects the nodes.
@@ -29,6 +30,7 @@ class NetworkExecutor final : public Executor {
   const Rails& rails() const { return rails_; }
   Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override;
   void Poll() override { watch_->Poll(); }
+  HeldMemory held_memory() override;
   void Suspend() override;
   Status Resume() override;
 
@@ -53,7 +55,7 @@ class NetworkExecutor final : public Executor {
   Status Enqueue(const std::vector<Call>& calls);
 
   Team& team_;
-  const Allgather allgather_;
+  const Bootstrap& bootstrap_;
   const Rails rails_;
   const Rails::Place place_;
   const std::vector<int> clients_;

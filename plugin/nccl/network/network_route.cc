@@ -30,7 +30,7 @@ void WarnOfTraffic(const Team& team) {
 }  // namespace
 
 Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
-                        const Allgather& allgather, const std::string& why, Status* obstacle) {
+                        const Bootstrap& bootstrap, const std::string& why, Status* obstacle) {
   const TeamFacts& facts = team.membership().facts();
   const Device::Scope scope(team.device(), true);
   const bool wants_two_levels =
@@ -39,7 +39,7 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
   const auto prepare = [&](const Rails& rails) -> Status {
     for (const bool frugal : {false, true}) {
       executor.reset();
-      executor = std::make_unique<NetworkExecutor>(nccl, team, allgather, rails, frugal);
+      executor = std::make_unique<NetworkExecutor>(nccl, team, bootstrap, rails, frugal);
       TRUESUM_TRY(executor->Prepare(frugal ? kFrugalSpareBytes : kSpareBytes, obstacle));
       if (obstacle->ok()) break;
     }

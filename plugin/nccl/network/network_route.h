@@ -8,10 +8,10 @@
 namespace truesum::nccl {
 
 // Collective, for a team that has joined and cannot share memory, for the reason `why`. Either
-// every rank's team gets an executor, or every rank gets an `obstacle`. `allgather` must outlive
+// every rank's team gets an executor, or every rank gets an `obstacle`. `bootstrap` must outlive
 // both.
 Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
-                        const Allgather& allgather, const std::string& why, Status* obstacle);
+                        const Bootstrap& bootstrap, const std::string& why, Status* obstacle);
 
 }  // namespace truesum::nccl
 

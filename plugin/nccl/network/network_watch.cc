@@ -1,8 +1,11 @@
 #include "plugin/nccl/network/network_watch.h"
 
+#include <unistd.h>
+
 #include <cstring>
 
 #include "plugin/base/log.h"
+#include "plugin/nccl/library/errors.h"
 
 namespace truesum::nccl {
 namespace {
@@ -23,9 +26,10 @@ std::string Suspects(const Rails::Node& node) {
 
 }  // namespace
 
-NetworkWatch::NetworkWatch(Team& team, const Rails& rails, Wire& wire, Executor* node,
-                           Progress* progress)
+NetworkWatch::NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails, Wire& wire,
+                           Executor* node, Progress* progress)
     : team_(team),
+      bootstrap_(bootstrap),
       rails_(rails),
       wire_(wire),
       node_(node),
@@ -42,9 +46,29 @@ NetworkWatch::~NetworkWatch() {
   team_.failure().Unlisten(this);
 }
 
+bool NetworkWatch::IsWellFormed(const RowHeader& header) const {
+  return header.agent >= 0 && header.agent < team_.size() &&
+         truesum::IsWellFormed(header.signature);
+}
+
+Status NetworkWatch::WithCulprit(const Status& error) const {
+  if (ToResult(error) != ncclRemoteError && ToResult(error) != ncclSystemError) return error;
+  // The news may be a little slower than NCCL's own sockets.
+  for (int waited_ms = 0; waited_ms < 200 && !team_.failure().is_set(); ++waited_ms, usleep(1000)) {
+    if (const std::optional<Departure> news = bootstrap_.departure())
+      return {error.code, Both(news->AsFailure().message, error.message)};
+  }
+  return error;
+}
+
 Status NetworkWatch::CheckKernels() const {
   if (Acquire(progress_->troubled) != 0) {
     const RowHeader& theirs = progress_->theirs;
+    if (!IsWellFormed(theirs)) {
+      return {TRUESUM_MISMATCH,
+              "ranks disagree: another node has sent what belongs to no call; do all ranks make "
+              "the same calls, in the same groups?"};
+    }
     if (!SameCall(progress_->mine, theirs.signature))
       return Disagreement(team_.rank(), progress_->mine, theirs.agent, theirs.signature);
     return {TRUESUM_PEER_LOST, StrFormat("rank %d gave up", theirs.agent)};
@@ -63,7 +87,7 @@ Status NetworkWatch::CheckKernels() const {
 void NetworkWatch::Poll() {
   if (node_ != nullptr) node_->Poll();
   if (team_.failure().Set(CheckKernels()).ok())
-    static_cast<void>(team_.failure().Set(wire_.status()));
+    static_cast<void>(team_.failure().Set(WithCulprit(wire_.status())));
 }
 
 // NCCL's kernel does not tell whom it waits for, but the headers that have arrived do. They also
@@ -130,7 +154,11 @@ void NetworkWatch::Tick() {
   const double seconds = std::chrono::duration<double>(Clock::now() - moved_).count();
   const auto past = [&](double limit) { return limit > 0 && seconds >= limit + 0.3; };
   const char* whom = late_.empty() ? "the sums of other nodes" : late_.c_str();
-  if (past(team_.settings().timeout_seconds)) {
+  // A rank that has done its part may leave while the others finish theirs.
+  const std::optional<Departure> news = bootstrap_.departure();
+  if (news && past(news->gave_up ? 2 : 10)) {
+    static_cast<void>(team_.failure().Set(news->AsFailure()));
+  } else if (past(team_.settings().timeout_seconds)) {
     static_cast<void>(team_.failure().Set(
         {TRUESUM_TIMED_OUT,
          StrFormat("timed out after %.1f s waiting for %s (TRUESUM_TIMEOUT)", seconds, whom)}));

@@ -1,6 +1,6 @@
 // Looks after one rank's sums across nodes from the host. It fails the team if NCCL reports an
-// error, if a kernel has found that ranks disagree, or if rows are later than the timeout allows.
-// Waits within the node have a Watch of their own.
+// error, if a kernel has found that ranks disagree, if rows stop coming after a rank has left, or
+// if they are later than the timeout allows. Waits within the node have a Watch of their own.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_
@@ -18,7 +18,8 @@ namespace truesum::nccl {
 class NetworkWatch final : public Watched {
  public:
   // `node` is the executor of the node's team, or null.
-  NetworkWatch(Team& team, const Rails& rails, Wire& wire, Executor* node, Progress* progress);
+  NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails, Wire& wire,
+               Executor* node, Progress* progress);
   ~NetworkWatch();
   NetworkWatch(const NetworkWatch&) = delete;
   NetworkWatch& operator=(const NetworkWatch&) = delete;
@@ -26,15 +27,19 @@ class NetworkWatch final : public Watched {
   // Sets the team's failure if a kernel or NCCL has reported one. It is safe from any thread.
   void Poll();
   void Tick() override;
+  // NCCL's errors name no rank, so this adds the one that has left, if any has.
+  Status WithCulprit(const Status& error) const;
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  bool IsWellFormed(const RowHeader& header) const;
   Status CheckKernels() const;
   void LookAtRows();
   std::string FindLateRanks(const Progress::Awaited& awaited);
 
   Team& team_;
+  const Bootstrap& bootstrap_;
   const Rails& rails_;
   Wire& wire_;
   Executor* const node_;

@@ -9,6 +9,7 @@
 namespace truesum::nccl {
 
 constexpr char kCreating[] = "making a communicator for the sums";
+constexpr std::chrono::milliseconds kGroupTime(100);
 
 // Nothing can safely interrupt NCCL while it creates or connects a blocking communicator, and one
 // that does not block starts a thread for every group. So set-up has a thread, which the wire may
@@ -115,21 +116,20 @@ struct Wire::Line {
   std::atomic<bool> interrupted{false};
 };
 
-namespace {
-
-constexpr std::chrono::milliseconds kGroupTime(100);
+Status Wire::KeepWaiting(const Patience& patience) const {
+  TRUESUM_TRY(bootstrap_.CheckNobodyLeft());
+  return patience.KeepWaitingFor("NCCL to connect the ranks");
+}
 
 // Waits for a result for so many hundredths of a second, or until the patience ends.
-Status AwaitBriefly(const std::future<Status>& result, const Patience& patience, int hundredths,
-                    bool* done) {
+Status Wire::AwaitBriefly(const std::future<Status>& result, const Patience& patience,
+                          int hundredths, bool* done) const {
   for (; hundredths > 0 && !*done; --hundredths) {
-    TRUESUM_TRY(patience.KeepWaitingFor("NCCL to connect the ranks"));
+    TRUESUM_TRY(KeepWaiting(patience));
     *done = result.wait_for(std::chrono::milliseconds(10)) == std::future_status::ready;
   }
   return {};
 }
-
-}  // namespace
 
 Status Wire::Split(ncclComm_t parent) {
   const Inside guard(nccl_);
@@ -137,7 +137,7 @@ Status Wire::Split(ncclComm_t parent) {
   const ncclResult_t result =
       nccl_.ncclCommSplit(parent, line_->circle[0], team_.rank(), &line_->comm, nullptr);
   TRUESUM_TRY(Completed(nccl_, result, kCreating, [&](ncclResult_t* state) {
-    const Status waiting = patience.KeepWaitingFor("NCCL to connect the ranks");
+    const Status waiting = KeepWaiting(patience);
     if (waiting.ok()) *state = StateOf(nccl_, parent);
     return waiting;
   }));
@@ -145,32 +145,32 @@ Status Wire::Split(ncclComm_t parent) {
 }
 
 // NCCL leaves the other ranks waiting if one of them fails, so they ask each other every second.
-Status Wire::Create(const Parent& parent, const Allgather& allgather, Status* obstacle) {
+Status Wire::Create(const Parent& parent, Status* obstacle) {
   struct Report {
     PackedStatus status;
     ncclUniqueId id;
-    bool fixed_id;
-    bool done;
+    uint16_t fixed_id;  // These two are switches, in which a peer can put no invalid value.
+    uint16_t done;
   } mine = {};
-  static_assert(sizeof mine <= sizeof(Member));
+  static_assert(sizeof mine <= kMostGatherBytesPerRank);
   std::vector<Report> all(team_.size());
   const auto exchange = [&]() -> Status {
-    TRUESUM_TRY(allgather(&mine, all.data(), sizeof mine));
+    TRUESUM_TRY(bootstrap_.allgather(&mine, all.data(), sizeof mine));
     std::vector<PackedStatus> statuses(all.size());
     std::transform(all.begin(), all.end(), statuses.begin(), [](auto& one) { return one.status; });
     *obstacle = FirstFailure(statuses);
     return {};
   };
   const int leader = line_->circle[0];
-  mine.fixed_id = GlobalNcclVariables().fixed_id;
-  if (team_.rank() == leader && !mine.fixed_id)
+  mine.fixed_id = GlobalNcclVariables().fixed_id ? 1 : 0;
+  if (team_.rank() == leader && mine.fixed_id == 0)
     mine.status =
         PackedStatus::Of(FromResult(nccl_, nccl_.ncclGetUniqueId(&mine.id), "ncclGetUniqueId"));
   TRUESUM_TRY(exchange());
   if (!obstacle->ok()) return {};
 
   // Under NCCL_COMM_ID all ids are the same, so new communicators would meet each other's ranks.
-  if (std::any_of(all.begin(), all.end(), [](const Report& one) { return one.fixed_id; })) {
+  if (std::any_of(all.begin(), all.end(), [](const Report& one) { return one.fixed_id != 0; })) {
     if (parent.shares_with_splits) {
       mine.status = PackedStatus::Of(
           {TRUESUM_UNSUPPORTED, "NCCL_COMM_ID and splitShare leave it no communicator of its own"});
@@ -184,21 +184,22 @@ Status Wire::Create(const Parent& parent, const Allgather& allgather, Status* ob
         return line.Init(parent, id, rank);
       });
   const Patience patience(team_.settings(), team_.failure(), team_.rank());
+  bool done = false;
   do {
-    TRUESUM_TRY(AwaitBriefly(created, patience, 100, &mine.done));
-    if (mine.done && created.valid()) mine.status = PackedStatus::Of(created.get());
+    TRUESUM_TRY(AwaitBriefly(created, patience, 100, &done));
+    mine.done = done ? 1 : 0;
+    if (done && created.valid()) mine.status = PackedStatus::Of(created.get());
     TRUESUM_TRY(exchange());
   } while (obstacle->ok() &&
-           !std::all_of(all.begin(), all.end(), [](const Report& one) { return one.done; }));
+           !std::all_of(all.begin(), all.end(), [](const Report& one) { return one.done != 0; }));
   return {};
 }
 
-Status Wire::Open(const Parent& parent, std::vector<int> circle, const Allgather& allgather,
-                  const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
-                  Status* obstacle) {
+Status Wire::Open(const Parent& parent, std::vector<int> circle, const std::vector<Packet>& packets,
+                  const Memory& memory, uint32_t* stop, Status* obstacle) {
   line_ = std::make_shared<Line>(nccl_, team_.shared_device(), std::move(circle));
   line_->memory = memory;
-  TRUESUM_TRY(Create(parent, allgather, obstacle));
+  TRUESUM_TRY(Create(parent, obstacle));
   if (!obstacle->ok()) return {};
 
   std::future<Status> connected = Line::InBackground(
@@ -209,7 +210,7 @@ Status Wire::Open(const Parent& parent, std::vector<int> circle, const Allgather
   // The peers may be waiting in NCCL, so no agreement could follow a failure here.
   TRUESUM_TRY(connected.get());
   TRUESUM_TRY(team_.device().AwaitOwnStream([&]() -> Status {
-    TRUESUM_TRY(patience.KeepWaitingFor("NCCL to connect the ranks"));
+    TRUESUM_TRY(KeepWaiting(patience));
     return status();
   }));
   line_->memory.reset();
@@ -251,6 +252,16 @@ Status Wire::status() {
   ncclResult_t state = ncclSuccess;
   if (!line_->State(&state).ok() || state == ncclInProgress) return {};
   return FromResult(nccl_, state, "sending through NCCL");
+}
+
+size_t Wire::gpu_bytes() {
+  const Inside guard(nccl_);
+  const std::lock_guard lock(line_->mutex);
+  uint64_t bytes = 0;
+  // NCCL refuses the question during a group, and keeps that as the communicator's error.
+  if (line_->comm != nullptr && StateOf(nccl_, line_->comm) == ncclSuccess)
+    nccl_.ncclCommMemStats(line_->comm, ncclStatGpuMemTotal, &bytes);
+  return bytes;
 }
 
 }  // namespace truesum::nccl

@@ -6,12 +6,14 @@
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_WIRE_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_WIRE_H_
 
+#include <future>
 #include <memory>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "plugin/nccl/library/library.h"
+#include "plugin/nccl/network/bootstrap.h"
 #include "plugin/team/team.h"
 
 namespace truesum::nccl {
@@ -36,7 +38,8 @@ struct Parent {
 // When the team fails, the wire is aborted or revoked, which ends its waiting kernels.
 class Wire {
  public:
-  Wire(const Library& nccl, Team& team) : nccl_(nccl), team_(team) {}
+  Wire(const Library& nccl, Team& team, const Bootstrap& bootstrap)
+      : nccl_(nccl), team_(team), bootstrap_(bootstrap) {}
   ~Wire();
   Wire(const Wire&) = delete;
   Wire& operator=(const Wire&) = delete;
@@ -44,25 +47,29 @@ class Wire {
   // Collective for the whole team. It joins the ranks of `circle`, and has NCCL connect them by
   // transferring `packets`, whose data lies in `memory`. After that, no transfer between the same
   // ranks waits for a peer's host. `*stop` will be set before any abort.
-  Status Open(const Parent& parent, std::vector<int> circle, const Allgather& allgather,
-              const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
-              Status* obstacle);
+  Status Open(const Parent& parent, std::vector<int> circle, const std::vector<Packet>& packets,
+              const Memory& memory, uint32_t* stop, Status* obstacle);
 
   // Enqueues the packets as one group.
   Status Transfer(const std::vector<Packet>& packets, void* stream);
 
-  // NCCL's asynchronous error. It is safe from any thread.
+  // NCCL's asynchronous error, and the memory that it reports. Both are safe from any thread.
   Status status();
+  size_t gpu_bytes();
 
  private:
   struct Line;
 
-  Status Create(const Parent& parent, const Allgather& allgather, Status* obstacle);
+  Status Create(const Parent& parent, Status* obstacle);
+  Status KeepWaiting(const Patience& patience) const;
+  Status AwaitBriefly(const std::future<Status>& result, const Patience& patience, int hundredths,
+                      bool* done) const;
   Status Split(ncclComm_t parent);
   void StartInterruption();
 
   const Library& nccl_;
   Team& team_;
+  const Bootstrap& bootstrap_;
   std::shared_ptr<Line> line_;
   bool open_ = false;
   std::thread aborter_;

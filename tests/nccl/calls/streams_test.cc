@@ -140,7 +140,7 @@ TEST_F(Streams, OfAGroupAreJoined) {
   }
 }
 
-TEST_F(Streams, OfOneThreadGiveTheRightSumOrAClearErrorWithoutBlocking) {
+TEST_F(Streams, OfOneThreadGiveTheRightSumWithoutBlocking) {
   ncclConfig_t config = NonBlocking();
   const Member member(NewId(), WorldRank(), WorldSize(), &config);
   const Call sum(member);
@@ -151,13 +151,8 @@ TEST_F(Streams, OfOneThreadGiveTheRightSumOrAClearErrorWithoutBlocking) {
       cudaLaunchHostFunc(cudaStreamPerThread, [](void*) { SleepMilliseconds(100); }, nullptr));
   CHECK_CUDA(cudaMemcpyAsync(sum.send(), saved.data(), 2 * saved.size(), cudaMemcpyDefault,
                              cudaStreamPerThread));
-  const ncclResult_t result = Settle(member.comm, sum.Issue(cudaStreamPerThread));
+  CHECK_NCCL(Settle(member.comm, sum.Issue(cudaStreamPerThread)));
   CHECK_CUDA(cudaStreamSynchronize(cudaStreamPerThread));
-  if (OnNetworkRoute()) {
-    EXPECT_EQ(result, ncclInvalidUsage);
-    EXPECT_THAT(ncclGetLastError(member.comm), HasSubstr("cudaStreamPerThread"));
-    CHECK_NCCL(sum.Run());
-  }
   EXPECT_TRUE(sum.Right());
 }
 

@@ -213,7 +213,26 @@ TEST_F(Communicators, AnswerAWatchdogThreadMeanwhile) {
   EXPECT_EQ(member.Abort(), ncclSuccess);
 }
 
-TEST_F(Communicators, ThatNeverReduceBf16CostAtMostSixteenMebibytes) {
+TEST_F(Communicators, CountTheirScratchInTheirMemoryStatistics) {
+  if (IF_PRESENT(ncclCommMemStats) == nullptr) GTEST_SKIP() << "needs NCCL 2.29";
+  World();
+  const Tally tally;
+  const Member member(NewId(), WorldRank(), WorldSize());
+  ExpectTakenAndRight(member);
+  const auto added = [&](ncclCommMemStat_t stat) {
+    uint64_t with = 0;
+    uint64_t without = 0;
+    CHECK_NCCL(IF_PRESENT(ncclCommMemStats)(member.comm, stat, &with));
+    CHECK_NCCL(IF_PRESENT(pncclCommMemStats)(member.comm, stat, &without));
+    return static_cast<int64_t>(with - without);
+  };
+  EXPECT_EQ(added(ncclStatGpuMemSuspend), tally["bytes.scratch"]);
+  EXPECT_EQ(added(ncclStatGpuMemPersist) > 0, OnNetworkRoute() && !OnDouble());
+  EXPECT_EQ(added(ncclStatGpuMemTotal), tally["bytes.scratch"] + added(ncclStatGpuMemPersist));
+  EXPECT_EQ(added(ncclStatGpuMemSuspended), 0);
+}
+
+TEST_F(Communicators, CostAtMostSixteenMebibytesBeforeTheirFirstCollective) {
   // Ranks may share a GPU, so each sees what all of them use.
   const auto free_bytes = [] {
     size_t free = 0;
@@ -224,23 +243,28 @@ TEST_F(Communicators, ThatNeverReduceBf16CostAtMostSixteenMebibytes) {
     return OnDouble() ? -SharedMemoryBytes() : static_cast<int64_t>(free);
   };
   const GuardedBuffer buffer(World().device, 64);
-  const auto cost = [&](auto init, auto all_reduce, auto destroy) {
+  const auto cost = [&](decltype(&ncclCommInitRank) init, auto destroy) {
     const int64_t before = free_bytes();
     const Tally tally;
     ncclComm_t comm = nullptr;
     CHECK_NCCL(init(&comm, WorldSize(), NewId(), WorldRank()));
-    CHECK_NCCL(all_reduce(buffer.data(), buffer.data(), 32, ncclFloat32, ncclSum, comm,
-                          World().stream.get()));
-    World().stream.Synchronize();
+    const auto sum = [&](auto all_reduce) {
+      CHECK_NCCL(all_reduce(buffer.data(), buffer.data(), 16, ncclInt32, ncclSum, comm,
+                            World().stream.get()));
+      World().stream.Synchronize();
+    };
+    sum(pncclAllReduce);
     const int64_t used = before - free_bytes();
     EXPECT_LE(tally["bytes.scratch"], OnNetworkRoute() ? 0 : 16 << 20);
+    if (init == ncclCommInitRank) sum(ncclAllReduce);
+    EXPECT_LE(tally["bytes.scratch"], (OnNetworkRoute() ? 64 : 48) << 20);
     CHECK_NCCL(destroy(comm));
     return used;
   };
   // NCCL's first use of a kernel takes memory for good.
-  cost(pncclCommInitRank, pncclAllReduce, pncclCommDestroy);
-  const int64_t plain = cost(pncclCommInitRank, pncclAllReduce, pncclCommDestroy);
-  const int64_t wrapped = cost(ncclCommInitRank, ncclAllReduce, ncclCommDestroy);
+  cost(pncclCommInitRank, pncclCommDestroy);
+  const int64_t plain = cost(pncclCommInitRank, pncclCommDestroy);
+  const int64_t wrapped = cost(ncclCommInitRank, ncclCommDestroy);
   const int sharing = OnDouble() ? WorldSize() : (WorldSize() + GpuCount() - 1) / GpuCount();
   // On the host, the scratch to begin with is 320 KiB, and the large window would add 256 KiB.
   EXPECT_LE((wrapped - plain) / sharing, OnDouble() ? 400 << 10 : 16 << 20);

@@ -147,6 +147,54 @@ TEST_P(OnEveryRoute, SetUpAndLaterCallsGrowNoStacksOnASharedGpu) {
   });
 }
 
+// An inference server's next step may have only calls that go to NCCL, and would serve the NaN.
+TEST_P(OnEveryRoute, AfterAFailureForwardedCallsFailToo) {
+  std::vector<std::string> settings = GetParam().settings;
+  settings.emplace_back("TRUESUM_TIMEOUT=500ms");
+  RunMembers(2, settings, [](const Process& process, Member& member) {
+    const Call call(member);
+    CHECK_NCCL(call.Run());
+    process.Barrier();
+    if (process.rank == 0) {
+      EXPECT_EQ(call.Run(), ncclRemoteError);
+      cudaStream_t stream = member.stream.get();
+      EXPECT_EQ(ncclAllGather(call.send(), call.recv(), 8, ncclUint8, member.comm, stream),
+                ncclRemoteError);
+      EXPECT_EQ(Call(member, {kAllReduce, 8, ncclMax}).Issue(), ncclRemoteError);
+      CHECK_NCCL(ncclGroupStart());
+      EXPECT_EQ(ncclSend(call.send(), 8, ncclUint8, 1, member.comm, stream), ncclRemoteError);
+      EXPECT_EQ(ncclGroupEnd(), ncclRemoteError);
+      EXPECT_THAT(ncclGetLastError(member.comm), HasSubstr("TRUESUM_TIMEOUT"));
+    }
+    process.Barrier();
+    member.Abort();
+  });
+}
+
+// PyTorch deregisters its windows before it aborts.
+TEST_P(OnEveryRoute, AbortIsNotBlockedByAFirstSumThatWaits) {
+  RunMembers(2, GetParam().settings, [](const Process& process, Member& member) {
+    const std::shared_ptr<void> memory = NcclMemory(2 << 20);
+    ncclWindow_t window = nullptr;
+    CHECK_NCCL(ncclCommWindowRegister(member.comm, memory.get(), 2 << 20, &window,
+                                      NCCL_WIN_COLL_SYMMETRIC));
+    const Call call(member);
+    if (process.rank == 0) {
+      std::thread caller([&] { EXPECT_NE(call.Issue(), ncclSuccess); });
+      SleepMilliseconds(300);
+      const auto start = steady_clock::now();
+      EXPECT_EQ(ncclCommWindowDeregister(member.comm, window), ncclSuccess);
+      std::thread aborter([&] { EXPECT_EQ(ncclCommAbort(member.comm), ncclSuccess); });
+      caller.join();
+      EXPECT_LT(SecondsSince(start), 1);
+      aborter.join();
+      member.comm = nullptr;
+    }
+    process.Barrier();
+    member.Abort();
+  });
+}
+
 TEST_P(OnEveryRoute, ExitNeedsNoTearDown) {
   const auto logs = RunMembers(3, GetParam().settings, [](const Process& process, Member& member) {
     ExpectTakenAndRight(member);
@@ -178,7 +226,10 @@ TEST(Failures, AbortingAParentEndsAWaitingCallOfAChildThatSharesItsResources) {
     ncclComm_t handle = nullptr;
     CHECK_NCCL(ncclCommSplit(parent.comm, 0, 0, &handle, nullptr));
     Member child(handle);
-    const Call call(child);
+    Call call(child);
+    CHECK_NCCL(call.Run());
+    call.Fill(2);
+    process.Barrier();
     if (process.rank == 0) {
       std::thread caller([&] { call.Issue(); });
       SleepMilliseconds(300);
@@ -347,7 +398,8 @@ TEST(Failures, NcclsErrorsAsTheTransportReachTheCaller) {
 TEST(Failures, NcclsErrorsDuringSetUpReachTheCallerAndLeaveNothing) {
   if (!CanInjectFaults()) GTEST_SKIP() << kNoFaults;
   RunMembers(2, {kNetworkRoute}, [&](const Process& process, Member& member) {
-    ncclResult_t injected = FailNextCall("ncclAllGather");
+    // The warm-up goes past libfaults.so, so only the double can fail it.
+    ncclResult_t injected = OnDouble() ? FailNextCall("ncclAllReduce") : ncclSuccess;
     EXPECT_EQ(Call(member).Run(), injected);
     process.Barrier();
     EXPECT_EQ(member.Abort(), ncclSuccess);
@@ -378,15 +430,20 @@ TEST(Failures, ACallBeforeANonBlockingInitEndsIsRefusedAsByNccl) {
   });
 }
 
-TEST(Failures, MoreThan4096RanksAreRefused) {
+TEST(Failures, MoreThan4096RanksGoToNcclOrAreRefusedIfStrict) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
-  RunRanks(1, {}, [](const Process& process) {
-    IF_PRESENT(FakeNcclSkipNextRendezvous)();
-    Member member(NewId(process), 0, 4097);
-    EXPECT_EQ(Call(member).Run(), ncclInvalidUsage);
-    EXPECT_THAT(ncclGetLastError(member.comm), AllOf(HasSubstr("4097"), HasSubstr("4096")));
-    member.Abort();
-  });
+  for (const bool strict : {false, true}) {
+    const auto logs =
+        RunRanks(1, {strict ? "TRUESUM_STRICT=1" : "TRUESUM_STRICT="}, [&](const Process& process) {
+          IF_PRESENT(FakeNcclSkipNextRendezvous)();
+          Member member(NewId(process), 0, 4097);
+          IF_PRESENT(FakeNcclFail)("ncclAllReduce", 0, ncclSuccess);
+          EXPECT_EQ(Call(member).Issue(), strict ? ncclInvalidUsage : ncclSuccess);
+          EXPECT_EQ(IF_PRESENT(FakeNcclCalls)("ncclAllReduce"), strict ? 0U : 1U);
+          member.Abort();
+        });
+    EXPECT_THAT(logs[0], AllOf(HasSubstr("4097"), HasSubstr("4096")));
+  }
 }
 
 }  // namespace

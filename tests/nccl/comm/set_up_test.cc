@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "tests/nccl/faults.h"
-#include "tests/nccl/scenario.h"
+#include "tests/nccl/parity/parity.h"
 #include "tests/support/ballast.h"
 
 namespace truesum::test {
@@ -37,41 +37,50 @@ void ExpectOneWarningEach(const std::vector<std::string>& logs,
     EXPECT_THAT(LinesWith(log, "WARN"), ElementsAre(AllOf(HasSubstr("goes to NCCL"), cause)));
 }
 
-void FloatSum(const Member& member) {
-  const GuardedBuffer floats(member.device, 16);
-  CHECK_NCCL(ncclAllReduce(floats.data(), floats.data(), 8, ncclFloat32, ncclSum, member.comm,
-                           member.stream.get()));
-  member.stream.Synchronize();
-}
+void IntegerSum(const Member& member) { ExpectSumOfOnes<int32_t>(member, ncclInt32); }
 
-// On the host a sum itself waits for its peers, so there it shows in NCCL's calls instead.
-void ExpectSetUpBeforeTheFirstSum(int ranks, const std::vector<std::string>& settings) {
-  RunMembers(ranks, settings, [](const Process& process, Member& member) {
+// On the host a sum itself waits for its peers, so there it shows in the scratch instead.
+void ExpectSetUpBeforeTheFirstSum(int ranks, const std::vector<std::string>& settings,
+                                  void (*first)(const Member&)) {
+  RunMembers(ranks, settings, [&](const Process& process, Member& member) {
     ncclComm_t handle = nullptr;
     CHECK_NCCL(ncclCommSplit(member.comm, 0, -process.rank, &handle, nullptr));
     const Member child(handle);
     ncclConfig_t config = NonBlocking();
     const Member non_blocking(NewId(process), process.rank, member.size, &config);
-    const auto gathers = [] { return OnDouble() ? IF_PRESENT(FakeNcclCalls)("ncclAllGather") : 0; };
-    const auto at_creation = gathers();
-    FloatSum(member);
     for (const Member* own : {static_cast<const Member*>(&member), &child, &non_blocking}) {
+      first(*own);
+      const Tally tally;
       const Call call(*own, {kAllReduce, OnDouble() ? 100000U : 8000000U});
       if (process.rank != 0 && !OnDouble()) process.Barrier();
       CHECK_NCCL(Settle(own->comm, call.Issue()));
       if (process.rank == 0 && !OnDouble()) process.Barrier();
       EXPECT_TRUE(call.Right());
+      EXPECT_EQ(tally["calls.taken"], 1);
+      EXPECT_EQ(tally["bytes.scratch"], 0);
     }
-    EXPECT_EQ(Counter("calls.taken"), 3U);
-    EXPECT_EQ(gathers(), at_creation);
   });
 }
 
-TEST(SetUp, IsOverByTheFirstSum) { ExpectSetUpBeforeTheFirstSum(2, {}); }
+TEST(SetUp, IsOverAfterAFirstCollectiveOfAnyKind) {
+  ExpectSetUpBeforeTheFirstSum(2, {}, IntegerSum);
+  ExpectSetUpBeforeTheFirstSum(3, OnNodes("aab"), IntegerSum);
+}
 
-TEST(SetUp, IsOverByTheFirstSumOnTheNetworkRouteIfAskedToBeEarly) {
-  ExpectSetUpBeforeTheFirstSum(3, OnNodes("aab", {"TRUESUM_EARLY_SET_UP=1"}));
-  ExpectSetUpBeforeTheFirstSum(2, {"TRUESUM_EARLY_SET_UP=1", "TRUESUM_ROUTE=network"});
+TEST(SetUp, IsOverAtCreationIfAskedToBeEarlyOrIfNcclConnectsThen) {
+  const auto nothing = [](const Member&) {};
+  ExpectSetUpBeforeTheFirstSum(2, {"TRUESUM_EARLY_SET_UP=1"}, nothing);
+  ExpectSetUpBeforeTheFirstSum(3, OnNodes("aab", {"TRUESUM_EARLY_SET_UP=1"}), nothing);
+  ExpectSetUpBeforeTheFirstSum(2, {"TRUESUM_EARLY_SET_UP=1", "TRUESUM_ROUTE=network"}, nothing);
+  ExpectSetUpBeforeTheFirstSum(2, OnNodes("ab", {"NCCL_RUNTIME_CONNECT=0"}), nothing);
+}
+
+TEST(SetUp, DoesWithoutWarmingNcclUpIfThatHasNoAlgorithmForTheSum) {
+  RunMembers(2, {"NCCL_ALGO=Tree"}, [](const Process&, Member& member) {
+    if (OnDouble()) IF_PRESENT(FakeNcclFail)("ncclReduceScatter", 0, ncclInvalidUsage);
+    ExpectRight(Call(member, {kReduceScatter}));
+    IntegerSum(member);
+  });
 }
 
 void ExpectLongGroupsToReturn(const std::vector<std::string>& settings,
@@ -127,23 +136,19 @@ TEST(SetUp, LetsTheVeryFirstSendPassTheSumOfItsGroup) {
   ExpectFirstSendToPass({"TRUESUM_TIMEOUT=5", "NCCL_MULTI_RANK_GPU_ENABLE=", "TEST_APART=1"});
 }
 
-// The ranks must change to the large window at one call, however far apart their hosts are.
-TEST(SetUp, AddsScratchWhileCallsAreUnderWay) {
+TEST(SetUp, AddsScratchAtTheFirstSumHoweverFarApartTheRanksAre) {
   for (const char* mode : {"TRUESUM_MODE=exact", "TRUESUM_MODE=atomic"}) {
     RunRanks(3, {mode, "TRUESUM_ONE_SHOT_BYTES=0", "TRUESUM_TWO_SHOT_BYTES=0"},
              [](const Process& process) {
                for (int round = 0; round < (OnDouble() ? 20 : 2); ++round) {
                  const Member member(NewId(process), process.rank, 3);
                  const Tally tally;
-                 const Call call(member, {kAllReduce, 20001, ncclSum, Pattern::kSmallIntegers});
-                 for (int after_growth = 0; after_growth < 3;) {
-                   for (int i = 0; i < 20; ++i) CHECK_NCCL(call.Issue());
-                   if (process.rank == round % 3) SleepMilliseconds(1);
-                   ASSERT_TRUE(call.Right());
-                   bool grown = tally["bytes.scratch"] > 0;
-                   process.Broadcast(&grown, sizeof grown);
-                   after_growth += grown ? 1 : 0;
-                 }
+                 const Call call(member, Integers(20001));
+                 if (process.rank == round % 3) SleepMilliseconds(5);
+                 CHECK_NCCL(call.Issue());
+                 EXPECT_GT(tally["bytes.scratch"], 0);
+                 for (int i = 0; i < 60; ++i) CHECK_NCCL(call.Issue());
+                 ASSERT_TRUE(call.Right());
                  CHECK_NCCL(member.AsyncError());
                }
              });
@@ -152,8 +157,11 @@ TEST(SetUp, AddsScratchWhileCallsAreUnderWay) {
 
 TEST(SetUp, DoesWithoutMoreScratchOnAFullGpu) {
   const auto logs = RunMembers(2, {}, [](const Process& process, Member& member) {
-    FloatSum(member);
     const Call call(member, {kAllReduce, OnDouble() ? 100000U : 8000000U});
+    // NCCL's own buffers need room, and truesum does not see this call.
+    CHECK_NCCL(pncclAllReduce(call.send(), call.recv(), 256 << 8, ncclBfloat16, ncclSum,
+                              member.comm, member.stream.get()));
+    member.stream.Synchronize();
     process.Barrier();
     if (OnDouble() && process.rank == 1) Inject(Fault::kMappingFails);
     const auto ballast = process.rank == 1 && !OnDouble() ? FillGpu(33 << 20) : nullptr;
@@ -186,19 +194,6 @@ TEST(SetUp, LeavesSumsToNcclIfAFullGpuHasNoRoomForTheNetworkRoute) {
         process.Barrier();
       });
   ExpectOneWarningEach(logs, HasSubstr("leave 130 MiB free"));
-}
-
-TEST(SetUp, DoesNotWaitForRanksThatLackTruesum) {
-  for (const char* nodes : {"aaa", "aba"}) {
-    RunRanks(3, OnNodes(nodes), [](const Process& process) {
-      const bool plain = process.rank == 1;
-      ncclComm_t comm = nullptr;
-      CHECK_NCCL(
-          (plain ? pncclCommInitRank : ncclCommInitRank)(&comm, 3, NewId(process), process.rank));
-      FloatSum(Member(comm));
-      EXPECT_EQ(Counter("bytes.scratch"), 0U);
-    });
-  }
 }
 
 void ExpectNetworkRouteAfter(const std::function<void()>& fault, const char* cause) {
@@ -271,8 +266,6 @@ TEST(SetUp, LeavesSumsToNcclIfOneRankCannotUseItsGpu) {
     });
     ExpectOneWarningEach(
         logs, AllOf(HasSubstr("cannot run: rank 1"), HasSubstr(OnDouble() ? "CUDA" : "12.3")));
-    // The double's broken rank has no device at all, so it cannot speak through NCCL.
-    if (OnDouble()) break;
   }
 }
 
@@ -281,7 +274,7 @@ TEST(SetUp, FailsAllIfOneRankCannotUseItsGpuAndAnyIsStrict) {
   RunRanks(3, {"2:TRUESUM_STRICT=1"}, [](const Process& process) {
     if (process.rank == 1) Inject(Fault::kOldDriver);
     Member member(NewId(process), process.rank, 3);
-    FloatSum(member);
+    IntegerSum(member);
     EXPECT_EQ(member.AsyncError(), ncclSuccess);
     EXPECT_EQ(Call(member).Issue(), ncclInvalidUsage);
     EXPECT_THAT(ncclGetLastError(member.comm),

@@ -119,25 +119,17 @@ TEST(BetweenNodes, ARankThatNeverCallsIsNamedByTheTimeout) {
   }
 }
 
-// NCCL holds the calling thread, as in any first collective, so another thread sees the error.
-TEST(BetweenNodes, ARankThatNeverJoinsSetUpIsReportedWhileNcclWaits) {
-  if (IF_PRESENT(ncclCommRevoke) == nullptr) GTEST_SKIP() << "needs NCCL 2.28.9";
-  const auto logs = RunMembers(
-      2, OnNodes("ab", {"TRUESUM_TIMEOUT=1s"}), [](const Process& process, Member& member) {
-        const Call call(member);
-        if (process.rank == 0) {
-          std::thread caller([&] { EXPECT_NE(call.Issue(), ncclSuccess); });
-          for (int i = 0; i < 100 && member.AsyncError() == ncclSuccess; ++i)
-            SleepMilliseconds(100);
-          EXPECT_EQ(member.AsyncError(), ncclRemoteError);
-          EXPECT_EQ(ncclCommRevoke(member.comm, NCCL_REVOKE_DEFAULT), ncclSuccess);
-          caller.join();
-        }
-        process.Barrier();
-        member.Abort();
-      });
-  if (IsSkipped()) return;
-  EXPECT_THAT(LinesWith(logs[0], "WARN"), testing::Contains(HasSubstr("set-up timed out")));
+TEST(BetweenNodes, ARankThatNeverMakesAFirstCollectiveIsNamedByTheTimeout) {
+  RunMembers(2, OnNodes("ab", {"TRUESUM_TIMEOUT=1s"}), [](const Process& process, Member& member) {
+    if (process.rank == 0) {
+      EXPECT_EQ(Call(member).Issue(), ncclRemoteError);
+      EXPECT_EQ(member.AsyncError(), ncclRemoteError);
+      EXPECT_THAT(ncclGetLastError(member.comm),
+                  AllOf(HasSubstr("set-up timed out"), HasSubstr("rank 1")));
+    }
+    process.Barrier();
+    member.Abort();
+  });
 }
 
 // The root sends its rows in one group, and is held up before the next, in which sums come to it.
@@ -230,6 +222,28 @@ TEST(BetweenNodes, RanksThatDisagreeAreToldWithoutAnyExchangeOnTheHost) {
     if (IsSkipped()) return;
     EXPECT_THAT(logs[0] + logs[1], AllOf(HasSubstr("disagree"), HasSubstr("avg")));
     Disagree(nodes, {kReduceScatter, 1 << 18}, {kReduceScatter, 1 << 20});
+  }
+}
+
+// A long group's sums share messages, so the other rank finds data where it expects a header.
+TEST(BetweenNodes, RanksThatGroupUnlikeGetAMessageWithoutGarbage) {
+  const auto logs =
+      RunMembers(2, OnNodes("ab", {"TRUESUM_TIMEOUT=5"}), [](const Process& process, Member& own) {
+        const Call call(own, {kAllReduce, 1001, ncclSum, Pattern::kRandomBits});
+        CHECK_NCCL(call.Run());
+        ncclResult_t result = ncclSuccess;
+        for (int group = 0; group <= process.rank && result == ncclSuccess; ++group) {
+          CHECK_NCCL(ncclGroupStart());
+          for (int i = 0; i < 100 / (process.rank + 1); ++i) call.Issue();
+          result = ncclGroupEnd();
+        }
+        own.stream.Synchronize();
+        EXPECT_NE(own.AsyncError(), ncclSuccess);
+        process.Barrier();
+        own.Abort();
+      });
+  for (const std::string& log : logs) {
+    EXPECT_THAT(log, Not(testing::ContainsRegex("rank (-|[2-9]|[0-9][0-9])|cannot be read")));
   }
 }
 

@@ -44,7 +44,7 @@ std::string PromisedRoute(Line& line) {
       {"host_memory", "host_exact"},
       {"no_peer_memory", "network_exact"},
       {"shared_nodes", mode == "exact" || mode == "compact" ? across_nodes : "network_fp32"},
-      {"too_many_ranks", "refuse"}};
+      {"too_many_ranks", "nccl"}};
   return routes.at(topology);
 }
 

@@ -1,0 +1,12 @@
+# How ranks on different nodes find each other, and the TCP connections between them.
+
+load("//plugin:folder.bzl", "folder_library")
+
+folder_library(
+    name = "bootstrap",
+    visibility = [
+        "//plugin/nccl:__subpackages__",
+        "//tests/plugin:__subpackages__",
+    ],
+    deps = ["//plugin/base"],
+)

@@ -1,0 +1,54 @@
+// A TCP connection that carries notes. No method waits, except AwaitAny.
+//
+// The kernels at both ends probe it, so it closes within 20 s if the other host is gone. A process
+// that is only slow or stopped keeps it open.
+
+#ifndef TRUESUM_PLUGIN_BOOTSTRAP_CONNECTION_H_
+#define TRUESUM_PLUGIN_BOOTSTRAP_CONNECTION_H_
+
+#include <poll.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plugin/base/socket_descriptor.h"
+#include "plugin/bootstrap/note.h"
+
+namespace truesum {
+
+class Connection {
+ public:
+  Connection(SocketDescriptor socket, const Token& token);
+  // Starts to connect. Any failure shows as the connection's closing.
+  static Connection To(const Address& address, const Token& token);
+
+  // Queues a note, which leaves during this call and later calls of Receive.
+  void Send(const Note& note);
+  bool flushed() const { return outgoing_.empty(); }
+  // Gives the next note if it has arrived. Rubbish closes the connection.
+  std::optional<Note> Receive();
+  // Makes the other end find the connection closed.
+  void HangUp();
+
+  bool closed() const { return closed_; }
+  bool refused() const { return refused_; }  // Nobody was listening.
+  pollfd poll_request() const;
+
+ private:
+  void Flush();
+
+  SocketDescriptor socket_;
+  Token token_;
+  NoteReader reader_;
+  std::string outgoing_;
+  bool closed_ = false;
+  bool refused_ = false;
+};
+
+// Sleeps until one of the requests is met, or for so many milliseconds at most.
+void AwaitAny(std::vector<pollfd> requests, int milliseconds = 10);
+
+}  // namespace truesum
+
+#endif  // TRUESUM_PLUGIN_BOOTSTRAP_CONNECTION_H_

@@ -1,0 +1,50 @@
+// A TCP listener that admits only callers whose first note has the right token. It never waits for
+// a caller, so one that is silent or sends rubbish delays nobody.
+
+#ifndef TRUESUM_PLUGIN_BOOTSTRAP_LISTENER_H_
+#define TRUESUM_PLUGIN_BOOTSTRAP_LISTENER_H_
+
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "plugin/bootstrap/connection.h"
+
+namespace truesum {
+
+// A port on one interface, which no other program gets while this lives. It refuses all callers,
+// unless a Listener is open on it.
+class Port {
+ public:
+  static Status Reserve(Address interface, std::shared_ptr<const Port>* port);
+  const Address& address() const { return address_; }
+
+ private:
+  SocketDescriptor socket_;
+  Address address_ = {};
+};
+
+struct Visitor {
+  Connection connection;
+  Note note;
+};
+
+class Listener {
+ public:
+  Status Open(const Port& port, const Token& token);
+  bool is_open() const { return socket_.valid(); }
+
+  // Gives the next caller whose first note has arrived.
+  std::optional<Visitor> Admit();
+  std::vector<pollfd> poll_requests() const;
+
+ private:
+  SocketDescriptor socket_;
+  Token token_ = {};
+  std::list<Connection> unheard_;  // The oldest comes first.
+  bool out_of_descriptors_ = false;
+};
+
+}  // namespace truesum
+
+#endif  // TRUESUM_PLUGIN_BOOTSTRAP_LISTENER_H_

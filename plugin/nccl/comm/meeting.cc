@@ -1,0 +1,211 @@
+#include "plugin/nccl/comm/meeting.h"
+
+#include <algorithm>
+
+#include "plugin/nccl/comm/ticket_relay.h"
+#include "plugin/nccl/library/unique_id.h"
+
+namespace truesum::nccl {
+namespace {
+
+Token TokenOfChild(const Token& parent, uint64_t key) {
+  return {Mix(parent[0], key), Mix(parent[1], key)};
+}
+
+}  // namespace
+
+void Meeting::ListenOnNode(uint64_t key, int slot, int slots) {
+  if (Catching([&] { return team_.mesh().Listen(key, slot); }).ok()) slots_ = slots;
+}
+
+void Meeting::ListenForTree(const Token& token, const Address& root) {
+  token_ = token;
+  KeepFirst(&trouble_, Catching([&]() -> Status {
+    if (port_ == nullptr) TRUESUM_TRY(Port::Reserve(BootstrapAddress(root), &port_));
+    return listener_.Open(*port_, token);
+  }));
+}
+
+void Meeting::CheckIn(const Ticket& ticket, const Address& root, int rank, int size,
+                      bool may_wait) {
+  root_ = root;
+  ticket_ = ticket;
+  if (!ticket.valid() || size == 1 || size > kMaxAddends || rank < 0 || rank >= size) return;
+  ListenForTree(ticket.token, ticket.keeper);
+  // The keeper may have the note even if its answer is late, so only the roll's verdict counts.
+  static_cast<void>(truesum::CheckIn(
+      ticket, rank, size, trouble_.ok() ? port_->address() : Address{}, may_wait ? 15 : 1));
+}
+
+void Meeting::FollowShrink(Meeting& parent, uint64_t birth, std::vector<int> excluded) {
+  const std::lock_guard lock(parent.mutex_);
+  if (parent.tree_ == nullptr) return;
+  std::sort(excluded.begin(), excluded.end());
+  const std::vector<Address>& all = parent.tree_->addresses();
+  for (int rank = 0; rank < static_cast<int>(all.size()); ++rank) {
+    if (!std::binary_search(excluded.begin(), excluded.end(), rank))
+      addresses_.push_back(all[rank]);
+  }
+  port_ = parent.port_;
+  ListenForTree(TokenOfChild(parent.tree_->token(), birth), {});
+}
+
+void Meeting::FollowSplit(Meeting& parent, uint64_t birth, int color) {
+  const std::shared_ptr<Tree> theirs = parent.tree();
+  if (theirs == nullptr) return;
+  struct Entry {
+    int32_t color;
+    int32_t rank;
+    Address address;
+  } mine = {color, team_.rank(), {}};
+  if (team_.size() > 1) {
+    ListenForTree(TokenOfChild(theirs->token(), Mix(birth, color)),
+                  theirs->addresses()[parent.team_.rank()]);
+    if (trouble_.ok()) mine.address = port_->address();
+  }
+  std::vector<Entry> all(theirs->addresses().size());
+  KeepFirst(&trouble_, theirs->Allgather(birth, &mine, all.data(), sizeof mine, PatientWait()));
+  addresses_.resize(team_.size());
+  for (const Entry& entry : all) {
+    if (entry.color == color && entry.rank >= 0 && entry.rank < team_.size())
+      addresses_[entry.rank] = entry.address;
+  }
+}
+
+void Meeting::KeepForGrowth(const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  growth_ticket_ = ticket;
+}
+
+// The new ranks have the id, and have checked in already.
+void Meeting::FollowGrowth(Meeting& parent, uint64_t birth) {
+  if (!parent.has_met()) return;
+  std::unique_lock lock(parent.mutex_);
+  const Ticket mine = std::exchange(parent.growth_ticket_, {});
+  lock.unlock();
+  std::vector<Ticket> all(parent.team_.size());
+  const KeepWaitingFor wait = PatientWait();
+  if (const std::shared_ptr<Tree> theirs = parent.tree()) {
+    trouble_ = theirs->Allgather(birth, &mine, all.data(), sizeof mine, wait);
+  } else if (const std::shared_ptr<Mesh> mesh = parent.team_.shared_mesh()) {
+    const auto wait_for = [&](int peer) { return wait(StrFormat("rank %d", peer)); };
+    trouble_ =
+        mesh->AsAllgather(Mesh::Channel::kChildren, wait_for)(&mine, all.data(), sizeof mine);
+  }
+  const auto found = std::find_if(all.begin(), all.end(), std::mem_fn(&Ticket::valid));
+  if (found != all.end()) CheckIn(*found, found->keeper, team_.rank(), team_.size(), true);
+}
+
+KeepWaitingFor Meeting::PatientWait() {
+  return [patience = Patience(team_.settings(), team_.failure(), team_.rank())](
+             const std::string& whom) { return patience.KeepWaitingFor(whom); };
+}
+
+Status Meeting::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
+  const int rank = team_.rank();
+  const int size = team_.size();
+  if (size > kMaxAddends) {
+    return {TRUESUM_UNSUPPORTED,
+            StrFormat("the exact sum holds for at most %d ranks, and this communicator has %d",
+                      kMaxAddends, size)};
+  }
+  if (!addresses_.empty()) {
+    if (static_cast<int>(addresses_.size()) != size) return Absent(rank);
+    *neighbours = NeighboursOf(rank, addresses_);
+    return trouble_;
+  }
+  if (!ticket_.valid() && team_.settings().shared.early_set_up) {
+    Ticket ticket = {};
+    if (rank == 0) trouble_ = OpenRoll(BootstrapAddress(root_), size, &ticket);
+    TRUESUM_TRY(team_.failure().Set(RelayTicket(nccl_, comm, team_, &relay_staging_, &ticket)));
+    CheckIn(ticket, root_, rank, size, true);
+  }
+  if (ticket_.valid()) {
+    const Status answer = AskRoll(ticket_, rank, size, PatientWait(), neighbours);
+    // The roll closes by itself once all ranks have asked.
+    if (answer.ok() || answer.code == TRUESUM_PEER_LOST) ticket_ = {};
+    KeepFirst(&trouble_, answer);
+    return trouble_;
+  }
+  TRUESUM_TRY(trouble_);
+  return {
+      TRUESUM_UNSUPPORTED,
+      "some rank lacks truesum, is in the mode off or is on another node. Other nodes cannot be "
+      "asked, as the id was made without truesum or under NCCL_COMM_ID, or the parent "
+      "communicator lacked it; if all ranks have it, set TRUESUM_EARLY_SET_UP=1"};
+}
+
+Status Meeting::FormTree(ncclComm_t comm) {
+  Neighbours neighbours = {};
+  TRUESUM_TRY(FindNeighbours(comm, &neighbours));
+  auto formed = std::make_shared<Tree>(team_.rank(), team_.size(), token_);
+  TRUESUM_TRY(
+      formed->Connect(std::exchange(listener_, {}), port_->address(), neighbours, PatientWait()));
+  team_.failure().Listen(this, [formed, secret = secret_](const Status& cause) {
+    formed->GiveUp(secret ? "" : cause.message);
+  });
+  bootstrap_.allgather = [this](const void* mine, void* all, size_t bytes) {
+    const KeepWaitingFor patient = PatientWait();
+    return tree()->Allgather(0, mine, all, bytes, [&](const std::string& whom) -> Status {
+      TRUESUM_TRY(bootstrap_.CheckNobodyLeft());
+      return patient(whom);
+    });
+  };
+  const std::lock_guard lock(mutex_);
+  tree_ = std::move(formed);
+  return {};
+}
+
+Status Meeting::Hold(ncclComm_t comm, Status* obstacle) {
+  bootstrap_ = {team_.mesh().AsAllgather(), [this] { return FirstDeparture(); }};
+  if (team_.size() <= kMaxPeerRanks)
+    TRUESUM_TRY(team_.mesh().Connect(team_.rank(), team_.size(), slots_, obstacle));
+  if (team_.mesh().connected()) {
+    if (team_.rank() != 0) ticket_ = {};  // It is enough that one rank dismisses the roll.
+  } else {
+    *obstacle = Catching([&] { return FormTree(comm); });
+    TRUESUM_TRY(obstacle->code == TRUESUM_TIMED_OUT ? *obstacle : team_.failure().Get());
+    // Without the watchdog, news crosses this rank only while it is waiting itself.
+    if (obstacle->ok()) static_cast<void>(StartWatching(this));
+  }
+  Withdraw();
+  has_met_ = obstacle->ok();
+  return {};
+}
+
+void Meeting::Withdraw() {
+  if (!team_.closed()) team_.mesh().StopListening();
+  listener_ = {};
+  addresses_ = {};
+  if (ticket_.valid()) DismissRoll(std::exchange(ticket_, {}));
+  const std::lock_guard lock(mutex_);
+  if (tree_ == nullptr) port_.reset();
+}
+
+void Meeting::Close() {
+  if (team_.failure().in_forked_child()) return;
+  StopWatching(this);
+  team_.failure().Unlisten(this);
+  Withdraw();
+  const std::lock_guard lock(mutex_);
+  tree_.reset();
+  port_.reset();
+}
+
+std::shared_ptr<Tree> Meeting::tree() {
+  const std::lock_guard lock(mutex_);
+  return tree_;
+}
+
+std::optional<Departure> Meeting::FirstDeparture() {
+  const std::lock_guard lock(mutex_);
+  if (tree_ != nullptr) return tree_->Poll();
+  for (int peer = 0; peer < team_.size() && !departure_; ++peer) {
+    if (peer == team_.rank()) continue;
+    if (const std::optional<Status> why = team_.mesh().Departure(peer))
+      departure_ = {peer, !why->ok(), why->message};
+  }
+  return departure_;
+}
+
+}  // namespace truesum::nccl

@@ -1,0 +1,57 @@
+#include "plugin/nccl/library/unique_id.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "plugin/base/log.h"
+#include "plugin/nccl/library/variables.h"
+
+namespace truesum::nccl {
+namespace {
+
+constexpr size_t kRootOffset = 8;
+
+struct Mark {
+  char name[8] = "truesum";
+  Ticket ticket = {};
+};
+constexpr size_t kMarkOffset = sizeof(ncclUniqueId) - sizeof(Mark);
+static_assert(sizeof(Mark) == 48);
+
+}  // namespace
+
+Address RootOf(const ncclUniqueId* id) {
+  return Address::From(id == nullptr ? nullptr : id->internal + kRootOffset);
+}
+
+Ticket TicketOf(const ncclUniqueId* id) {
+  if (id == nullptr) return {};
+  Mark mark;
+  memcpy(&mark, id->internal + kMarkOffset, sizeof mark);
+  return memcmp(mark.name, Mark().name, sizeof mark.name) == 0 ? mark.ticket : Ticket{};
+}
+
+void AddTicket(ncclUniqueId* id, int vouched) {
+  // Under NCCL_COMM_ID each rank may make its own copy of the id, and all copies must be equal.
+  if (GlobalNcclVariables().fixed_id) return;
+  Mark mark;
+  const Status status = Catching([&]() -> Status {
+    if (!RootOf(id).valid() || std::any_of(id->internal + kMarkOffset, std::end(id->internal),
+                                           [](char byte) { return byte != 0; })) {
+      return {TRUESUM_UNSUPPORTED, "this NCCL's ids have an unknown layout"};
+    }
+    return OpenRoll(RootOf(id), vouched, &mark.ticket);
+  });
+  if (status.ok()) {
+    memcpy(id->internal + kMarkOffset, &mark, sizeof mark);
+  } else {
+    LogOnce(LogLevel::kWarn, -1, "ranks on other nodes will not be found: " + status.message);
+  }
+}
+
+Address BootstrapAddress(const Address& root) {
+  const NcclVariables& variables = GlobalNcclVariables();
+  return ChooseInterface(ListInterfaces(), {variables.interfaces, variables.fixed_id}, root);
+}
+
+}  // namespace truesum::nccl

@@ -1,0 +1,32 @@
+// What the ranks of a team have of each other without NCCL, once they have met.
+
+#ifndef TRUESUM_PLUGIN_NCCL_NETWORK_BOOTSTRAP_H_
+#define TRUESUM_PLUGIN_NCCL_NETWORK_BOOTSTRAP_H_
+
+#include <chrono>
+#include <functional>
+#include <optional>
+
+#include "plugin/bootstrap/tree.h"
+#include "plugin/team/membership.h"
+
+namespace truesum::nccl {
+
+struct Bootstrap {
+  Allgather allgather;
+  // Gives the first that this rank has heard of. It never waits, and is safe from any thread.
+  std::function<std::optional<Departure>()> departure;
+
+  // Ends a wait of set-up in which all ranks are needed. A rank that has done its part may leave
+  // before the others have done theirs, so they get a moment.
+  Status CheckNobodyLeft() const {
+    const std::optional<Departure> news = departure();
+    const bool old =
+        news && std::chrono::steady_clock::now() - news->learnt > std::chrono::seconds(3);
+    return old ? news->AsFailure() : Status{};
+  }
+};
+
+}  // namespace truesum::nccl
+
+#endif  // TRUESUM_PLUGIN_NCCL_NETWORK_BOOTSTRAP_H_
