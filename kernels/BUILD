@@ -1,7 +1,6 @@
 # The labels that code outside this folder uses. docs/kernels.md describes the folders below.
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//third_party/cuda:flags.bzl", "bool_flag")
 
 package(default_visibility = [
     "//plugin:__subpackages__",
@@ -25,13 +24,6 @@ cc_library(
     hdrs = ["truesum/ordering.h"],
     visibility = ["//:__subpackages__"],
     deps = [":atomic_add"],
-)
-
-# This has no effect. It is accepted so that the builds that set it keep working.
-bool_flag(
-    name = "general_gpu_kernels",
-    build_setting_default = True,
-    visibility = ["//visibility:public"],
 )
 
 [alias(
