@@ -9,18 +9,14 @@ namespace {
 
 using Sequence = RanksTest;
 
+// A team's counters start 32 steps before they wrap. tests/kernels/algorithms has other starts.
 TEST_P(Sequence, SurvivesCountersThatWrap) {
   OnRanks([&](const Rank& rank) {
-    // Set-up may take the first few steps itself, hence the earlier starts.
-    for (const int64_t start : {(1L << 31) - 2, (1L << 32) - 2, (1L << 31) - 12, (1L << 32) - 12}) {
-      Settings settings = LowThresholds();
-      settings.push_back("TRUESUM_FIRST_STEP=" + std::to_string(start));
-      Member member(rank, route(), settings);
-      for (int step = 0; step < 64; ++step) {
-        const Job job = member.Prepare(MixedCall(rank, step));
-        if (rank.IsLast() && step % 2 == 0) SleepMs(1);
-        ASSERT_TRUE(member.Check(job)) << "step " << step << " from " << start;
-      }
+    Member member(rank, route(), LowThresholds());
+    for (int step = 0; step < 256; ++step) {
+      const Job job = member.Prepare(MixedCall(rank, step));
+      if (rank.IsLast() && step % 2 == 0) SleepMs(1);
+      ASSERT_TRUE(member.Check(job)) << "step " << step;
     }
   });
 }

@@ -118,10 +118,11 @@ class TypesAmongPeers : public Types {
 
 TEST_P(TypesAmongPeers, KeepEachCallsScalarsWhenARankIsLateAndCountersWrap) {
   OnRanks([&](const Rank& rank) {
-    Member member(rank, route(), {"TRUESUM_FIRST_STEP=4294967292"});
+    Member member(rank, route());
+    constexpr uint64_t kCalls = 40;  // The count of scaled sums wraps after 32.
     std::vector<TypedCall> calls;
-    calls.reserve(9);
-    for (uint64_t seed = 0; seed < 9; ++seed)
+    calls.reserve(kCalls);
+    for (uint64_t seed = 0; seed < kCalls; ++seed)
       calls.push_back(Prepare(member, {TRUESUM_FP32, seed % 2 == 0 ? kToAll : kToRoot, kScaledSum,
                                        300, 1, false, 0, 6 * seed + 1}));
     for (size_t i = 0; i < calls.size(); ++i) {

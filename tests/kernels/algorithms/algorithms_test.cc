@@ -89,6 +89,40 @@ TEST_P(Algorithms, OneShotIsRightHoweverLateAPeerIs) {
   }
 }
 
+// The starts put the change of sign, and the wrap, at different places in the order of calls.
+TEST_P(Algorithms, SurviveCountersThatWrap) {
+  constexpr Kernel kKernels[] = {Kernel::kOneShot, Kernel::kPipeline, Kernel::kTwoShot,
+                                 Kernel::kDirect, Kernel::kPipeline};
+  for (const auto& [size, deposit] : {std::pair{2, Deposit::kStore},
+                                      {3, Deposit::kNativeAtomic},
+                                      {4, Deposit::kCasAtomic},
+                                      {8, Deposit::kStore}}) {
+    std::vector<Sum> sums;
+    for (int step = 0; step < 64; ++step) {
+      const Kernel kernel = kKernels[step % std::size(kKernels)];
+      const bool by_mail = kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot;
+      const Shape shape = {kCollectives[kernel == Kernel::kTwoShot ? 0 : step % 2], size,
+                           (by_mail ? 64 : 3000) + 3 * step};
+      const bool atomic = deposit != Deposit::kStore;
+      Sum& sum = sums.emplace_back(device(), atomic ? Kernel::kPipeline : kernel, shape,
+                                   atomic ? Pattern::kSmallIntegers : Pattern::kTies, step % 3);
+      sum.reduction.deposit = deposit;
+    }
+    for (const uint32_t start :
+         {(1U << 31) - 2, UINT32_MAX - 1, (1U << 31) - 12, UINT32_MAX - 11}) {
+      Ranks ranks(device(), size, /*blocks=*/3, start);
+      for (const Sum& sum : sums) sum.PoisonOutputs();
+      for (size_t step = 0; step < sums.size(); ++step) {
+        for (int rank = 0; rank + 1 < size; ++rank) ranks.Start(rank, sums[step]);
+        if (step % 2 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        ranks.Start(size - 1, sums[step]);
+      }
+      ranks.Finish();
+      for (const Sum& sum : sums) ASSERT_TRUE(sum.IsRight()) << ", from " << start;
+    }
+  }
+}
+
 TEST_P(Algorithms, ACallThatGivesUpLeavesOnlyNan) {
   const int64_t count = device() == kHost ? 4001 : 32'001;
   for (int kernel = 0; kernel < kKernelCount; ++kernel) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <utility>
 
 #include "kernels/launch/run_cuda.h"
@@ -57,7 +58,8 @@ testing::AssertionResult Sum::IsRight() const {
   return testing::AssertionSuccess();
 }
 
-Ranks::Ranks(int device, int size, int blocks) : device_(device), streams_(size), threads_(size) {
+Ranks::Ranks(int device, int size, int blocks, uint32_t first_step)
+    : device_(device), streams_(size), threads_(size) {
   Peers peers = {};
   peers.layout = device == kHost ? HostLayout(size) : GpuLayout(size, blocks, /*shared_gpu=*/true);
   const Layout& layout = peers.layout;
@@ -65,6 +67,7 @@ Ranks::Ranks(int device, int size, int blocks) : device_(device), streams_(size)
   for (int rank = 0; rank < size; ++rank) {
     char* scratch = peers.scratch[rank] = Allocate(layout.bytes);
     Fill(scratch, 0, kMailOffset);
+    Fill(scratch + offsetof(Control, counters), first_step, sizeof(Control::Counters));
     Fill(scratch + kMailOffset, kEmptyMail, layout.window_offset - kMailOffset);
     Fill(scratch + layout.window_offset, identity, layout.small_window.bytes);
     peers.large_windows[rank] = Allocate(layout.large_window.bytes);

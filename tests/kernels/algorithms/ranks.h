@@ -40,8 +40,9 @@ class Sum {
 
 class Ranks {
  public:
-  // `device` is kHost or a GPU, where a call may use up to `blocks` blocks.
-  Ranks(int device, int size, int blocks);
+  // `device` is kHost or a GPU, where a call may use up to `blocks` blocks. The protocols'
+  // counters start at `first_step`.
+  Ranks(int device, int size, int blocks, uint32_t first_step = 0);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
   // Stops any call that still waits, so that a failed test ends.
