@@ -10,7 +10,6 @@
 #include "plugin/plan/support.h"
 #include "plugin/report/counters.h"
 #include "plugin/report/last_route.h"
-#include "plugin/report/reporter.h"
 #include "plugin/truesum.h"
 
 struct truesum_team {
@@ -75,7 +74,6 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
   auto handle = std::make_unique<truesum_team>(std::move(settings));
   Team& team = handle->team;
   team.Open(rank, size, own.ok() ? device : -1);
-  NoteActivity(rank);
   const auto gather = [allgather, context](const void* mine, void* all, size_t bytes) -> Status {
     const int result = allgather(context, mine, all, bytes);
     if (result == 0) return {};
@@ -250,6 +248,20 @@ truesum_status truesum_counter(const char* name, uint64_t* value) {
     TRUESUM_TRY(NotNull(name, "name"));
     TRUESUM_TRY(NotNull(value, "value"));
     return truesum::ReadCounter(name, value);
+  });
+}
+
+truesum_status truesum_check_settings(const char* const* settings, const char** resolved) {
+  return Guarded([&]() -> Status {
+    constexpr const char* kFormats[] = {"off", "text", "json"};
+    const truesum::Settings read = truesum::SettingsWith(settings);
+    TRUESUM_TRY(read.error);
+    thread_local char text[256];
+    snprintf(text, sizeof text, "TRUESUM_MODE=%s\nTRUESUM_TYPES=%s\nTRUESUM_SUMMARY=%s\n",
+             Name(read.shared.mode), truesum::Names(read.shared.types).c_str(),
+             kFormats[static_cast<int>(read.summary)]);
+    if (resolved != nullptr) *resolved = text;
+    return {};
   });
 }
 

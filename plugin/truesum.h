@@ -52,7 +52,7 @@ typedef int (*truesum_allgather_fn)(void* context, const void* mine, void* all,
 typedef struct truesum_options {
   size_t size;  // sizeof(truesum_options), so that the struct can grow.
   // NULL, or a NULL-terminated list such as {"TRUESUM_MODE=atomic", NULL}. For this team, these
-  // take the place of the environment's values.
+  // take the place of the environment's values. A name that is no setting is an error.
   const char* const* settings;
 } truesum_options;
 #define TRUESUM_OPTIONS_INITIALIZER {sizeof(truesum_options), NULL}
@@ -119,7 +119,7 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 // Reads one of this process's counters: "calls.X" or "bytes.X", where X is one of
 //   taken                                 calls that truesum computed (a graph's calls count once)
 //   all_reduce, reduce_scatter, reduce    the same calls by collective
-//   bf16, fp16, fp32, fp8_e4m3, fp8_e5m2  the same calls by type
+//   bf16, fp16, fp32, fp8_e4m3, fp8_e5m2  the same calls by type, under any name of TRUESUM_TYPES
 //   one_shot, two_shot, pipeline, direct, atomic_native, atomic_cas, exchange, chunked, node_sums,
 //   compact, copy                         the same calls by algorithm
 //   forwarded, audited                    reductions of TRUESUM_TYPES that NCCL computed; those of
@@ -127,8 +127,14 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 //   not_chosen                            sums that NCCL computed as TRUESUM_TYPES lacks their type
 // or "bytes.sent" and "bytes.sent_between_nodes" (data handed to NCCL as the transport), or
 // "bytes.scratch" (held now), or "elements.inexact" (sums of compact mode that this process could
-// not make exact). "bytes.sent_on_second_lane" is always 0.
+// not make exact).
 truesum_status truesum_counter(const char* name, uint64_t* value);
+
+// Reads the settings as truesum_team_create would, with `settings` as in truesum_options, and gives
+// TRUESUM_INVALID_SETTING if one is bad. Otherwise `*resolved`, unless `resolved` is NULL, gets
+// lines of NAME=value for TRUESUM_MODE, TRUESUM_TYPES and TRUESUM_SUMMARY, with defaults applied.
+// They are valid until this thread asks again.
+truesum_status truesum_check_settings(const char* const* settings, const char** resolved);
 
 // What truesum does with each case whose type is among TRUESUM_TYPES, as tab-separated
 // lines under a line of column names: collective, op, type, mode, capability, topology, route,

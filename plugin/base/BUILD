@@ -1,5 +1,6 @@
 # Statuses, the log and the settings.
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//plugin:folder.bzl", "folder_library")
 
 genrule(
@@ -20,4 +21,11 @@ folder_library(
         "//kernels:job",
         "//plugin:header",
     ],
+)
+
+cc_library(
+    name = "type_names",
+    hdrs = ["type_names.h"],
+    visibility = ["//tools/benchmark:__pkg__"],
+    deps = ["//plugin:header"],
 )

@@ -6,17 +6,42 @@
 #include <mutex>
 #include <set>
 
+#include "plugin/base/log_file.h"
 #include "plugin/base/process.h"
 
 namespace truesum {
+namespace {
+
+LogFile& TheLogFile() {
+  static auto* file = new LogFile(GlobalSettings().log_file);
+  return *file;
+}
+
+void LogWithLabel(LogLevel level, const char* label, int rank, const std::string& text) {
+  if (!Logs(level)) return;
+  const std::string line =
+      StrFormat("%s:%d truesum %s %s%s\n", HostName().c_str(), getpid(), label,
+                rank < 0 ? "" : StrFormat("rank %d: ", rank).c_str(), text.c_str());
+  if (!TheLogFile().Write(line) || (level == LogLevel::kWarn && !TheLogFile().IsStandardError()))
+    fputs(line.c_str(), stderr);
+}
+
+}  // namespace
 
 void Log(LogLevel level, int rank, const std::string& text) {
-  if (!Logs(level)) return;
   constexpr const char* kLevels[] = {"", "WARN", "INFO", "TRACE"};
-  fprintf(stderr, "%s:%d truesum %s %s%s\n", HostName().c_str(), getpid(),
-          kLevels[static_cast<int>(level)], rank < 0 ? "" : StrFormat("rank %d: ", rank).c_str(),
-          text.c_str());
+  LogWithLabel(level, kLevels[static_cast<int>(level)], rank, text);
 }
+
+void LogNote(int rank, const std::string& text) {
+  LogWithLabel(LogLevel::kWarn, "NOTE", rank, text);
+}
+
+void LogAsLibrary(const std::string& line) {
+  if (!TheLogFile().Write(line)) fputs(line.c_str(), stdout);
+}
+
+void FlushLog() { TheLogFile().Write(""); }
 
 void LogOnce(LogLevel level, int rank, const std::string& text) {
   static std::mutex mutex;

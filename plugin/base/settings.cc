@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "kernels/protocol/scratch.h"
+#include "plugin/base/type_names.h"
 
 namespace truesum {
 namespace {
 
 void ReadSummarySettings(VariableReader& read, Settings* settings) {
   settings->summary_file = read.Text("TRUESUM_SUMMARY_FILE");
+  settings->witness = read.Text("TRUESUM_RUN_SOCKET");
   const bool implied = settings->shared.mode == Mode::kAudit || !settings->summary_file.empty();
   if (implied) settings->summary = SummaryFormat::kText;
   std::vector<std::pair<std::string, SummaryFormat>> formats = {{"json", SummaryFormat::kJson}};
@@ -22,31 +24,14 @@ void ReadSummarySettings(VariableReader& read, Settings* settings) {
 
 void ReadTypes(VariableReader& read, TypeSet* types) {
   std::vector<std::pair<std::string, TypeSet>> names;
-  for (const TypeInfo& type : kTypes) names.emplace_back(type.name, TypeSet{1} << names.size());
-  names.insert(names.end(), {{"fp8", SetOf(Type::kFp8E4m3) | SetOf(Type::kFp8E5m2)},
-                             {"all", kAllTypes},
-                             {"bfloat16", SetOf(Type::kBf16)},
-                             {"float16", SetOf(Type::kFp16)},
-                             {"float32", SetOf(Type::kFp32)}});
-  // Only sums of a chosen type report a bad setting, and a misspelt type may be a job's only one.
-  if (!read.Set("TRUESUM_TYPES", names, types)) *types = kAllTypes;
+  for (const TypeName& spelling : kTypeSpellings) names.emplace_back(spelling.name, spelling.types);
+  read.Set("TRUESUM_TYPES", names, types);
 }
 
-}  // namespace
-
-std::string Names(TypeSet types) {
-  std::string names;
-  for (int type = 0; type < kTypeCount; ++type) {
-    if ((types >> type & 1) != 0) names.append(names.empty() ? "" : ",").append(kTypes[type].name);
-  }
-  return names;
-}
-
-Settings ParseSettings(const Variables& variables) {
+Settings ReadSettings(VariableReader& read) {
   constexpr int64_t kAnySize = int64_t{1} << 40;
   Settings settings;
   SharedSettings& shared = settings.shared;
-  VariableReader read(variables);
 
   std::vector<std::pair<std::string, Mode>> modes;
   for (const char* name : kModeNames) modes.emplace_back(name, static_cast<Mode>(modes.size()));
@@ -63,7 +48,6 @@ Settings ParseSettings(const Variables& variables) {
   read.Bytes("TRUESUM_TWO_SHOT_BYTES", 0, kAnySize, &shared.two_shot_bytes);
   read.Bytes("TRUESUM_EXCHANGE_BYTES", 0, kAnySize, &shared.exchange_bytes);
   read.Bytes("TRUESUM_CHUNK_BYTES", 64 << 10, kMaxChunkBytes, &shared.chunk_bytes);
-  read.Integer("TRUESUM_FIRST_STEP", 0, UINT32_MAX, &shared.first_step);
 
   read.Switch("TRUESUM_STRICT", &settings.strict);
   read.Choice<bool>("TRUESUM_ATOMICS", {{"auto", false}, {"cas", true}}, &settings.force_cas);
@@ -71,13 +55,35 @@ Settings ParseSettings(const Variables& variables) {
   read.Seconds("TRUESUM_WARN_AFTER", &settings.warn_after_seconds);
   read.Integer("TRUESUM_MAX_BLOCKS", 1, kMaxBlocks, &settings.max_blocks);
   ReadSummarySettings(read, &settings);
-  // This setting has no effect. It is accepted so that the job scripts that set it keep working.
-  int lanes = 0;
-  read.Choice<int>("TRUESUM_NETWORK_LANES", {{"auto", 0}, {"1", 1}, {"2", 2}}, &lanes);
-
-  settings.error = read.error();
-  settings.warnings = read.UnknownNames("TRUESUM_");
   return settings;
+}
+
+}  // namespace
+
+std::string Names(TypeSet types) {
+  std::string names;
+  for (int type = 0; type < kTypeCount; ++type) {
+    if ((types >> type & 1) != 0) names.append(names.empty() ? "" : ",").append(kTypes[type].name);
+  }
+  return names;
+}
+
+Settings ParseSettings(const Variables& variables) {
+  VariableReader read(variables);
+  Settings settings = ReadSettings(read);
+  settings.error = read.error();
+  for (const auto& [name, value] : variables) {
+    const Status known = name.rfind("TRUESUM_", 0) == 0 ? read.CheckName(name) : Status{};
+    if (!known.ok()) settings.warnings.push_back(known.message);
+  }
+  return settings;
+}
+
+Status CheckSettingName(const std::string& name) {
+  const Variables none;
+  VariableReader read(none);
+  ReadSettings(read);
+  return read.CheckName(name);
 }
 
 Status CompareSettings(int rank, const SharedSettings& mine, int peer,
@@ -86,15 +92,13 @@ Status CompareSettings(int rank, const SharedSettings& mine, int peer,
     const auto text = [](int64_t value) { return value == kUnset ? "" : std::to_string(value); };
     return std::vector<std::string>{std::string("MODE=") + Name(settings.mode),
                                     std::string("ROUTE=") + Name(settings.route),
-                                    "TYPES=" + Names(settings.types),
                                     "CHECK_CALLS=" + text(settings.check_calls ? 1 : 0),
                                     "EARLY_SET_UP=" + text(settings.early_set_up ? 1 : 0),
                                     "AUDIT_EVERY=" + text(settings.audit_every),
                                     "ONE_SHOT_BYTES=" + text(settings.one_shot_bytes),
                                     "TWO_SHOT_BYTES=" + text(settings.two_shot_bytes),
                                     "EXCHANGE_BYTES=" + text(settings.exchange_bytes),
-                                    "CHUNK_BYTES=" + text(settings.chunk_bytes),
-                                    "FIRST_STEP=" + text(settings.first_step)};
+                                    "CHUNK_BYTES=" + text(settings.chunk_bytes)};
   };
   const auto a = list(mine);
   const auto b = list(theirs);

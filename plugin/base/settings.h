@@ -44,19 +44,18 @@ constexpr TypeSet kAllTypes = (TypeSet{1} << kTypeCount) - 1;
 // Lists the types as TRUESUM_TYPES takes them.
 std::string Names(TypeSet types);
 
-// The settings on which ranks must agree. They are plain data, since they travel between ranks.
+// The settings that ranks tell each other, and so plain data. They must agree on all but the types.
 struct SharedSettings {
   Mode mode = Mode::kExact;
   RouteWish route = RouteWish::kAuto;
   bool check_calls = false;
   bool early_set_up = false;
-  TypeSet types = SetOf(Type::kBf16);
+  TypeSet types = kAllTypes;
   int64_t audit_every = 16;
   int64_t one_shot_bytes = kUnset;
   int64_t two_shot_bytes = kUnset;
   int64_t exchange_bytes = kUnset;
   int64_t chunk_bytes = kMaxChunkBytes;
-  int64_t first_step = 0;
 
   bool Chooses(Type type) const { return (types & SetOf(type)) != 0; }
 };
@@ -75,6 +74,7 @@ struct Settings {
   int64_t max_blocks = kUnset;  // Takes the place of the default, so it may also raise it.
   SummaryFormat summary = SummaryFormat::kOff;
   std::string summary_file;
+  std::string witness;  // The abstract socket on which `truesum run` waits to hear of a rank.
 
   // The rest has no variable of truesum's own. It follows the library that truesum stands before.
   int64_t block_limit = kUnset;        // Only ever lowers the number of blocks.
@@ -88,6 +88,10 @@ struct Settings {
   bool host_memory_veto = false;
   std::string node_name;  // Replaces the host's identity.
   LogLevel log_level = LogLevel::kWarn;
+  bool logs_sums = false;  // The library logs each of its own collectives.
+  std::string log_file;    // The library writes its log there.
+  int64_t launcher_rank = kUnset;
+  int64_t launcher_ranks = kUnset;
 
   Status error;  // The first bad value, which has left its setting at the default.
   std::vector<std::string> warnings;
@@ -95,6 +99,9 @@ struct Settings {
 
 // Reads the TRUESUM_* variables.
 Settings ParseSettings(const Variables& variables);
+
+// Fails, and suggests the nearest one, unless the name is that of a TRUESUM_* variable.
+Status CheckSettingName(const std::string& name);
 
 // The process's settings, read at the first call, and the same with a NULL-terminated list of
 // "NAME=value" on top. The top layer defines these two, as only it knows the foreign variables.

@@ -13,18 +13,6 @@ namespace {
 
 using Scale = std::vector<std::pair<std::string, double>>;
 
-std::string Trim(const std::string& text) {
-  const char* spaces = " \t\r\n";
-  const size_t begin = text.find_first_not_of(spaces);
-  if (begin == std::string::npos) return "";
-  return text.substr(begin, text.find_last_not_of(spaces) + 1 - begin);
-}
-
-std::string Lower(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 // A number with one of the units. from_chars does not depend on the program's locale.
 std::optional<double> Quantity(const std::string& text, const Scale& units) {
   double number = 0;
@@ -57,6 +45,18 @@ bool Within(std::optional<double> number, int64_t least, int64_t most) {
 
 }  // namespace
 
+std::string Trim(const std::string& text) {
+  const char* spaces = " \t\r\n";
+  const size_t begin = text.find_first_not_of(spaces);
+  if (begin == std::string::npos) return "";
+  return text.substr(begin, text.find_last_not_of(spaces) + 1 - begin);
+}
+
+std::string Lower(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
+}
+
 bool Insert(const std::string& assignment, Variables* variables) {
   const size_t equals = assignment.find('=');
   if (equals == std::string::npos) return false;
@@ -86,7 +86,7 @@ void VariableReader::Switch(const std::string& name, bool* value) {
   if (word < 8) *value = word < 4;
 }
 
-bool VariableReader::Set(const std::string& name,
+void VariableReader::Set(const std::string& name,
                          const std::vector<std::pair<std::string, uint32_t>>& choices,
                          uint32_t* bits) {
   const std::string text = Text(name);
@@ -105,12 +105,11 @@ bool VariableReader::Set(const std::string& name,
   }
   if (valid && all != 0) {
     *bits = all;
-    return true;
+    return;
   }
   std::string good;
   for (const auto& choice : choices) good += (good.empty() ? "a list of " : ", ") + choice.first;
   Reject(name, text, good);
-  return text.empty();
 }
 
 void VariableReader::Integer(const std::string& name, int64_t least, int64_t most, int64_t* value) {
@@ -152,19 +151,14 @@ void VariableReader::Seconds(const std::string& name, double* value) {
   }
 }
 
-std::vector<std::string> VariableReader::UnknownNames(const std::string& prefix) const {
-  std::vector<std::string> warnings;
-  for (const auto& variable : variables_) {
-    const std::string& name = variable.first;
-    if (name.rfind(prefix, 0) != 0 || std::count(known_.begin(), known_.end(), name) > 0) continue;
-    const auto nearest =
-        std::min_element(known_.begin(), known_.end(), [&](const auto& a, const auto& b) {
-          return EditDistance(Lower(name), Lower(a)) < EditDistance(Lower(name), Lower(b));
-        });
-    warnings.push_back(
-        StrFormat("%s is not a setting; did you mean %s?", name.c_str(), nearest->c_str()));
-  }
-  return warnings;
+Status VariableReader::CheckName(const std::string& name) const {
+  if (std::count(known_.begin(), known_.end(), name) > 0) return {};
+  const auto nearest =
+      std::min_element(known_.begin(), known_.end(), [&](const auto& a, const auto& b) {
+        return EditDistance(Lower(name), Lower(a)) < EditDistance(Lower(name), Lower(b));
+      });
+  return {TRUESUM_INVALID_SETTING,
+          StrFormat("%s is not a setting; did you mean %s?", name.c_str(), nearest->c_str())};
 }
 
 void VariableReader::Reject(const std::string& name, const std::string& text,

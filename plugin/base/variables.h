@@ -15,6 +15,9 @@ namespace truesum {
 
 using Variables = std::map<std::string, std::string>;
 
+std::string Trim(const std::string& text);
+std::string Lower(std::string text);
+
 // Adds "NAME=value" unless the name has a value already. Returns false if the text has no "=".
 bool Insert(const std::string& assignment, Variables* variables);
 
@@ -39,16 +42,15 @@ class VariableReader {
     if (chosen < choices.size()) *value = choices[chosen].second;
   }
 
-  // Reads words that commas or spaces separate, and gives the union of their bits. Returns false if
-  // one of them is invalid.
-  bool Set(const std::string& name, const std::vector<std::pair<std::string, uint32_t>>& choices,
+  // Reads words that commas or spaces separate, and gives the union of their bits.
+  void Set(const std::string& name, const std::vector<std::pair<std::string, uint32_t>>& choices,
            uint32_t* bits);
 
   // Describes the first invalid value, and lists the valid ones.
   const Status& error() const { return error_; }
 
-  // Returns a warning for each variable that begins with `prefix` and that nobody has read.
-  std::vector<std::string> UnknownNames(const std::string& prefix) const;
+  // Fails, and suggests the nearest name, unless a variable of this name has been asked for.
+  Status CheckName(const std::string& name) const;
 
  private:
   size_t Position(const std::string& name, const std::vector<std::string>& words);

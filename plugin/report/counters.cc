@@ -3,6 +3,8 @@
 #include <mutex>
 #include <set>
 
+#include "plugin/base/type_names.h"
+
 namespace truesum {
 namespace {
 
@@ -28,6 +30,18 @@ Total AddUp(const Traffic (&table)[kRows][kColumns], TypeSet types, int wanted) 
         total += table[type][column];
     }
   }
+  return total;
+}
+
+int RowOf(Type type, Op op, bool chosen) {
+  return Decide({Collective::kAllReduce, op, type, GlobalSettings().shared.mode, chosen}).row;
+}
+
+Total Unchosen(Type type, Op op, int row) {
+  Total total;
+  if (row != kAny && row != RowOf(type, op, /*chosen=*/false)) return total;
+  for (const auto* table = unchosen_tables.load(); table != nullptr; table = table->next)
+    total += table->traffic[static_cast<int>(type)][static_cast<int>(op)];
   return total;
 }
 
@@ -64,14 +78,17 @@ Total Taken(TypeSet types, int collective) { return AddUp(counters.taken, types,
 Total Forwarded(TypeSet types, int row) {
   Total total = AddUp(counters.forwarded, types, row);
   for (int type = 0; type <= kTypeCount; ++type) {
-    for (size_t op = 0; op < std::size(kOpNames) && (types >> type & 1) != 0; ++op) {
-      const Case asked = {Collective::kAllReduce, static_cast<Op>(op), static_cast<Type>(type),
-                          GlobalSettings().shared.mode, /*chosen=*/false};
-      if (row != kAny && row != Decide(asked).row) continue;
-      for (const auto* table = unchosen_tables.load(); table != nullptr; table = table->next)
-        total += table->traffic[type][op];
-    }
+    for (size_t op = 0; op < std::size(kOpNames) && (types >> type & 1) != 0; ++op)
+      total += Unchosen(static_cast<Type>(type), static_cast<Op>(op), row);
   }
+  return total;
+}
+
+Total ForwardedSums(Type type, int row) {
+  // Among the chosen types, the other ops have rows of their own.
+  const bool of_sums = row != RowOf(type, Op::kMax, true) && row != RowOf(type, Op::kProd, true);
+  Total total = of_sums ? AddUp(counters.forwarded, SetOf(type), row) : Total{};
+  for (const Op op : {Op::kSum, Op::kAvg, Op::kPreMulSum}) total += Unchosen(type, op, row);
   return total;
 }
 
@@ -89,15 +106,12 @@ Status ReadCounter(const std::string& name, uint64_t* value) {
   for (size_t i = 0; i < std::size(counters.algorithms); ++i) {
     offer(kAlgorithmNames[i], counters.algorithms[i]);
   }
-  for (int type = 0; type < kTypeCount; ++type) {
-    offer(kTypes[type].name, Taken(TypeSet{1} << type));
-    offer("audited", counters.audited[type]);
-  }
+  for (const TypeName& spelling : kTypeSpellings) offer(spelling.name, Taken(spelling.types));
+  for (const Traffic& audited : counters.audited) offer("audited", audited);
   offer("forwarded", Forwarded(GlobalSettings().shared.types));
   offer("not_chosen", Forwarded(kAllTypes, NotChosen().row));
   offer("sent", counters.sent);
   offer("sent_between_nodes", counters.sent_between_nodes);
-  offer("sent_on_second_lane", Total{});  // It is always 0, but programs may still ask for it.
   offer("scratch", counters.scratch);
   if (known) return {};
   return {TRUESUM_INVALID_ARGUMENT,

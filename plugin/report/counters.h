@@ -86,7 +86,8 @@ struct Total {
   uint64_t calls = 0;
   uint64_t bytes = 0;
 
-  Total& operator+=(const Traffic& traffic) {
+  template <class Counts>
+  Total& operator+=(const Counts& traffic) {
     calls += traffic.calls;
     bytes += traffic.bytes;
     return *this;
@@ -97,6 +98,11 @@ struct Total {
 constexpr int kAny = -1;
 Total Taken(TypeSet types, int collective = kAny);
 Total Forwarded(TypeSet types, int row = kAny);
+
+// Counts only sums, means and scaled sums. `type` may be kOtherType.
+Total ForwardedSums(Type type, int row);
+
+inline const char* CountedName(int type) { return type < kTypeCount ? kTypes[type].name : "fp64"; }
 
 Status ReadCounter(const std::string& name, uint64_t* value);
 

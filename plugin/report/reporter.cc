@@ -1,14 +1,19 @@
 #include "plugin/report/reporter.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdio>
-#include <cstdlib>
 #include <mutex>
 
+#include "plugin/base/descriptor.h"
 #include "plugin/base/log.h"
 #include "plugin/base/process.h"
+#include "plugin/report/forwarded_share.h"
+#include "plugin/report/job_rank.h"
 #include "plugin/report/summary.h"
 #include "plugin/report/summary_file.h"
 
@@ -17,72 +22,103 @@ namespace {
 
 constexpr useconds_t kWritePeriodMicroseconds = 100'000;
 
+// `truesum run` tells the user if no rank ever does this. It stops listening after the first.
+void TellWitness(const std::string& name) {
+  sockaddr_un address = {AF_UNIX, {}};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  const Descriptor sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  sendto(sender.number(), "", 1, MSG_NOSIGNAL, reinterpret_cast<const sockaddr*>(&address),
+         offsetof(sockaddr_un, sun_path) + 1 + length);
+}
+
 class Reporter {
  public:
   // A forked child has its parent's counts, so it reports nothing.
   bool in_own_process() const { return forks_ == ForkCount(); }
 
-  void Note(int rank, bool chosen) {
-    Activity& activity = chosen ? chosen_ : other_;
-    int none = -1;
-    if (activity.rank.load(std::memory_order_relaxed) < 0)
-      activity.rank.compare_exchange_strong(none, rank);
-    if (rank == 0) has_first_rank_.store(true, std::memory_order_relaxed);
-    if (keeps_file_ && activity.writes.load(std::memory_order_relaxed) <= kPromptWrites)
-      WritePromptly(activity);
+  void AddTeam() { ++teams_; }
+
+  void RemoveTeam() {
+    if (--teams_ == 0) TellShare();
+    Write(false);
   }
 
-  // Only a process that holds some communicator's rank 0 speaks, which in most jobs is one.
-  void Advise() {
-    const std::string advice = has_first_rank_ ? AdviceOnTypes(settings_) : "";
-    if (!advice.empty()) Log(LogLevel::kWarn, 0, advice);
+  void AddRank(int rank, int size, int ordinal) {
+    {
+      const std::lock_guard lock(rank_mutex_);
+      if (rank_ < 0 && !settings_.witness.empty()) TellWitness(settings_.witness);
+      job_rank_.Add(rank, size, ordinal);
+      rank_ = job_rank_.Get();
+    }
+    FlushLog();
+    Note(true);
+  }
+
+  void Note(bool chosen) {
+    std::atomic<int>& writes = chosen ? chosen_writes_ : other_writes_;
+    if (keeps_file_ && writes.load(std::memory_order_relaxed) <= kPromptWrites)
+      WritePromptly(writes);
+  }
+
+  void End() {
+    TellShare();
+    Write(true);
+    FlushLog();
+  }
+
+ private:
+  void TellShare() {
+    const std::lock_guard lock(rank_mutex_);
+    if (rank_ == 0 && !told_share_ && Computes(settings_.shared.mode))
+      told_share_ = LogForwardedShare(rank_);
   }
 
   // Returns whether later writes are still wanted.
   bool Write(bool last) noexcept {
     if (settings_.summary == SummaryFormat::kOff || (!last && !keeps_file_)) return false;
     const std::lock_guard lock(mutex_);
-    if (ended_) return false;
+    if (ended_ || rank_ < 0) return !ended_;
     ended_ = last;
     static_cast<void>(Catching([&] {
-      if (last) LogWarnings(settings_, -1);
-      const std::string text = RenderSummary(settings_, Rank());
+      const std::string text = RenderSummary(settings_, rank_);
       Status status = keeps_file_ ? file_.Write(text, last) : Status{};
-      if (!status.ok()) LogOnce(LogLevel::kWarn, Rank(), status.message);
+      if (!status.ok()) LogOnce(LogLevel::kWarn, rank_, "the summary: " + status.message);
+      file_failed_ = !status.ok();
       if (last && (!keeps_file_ || !status.ok())) fputs(text.c_str(), stderr);
       return status;
     }));
     return !last;
   }
 
- private:
-  struct Activity {
-    std::atomic<int> rank{-1};
-    std::atomic<int> writes{0};
-  };
-
-  int Rank() const { return chosen_.rank >= 0 ? chosen_.rank : other_.rank; }
-
-  [[gnu::noinline]] void WritePromptly(Activity& activity) {
+  [[gnu::noinline]] void WritePromptly(std::atomic<int>& writes) {
     if (!in_own_process()) return;
-    Write(false);
-    if (activity.writes++ != kPromptWrites || has_thread_.exchange(true)) return;
+    // A write that fails may have waited, so the program's calls leave the next try to the thread.
+    if (!file_failed_) Write(false);
+    if ((writes++ != kPromptWrites && !file_failed_) || has_thread_.exchange(true)) return;
     const Status started = StartThread("truesum summary", [this] {
       while (usleep(kWritePeriodMicroseconds), Write(false)) {
       }
     });
     if (!started.ok())
-      Log(LogLevel::kWarn, Rank(), "the summary waits for exit: " + started.message);
+      Log(LogLevel::kWarn, rank_, "the summary waits for exit: " + started.message);
   }
 
   const Settings& settings_ = GlobalSettings();
   const bool keeps_file_ =
       settings_.summary != SummaryFormat::kOff && !settings_.summary_file.empty();
   const int forks_ = ForkCount();
-  Activity chosen_;
-  Activity other_;  // It must not use up the prompt writes of the sums that matter more.
-  std::atomic<bool> has_first_rank_{false};
+  std::atomic<int> teams_{0};
+
+  std::mutex rank_mutex_;
+  JobRank job_rank_{settings_};
+  std::atomic<int> rank_{-1};
+  bool told_share_ = false;
+
+  std::atomic<int> chosen_writes_{0};
+  // These must not use up the prompt writes of the sums that matter more.
+  std::atomic<int> other_writes_{0};
   std::atomic<bool> has_thread_{false};
+  std::atomic<bool> file_failed_{false};
   std::mutex mutex_;
   SummaryFile file_{settings_.summary_file};
   bool ended_ = false;
@@ -95,29 +131,30 @@ Reporter& TheReporter() {
   return *reporter;
 }
 
-// A process that never met truesum reports only if its environment asks for a summary, since the
-// likeliest reason to ask is that truesum seems to do nothing.
-__attribute__((destructor)) void ReportAtExit() {
-  if (!in_use && getenv("TRUESUM_SUMMARY") == nullptr &&
-      getenv("TRUESUM_SUMMARY_FILE") == nullptr) {
-    return;
-  }
-  static_cast<void>(Catching([] {
-    if (!TheReporter().in_own_process()) return Status{};
-    TheReporter().Advise();
-    TheReporter().Write(true);
+// This is for the callers that are destructors.
+void CallInOwnProcess(void (Reporter::*method)()) noexcept {
+  static_cast<void>(Catching([&] {
+    if (TheReporter().in_own_process()) (TheReporter().*method)();
     return Status{};
   }));
 }
 
+__attribute__((destructor)) void ReportAtExit() {
+  if (in_use) CallInOwnProcess(&Reporter::End);
+}
+
 }  // namespace
 
-void NoteActivity(int rank) { TheReporter().Note(rank, true); }
+void NoteTeamCreated() { TheReporter().AddTeam(); }
 
-void NoteOtherActivity(int rank) { TheReporter().Note(rank, false); }
+void NoteTeamClosed() { CallInOwnProcess(&Reporter::RemoveTeam); }
 
-void FlushSummary() {
-  if (TheReporter().in_own_process()) TheReporter().Write(false);
+void NoteRank(int rank, int size, int ordinal) {
+  if (TheReporter().in_own_process()) TheReporter().AddRank(rank, size, ordinal);
 }
+
+void NoteActivity() { TheReporter().Note(true); }
+
+void NoteOtherActivity() { TheReporter().Note(false); }
 
 }  // namespace truesum

@@ -1,5 +1,6 @@
-// Decides when the summary is written. Workers often end by _exit or by a signal, which a guest
-// library must not intercept, so a summary file is kept current while the process runs.
+// Decides when the summary and the line about forwarded sums are written. Workers often end by
+// _exit or by a signal, which a guest library must not intercept. So a summary file is kept current
+// while the process runs, and the line comes as soon as the process has no team left.
 
 #ifndef TRUESUM_PLUGIN_REPORT_REPORTER_H_
 #define TRUESUM_PLUGIN_REPORT_REPORTER_H_
@@ -10,14 +11,17 @@ namespace truesum {
 // counts. Later calls leave it to a thread, which keeps files off their path.
 constexpr int kPromptWrites = 32;
 
-// Says that the counters have changed. The first rank that is not negative names the process in
-// the summary.
-void NoteActivity(int rank);
-// The same for a reduction of a type that is not chosen. Its rank serves only if there is no other.
-void NoteOtherActivity(int rank);
+// Each team calls both of these once. The second brings the summary file up to date.
+void NoteTeamCreated();
+void NoteTeamClosed();
 
-// Brings the summary file up to date before returning.
-void FlushSummary();
+// Says that the process is a rank of a team. A process that never is one reports nothing.
+void NoteRank(int rank, int size, int ordinal);
+
+// Says that the counters have changed.
+void NoteActivity();
+// The same for a reduction of a type that is not chosen.
+void NoteOtherActivity();
 
 }  // namespace truesum
 

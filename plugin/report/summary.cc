@@ -58,6 +58,7 @@ struct Section {
   std::string key;
   std::string title;
   std::vector<Entry> entries;
+  bool in_text = true;
 
   void Add(const char* name, const Total& total, const char* remark = nullptr) {
     const auto [calls, bytes] = total;
@@ -100,7 +101,8 @@ Section AuditSection(int type) {
   const std::string name = kTypes[type].name;
   Section audit = {static_cast<Type>(type) == Type::kBf16 ? "audit" : "audit_" + name,
                    "audit of " + name + ": NCCL against the correctly rounded result",
-                   {}};
+                   {},
+                   /*in_text=*/counters.audited[type].calls != 0};
   audit.Add("calls", std::to_string(counters.audited[type].calls), " sampled");
   audit.Add("elements", std::to_string(total.elements));
   audit.Add("misrounded", std::to_string(total.misrounded));
@@ -125,7 +127,7 @@ std::vector<Section> Sections(const SharedSettings& shared) {
   std::vector<Section> sections = {
       {"collectives", "computed by truesum", {}},
       {"algorithms", "by algorithm", {}},
-      {"forwarded", Names(shared.types) + " reductions forwarded to NCCL", {}},
+      {"forwarded", "reductions of the chosen types that went to NCCL", {}},
       {"types", "all floating-point reductions: taken, or why they went to NCCL", {}}};
   for (int i = 0; i < int{std::size(kCollectiveNames)}; ++i) {
     sections[0].Add(kCollectiveNames[i], Taken(kAllTypes, i));
@@ -135,7 +137,7 @@ std::vector<Section> Sections(const SharedSettings& shared) {
   }
   AddReasons(shared.types, &sections[2]);
   for (int type = 0; type <= kTypeCount; ++type) {
-    Section fates = {type < kTypeCount ? kTypes[type].name : "fp64", "", {}};
+    Section fates = {CountedName(type), "", {}};
     fates.Add("taken", Taken(TypeSet{1} << type));
     AddReasons(TypeSet{1} << type, &fates);
     sections[3].Nest(fates);
@@ -157,32 +159,21 @@ std::string RenderSummary(const Settings& settings, int rank) {
   const std::vector<Section> sections = Sections(settings.shared);
   std::string json = StrFormat("{\"truesum\":\"%s\",\"rank\":%d,\"pid\":%d,\"mode\":\"%s\"",
                                TRUESUM_VERSION, rank, getpid(), Name(mode));
-  std::string text =
-      StrFormat("truesum %s summary: %sprocess %d, mode %s\n", TRUESUM_VERSION,
-                rank < 0 ? "" : StrFormat("rank %d, ", rank).c_str(), getpid(), Name(mode));
+  std::string text = StrFormat("truesum %s summary: rank %d, process %d, mode %s\n",
+                               TRUESUM_VERSION, rank, getpid(), Name(mode));
   for (const Section& section : sections) {
     json += ",\"" + section.key + "\":" + section.Json();
-    if (!section.entries.empty()) text += "  " + section.title + section.Text(4) + "\n";
+    if (section.in_text && !section.entries.empty())
+      text += "  " + section.title + section.Text(4) + "\n";
   }
-  if (sections[0].entries.empty() && sections[2].entries.empty()) {
+  if (sections[3].entries.empty()) {
     const std::string note =
-        "truesum saw no " + Names(settings.shared.types) +
-        " reduction. Likely causes: the program reduces in another type, has a statically linked "
-        "NCCL, uses an engine's own all-reduce, or is only a launcher.";
+        "truesum saw no floating-point reduction. Likely causes: the program uses an engine's own "
+        "all-reduce, or a second NCCL that is linked statically.";
     json += ",\"note\":\"" + note + "\"";
     text += "  " + note + "\n";
   }
   return settings.summary == SummaryFormat::kJson ? json + "}\n" : text;
-}
-
-std::string AdviceOnTypes(const Settings& settings) {
-  TypeSet missed = 0;
-  for (int type = 0; type < kTypeCount; ++type) {
-    if (Forwarded(TypeSet{1} << type, NotChosen().row).calls != 0) missed |= TypeSet{1} << type;
-  }
-  if (missed == 0 || Taken(kAllTypes).calls != 0 || !Computes(settings.shared.mode)) return "";
-  return StrFormat("no sum was taken: those of %s went to NCCL, and need TRUESUM_TYPES=%s",
-                   Names(missed).c_str(), Names(missed | settings.shared.types).c_str());
 }
 
 void TrackTallies(const ErrorTally* tallies) {

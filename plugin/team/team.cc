@@ -45,10 +45,11 @@ Team::Team(Settings settings, Team* whole, std::vector<int> names)
   static std::once_flag nvtx_started;
   std::call_once(nvtx_started, nvtxInitialize, nullptr);
   LogWarnings(settings_, -1);
-  NoteActivity(-1);
+  NoteTeamCreated();
 }
 
 void Team::Open(int rank, int size, int ordinal, bool use_gpu) {
+  NoteRank(rank, size, ordinal);
   std::unique_ptr<Device> device = ordinal < 0 || !use_gpu ? OpenHost() : nullptr;
   if (device == nullptr)
     device_status_ = Catching([&] { return OpenGpu(ordinal, settings_, &device); });
@@ -84,7 +85,7 @@ Status Team::Run(std::vector<Call>& calls, void* stream, bool internal) {
   if (!device_->facts().gpu) TRUESUM_TRY(status());
   if (internal) return {};
   for (size_t i = 0; i < calls.size(); ++i) Count(rank_, calls[i], algorithms_[i]);
-  NoteActivity(rank_);
+  NoteActivity();
   return {};
 }
 
@@ -100,7 +101,7 @@ void Team::Close() {
     const Device::Scope scope(*device_, true);
     SetExecutor(nullptr);
   }
-  if (mesh_ != nullptr) FlushSummary();
+  if (mesh_ != nullptr) NoteTeamClosed();
   const std::lock_guard lock(mutex_);
   mesh_.reset();
   device_.reset();

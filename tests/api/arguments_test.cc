@@ -148,6 +148,8 @@ TEST_P(TeamSettings, ABadValueListsTheGoodOnes) {
                            {"TRUESUM_MODE", "exatc", "exact", "fp32", "atomic", "audit", "off"}));
     EXPECT_TRUE(FailedWith(CreateTeam(rank, {"TRUESUM_MODE"}, team), TRUESUM_INVALID_SETTING,
                            {"TRUESUM_MODE"}));
+    EXPECT_TRUE(FailedWith(CreateTeam(rank, {"ONE_SHOT_BYTES=0"}, team), TRUESUM_INVALID_SETTING,
+                           {"TRUESUM_ONE_SHOT_BYTES?"}));
     EXPECT_EQ(team, nullptr);
   });
 }
@@ -166,8 +168,7 @@ TEST_P(TeamSettings, ThatDifferShowBothValues) {
   OnRanks([](const Rank& rank) {
     for (const auto& [name, usual, other] : {std::tuple("TRUESUM_MODE", "exact", "atomic"),
                                              {"TRUESUM_ONE_SHOT_BYTES", "1234", "5678"},
-                                             {"TRUESUM_TWO_SHOT_BYTES", "1234", "5678"},
-                                             {"TRUESUM_FIRST_STEP", "1234", "5678"}}) {
+                                             {"TRUESUM_TWO_SHOT_BYTES", "1234", "5678"}}) {
       Team team = NoTeam();
       const std::string setting = std::string(name) + "=" + (rank.IsLast() ? other : usual);
       EXPECT_TRUE(

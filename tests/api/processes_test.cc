@@ -433,8 +433,8 @@ TEST_P(Environment, OneRankCanForbidEitherMemory) {
     EXPECT_THAT(truesum_last_route(),
                 AllOf(HasSubstr("host_exact"), HasSubstr("NCCL_P2P_DISABLE forbids")));
     Team team = NoTeam();
-    EXPECT_TRUE(FailedWith(CreateTeam(rank, {rank.index == 2 ? "NCCL_SHM_DISABLE=1" : "A=1"}, team),
-                           TRUESUM_UNSUPPORTED,
+    const char* setting = rank.index == 2 ? "NCCL_SHM_DISABLE=1" : "NCCL_SHM_DISABLE=0";
+    EXPECT_TRUE(FailedWith(CreateTeam(rank, {setting}, team), TRUESUM_UNSUPPORTED,
                            {"NCCL_P2P_DISABLE", "rank 1", "NCCL_SHM_DISABLE", "rank 2"}));
   });
 }

@@ -91,6 +91,7 @@ cc_library(
     srcs = [
         "calls/costs_test.cc",
         "comm/failures_test.cc",
+        "comm/log_file_test.cc",
         "comm/reports_test.cc",
         "comm/set_up_test.cc",
         "comm/settings_test.cc",
@@ -261,10 +262,7 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     preload = PRELOAD,
     ranks = [3],
 ) for name, settings in [
-    (
-        "peer",
-        {"TRUESUM_FIRST_STEP": "4294967000"},
-    ),
+    ("peer", {}),
     (
         "network",
         {"TEST_NODES": "aab"} | SMALL_CHUNKS,
@@ -325,6 +323,7 @@ mpi_test(
         "//tests/fake_nccl:libnccl.so.2",
         "//tests/fake_nccl:libnccl-older.so.2",
     ],
+    env = {"TRUESUM_TYPES": "bf16"},  # The clients' fp32 sums are to be forwarded.
     preload = PRELOAD,
     ranks = [1],
 )

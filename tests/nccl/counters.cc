@@ -22,7 +22,7 @@ Tally::Tally() {
         "forwarded", "audited", "reduce", "fp8_e4m3"}) {
     start_["calls." + kind] = start_["bytes." + kind] = 0;
   }
-  for (const std::string kind : {"sent", "sent_between_nodes", "sent_on_second_lane", "scratch"}) {
+  for (const std::string kind : {"sent", "sent_between_nodes", "scratch"}) {
     start_["bytes." + kind] = 0;
   }
   for (auto& [name, value] : start_) value = Counter(name);

@@ -97,7 +97,9 @@ suite_nccl_preloads() { without_mpirun run_command "nccl preloads" 1 tests/nccl/
 # Streams of one process that share a hardware queue would wait for each other.
 suite_nccl_threads() { scenarios threads '*Threads.*' CUDA_DEVICE_MAX_CONNECTIONS=32; }
 
-suite_nccl_modes() { scenarios modes 'Modes.Atomic*:Audit.*:Summary.*:Costs.*:Symbols.*'; }
+suite_nccl_modes() {
+  scenarios modes 'Modes.Atomic*:Audit.*:Summary.*:NcclsLog.*:Costs.*:Symbols.*'
+}
 
 # Usage: soak NODES CALLS [VAR=VALUE]...
 soak() {

@@ -49,7 +49,7 @@ void NoteForwarded(Communicator& comm, const Call& call, const Decision& decisio
             Explain(comm, call, decision, "goes to NCCL"));
   }
   traffic.Add(call.input_bytes());
-  NoteActivity(rank);
+  NoteActivity();
 }
 
 }  // namespace truesum::nccl

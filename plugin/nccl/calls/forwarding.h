@@ -46,7 +46,7 @@ inline void NoteUnchosen(Communicator& comm, Collective collective, size_t count
   const size_t element_bytes = type == kOtherType ? sizeof(double) : InfoOf(type).element_bytes;
   if (comm.unchosen().Add(type, op, count * shape.input_elements() * element_bytes) <=
       kPromptWrites)
-    NoteOtherActivity(comm.team().rank());
+    NoteOtherActivity();
 }
 
 }  // namespace truesum::nccl

@@ -1,5 +1,7 @@
 #include "plugin/nccl/calls/reductions.h"
 
+#include "plugin/nccl/calls/sum_log.h"
+
 namespace truesum::nccl {
 namespace {
 
@@ -113,6 +115,7 @@ ncclResult_t Consider(const Library& nccl, const Request& request, Type type,
     return LeaveToNccl(nccl, comm, call, asked, *decision, forward);
   const Status admitted = Admit(request, *comm, &call);
   if (!admitted.ok()) return Refuse(nccl, admitted, comm->team().rank());
+  LogSum(request, comm);
   return request.count == 0 ? ncclSuccess : Submit(nccl, comm, call);
 }
 

@@ -70,7 +70,7 @@ Status Audit::Compare(const Call& call, void* stream) {
                           elements_, tallies, call.type},
                          1, stream));
   counters.audited[type].Add(call.input_bytes());
-  NoteActivity(team_.rank());
+  NoteActivity();
   return {};
 }
 

@@ -5,7 +5,12 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
+#include <cstring>
+#include <filesystem>
+#include <sstream>
+
+#include "plugin/base/process.h"
+#include "plugin/nccl/library/conf_files.h"
 
 namespace truesum {
 namespace nccl {
@@ -20,27 +25,26 @@ std::string HomeDirectory() {
   return found == nullptr ? "" : found->pw_dir;
 }
 
-// NCCL copies every line of its files into the environment, but only when it first needs them.
-// Reading the files here gives all ranks the same settings, whichever function each calls first.
-Variables ReadEnvironment() {
+struct Sources {
+  Variables variables;
+  std::vector<std::string> warnings;
+};
+
+Sources ReadEnvironment() {
   Variables variables;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    Insert(*entry, &variables);
+    // A name with spaces is NCCL's copy of a line of its files, and sets nothing.
+    if ((*entry)[strcspn(*entry, "= \t")] == '=') Insert(*entry, &variables);
   }
   const std::string& chosen = variables["NCCL_CONF_FILE"];
-  for (const std::string& path :
-       {chosen.empty() ? HomeDirectory() + "/.nccl.conf" : chosen, std::string("/etc/nccl.conf")}) {
-    std::ifstream file(path);
-    for (std::string line; std::getline(file, line);) {
-      if (line.rfind('#', 0) != 0) Insert(line, &variables);
-    }
-  }
-  return variables;
+  std::vector<std::string> warnings = AddConfFiles(
+      {chosen.empty() ? HomeDirectory() + "/.nccl.conf" : chosen, "/etc/nccl.conf"}, &variables);
+  return {std::move(variables), std::move(warnings)};
 }
 
-const Variables& Environment() {
-  static const auto* variables = new Variables(ReadEnvironment());
-  return *variables;
+const Sources& Environment() {
+  static const auto* sources = new Sources(ReadEnvironment());
+  return *sources;
 }
 
 // NCCL reads a number as strtol does, so it may be hexadecimal and have anything behind it.
@@ -88,10 +92,74 @@ void ReadLinkSettings(VariableReader& read, Settings* settings) {
   settings->host_memory_veto = Number(read.Text("NCCL_SHM_DISABLE")) == 1;
 }
 
+// Whether a list such as "INIT,COLL", "ALL" or "^INIT" takes in `word`.
+bool Selects(const std::string& list, const std::string& word) {
+  const bool inverted = list[0] == '^';
+  std::istringstream entries(Lower(list.substr(inverted ? 1 : 0)));
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    if (Trim(entry) == word || Trim(entry) == "all") return !inverted;
+  }
+  return inverted;
+}
+
+// Expands NCCL_DEBUG_FILE as NCCL does.
+std::string LogPath(const std::string& pattern) {
+  const std::map<std::string, std::string> fields = {
+      {"%%", "%"}, {"%h", HostNameInLog()}, {"%p", std::to_string(getpid())}};
+  std::string path;
+  for (size_t i = 0; i < pattern.size();) {
+    const std::string part = pattern.substr(i, pattern[i] == '%' ? 2 : 1);
+    path += fields.count(part) != 0 ? fields.at(part) : part;
+    i += part.size();
+  }
+  // The program may change its directory once NCCL has opened the file.
+  std::error_code unknown_directory;
+  return path.empty() ? "" : std::filesystem::current_path(unknown_directory) / path;
+}
+
+void ReadLogSettings(const Variables& variables, Settings* settings) {
+  VariableReader read(variables);
+  read.Choice<LogLevel>("NCCL_DEBUG",
+                        {{"none", LogLevel::kNone},
+                         {"info", LogLevel::kInfo},
+                         {"abort", LogLevel::kInfo},
+                         {"trace", LogLevel::kTrace}},
+                        &settings->log_level);
+  if (Selects(read.Text("NCCL_DEBUG_LEVELS"), "info"))
+    settings->log_level = std::max(settings->log_level, LogLevel::kInfo);
+  settings->logs_sums =
+      settings->log_level >= LogLevel::kInfo && Selects(read.Text("NCCL_DEBUG_SUBSYS"), "coll");
+  // To NCCL, spaces around the name are part of it.
+  const auto file = variables.find("NCCL_DEBUG_FILE");
+  if (file != variables.end()) settings->log_file = LogPath(file->second);
+}
+
+// The innermost launcher comes first.
+void ReadLauncher(VariableReader& read, Settings* settings) {
+  for (const auto& [rank_name, ranks_name] : {std::pair("RANK", "WORLD_SIZE"),
+                                              {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                              {"PMI_RANK", "PMI_SIZE"},
+                                              {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
+    int64_t ranks = kUnset;
+    read.Integer(ranks_name, 1, INT32_MAX, &ranks);
+    read.Integer(rank_name, 0, ranks - 1, &settings->launcher_rank);
+    if (settings->launcher_rank == kUnset) continue;
+    settings->launcher_ranks = ranks;
+    return;
+  }
+}
+
 }  // namespace
 
+std::string HostNameInLog() {
+  std::string name = HostName();
+  name = name.substr(0, name.find('.'));
+  std::replace_if(name.begin(), name.end(), [](char c) { return c == '%' || c == '/'; }, '-');
+  return name;
+}
+
 const NcclVariables& GlobalNcclVariables() {
-  static const NcclVariables values = ParseNcclVariables(Environment());
+  static const NcclVariables values = ParseNcclVariables(Environment().variables);
   return values;
 }
 
@@ -113,12 +181,8 @@ Settings ParseAllSettings(const Variables& variables) {
   settings.connects_at_creation =
       read.Text("NCCL_RUNTIME_CONNECT") == "0" || read.Text("NCCL_CUMEM_ENABLE") == "0";
   ReadLinkSettings(read, &settings);
-  read.Choice<LogLevel>("NCCL_DEBUG",
-                        {{"none", LogLevel::kNone},
-                         {"info", LogLevel::kInfo},
-                         {"abort", LogLevel::kInfo},
-                         {"trace", LogLevel::kTrace}},
-                        &settings.log_level);
+  ReadLogSettings(variables, &settings);
+  ReadLauncher(read, &settings);
   settings.node_name = read.Text("NCCL_HOSTID");
   return settings;
 }
@@ -126,25 +190,31 @@ Settings ParseAllSettings(const Variables& variables) {
 }  // namespace nccl
 
 const Settings& GlobalSettings() {
-  static const auto* settings = new Settings(nccl::ParseAllSettings(nccl::Environment()));
+  static const auto* settings = new Settings(SettingsWith(nullptr));
   return *settings;
 }
 
 Settings SettingsWith(const char* const* overrides) {
   Variables variables;
-  Status malformed;
+  Status mistake;
   for (; overrides != nullptr && *overrides != nullptr; ++overrides) {
     Variables one;
     if (!Insert(*overrides, &one)) {
-      malformed = {TRUESUM_INVALID_SETTING,
-                   StrFormat("the setting \"%s\" is not of the form NAME=value", *overrides)};
+      KeepFirst(&mistake,
+                {TRUESUM_INVALID_SETTING,
+                 StrFormat("the setting \"%s\" is not of the form NAME=value", *overrides)});
+    } else if (const std::string& name = one.begin()->first; name.rfind("NCCL_", 0) != 0) {
+      // Unlike the environment, this list is meant for truesum alone.
+      KeepFirst(&mistake, CheckSettingName(name));
     }
     one.merge(variables);  // The later one wins.
     variables.swap(one);
   }
-  variables.insert(nccl::Environment().begin(), nccl::Environment().end());
+  const auto& [inherited, warnings] = nccl::Environment();
+  variables.insert(inherited.begin(), inherited.end());
   Settings settings = nccl::ParseAllSettings(variables);
-  if (!malformed.ok()) settings.error = malformed;
+  settings.warnings.insert(settings.warnings.end(), warnings.begin(), warnings.end());
+  if (!mistake.ok()) settings.error = mistake;
   return settings;
 }
 

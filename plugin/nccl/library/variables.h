@@ -17,12 +17,15 @@ struct NcclVariables {
   int64_t split_shares = kUnset;
   int64_t shrink_shares = kUnset;
   int64_t ranks_may_share_a_gpu = 0;
-  bool fixed_id = false;  // NCCL_COMM_ID is set.
-  std::string interfaces;  // NCCL_SOCKET_IFNAME.
+  bool fixed_id = false;           // NCCL_COMM_ID is set.
+  std::string interfaces;          // NCCL_SOCKET_IFNAME.
   bool blocking_launches = false;  // CUDA_LAUNCH_BLOCKING is set.
 };
 
 const NcclVariables& GlobalNcclVariables();
+
+// The host's name as NCCL writes it in its log and in that file's name.
+std::string HostNameInLog();
 
 // Reads truesum's variables and NCCL's. NCCL itself reports bad values of its own, so here they
 // count as unset.

@@ -76,7 +76,7 @@ double AddedNanoseconds(const std::function<void()>& wrapped, const std::functio
 
 // Calls of no elements go through all of the wrapper, and NCCL launches nothing for them.
 TEST(Costs, AForwardedCallTakesAtMost100NanosecondsMore) {
-  RunMembers(2, {}, [](const Process& process, Member& member) {
+  RunMembers(2, {"TRUESUM_TYPES=bf16"}, [](const Process& process, Member& member) {
     const Call call(member);
     const auto measure = [&](const char* when) {
       const auto forward = [&](auto all_reduce) {
@@ -101,7 +101,7 @@ TEST(Costs, AForwardedCallTakesAtMost100NanosecondsMore) {
 // A call that launches something also records an event, so that later sums can follow it.
 TEST(Costs, AForwardedLaunchTakesAtMostTwoMicrosecondsMore) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
-  RunMembers(2, {}, [](const Process& process, Member& member) {
+  RunMembers(2, {"TRUESUM_TYPES=bf16"}, [](const Process& process, Member& member) {
     const Call call(member);
     double best[2] = {1, 1};
     for (int round = 0; round < 400; ++round) {

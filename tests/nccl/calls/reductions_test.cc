@@ -198,7 +198,8 @@ TEST_F(Reductions, OfOtherOpsAndTypesGetNcclsOwnResult) {
        {ncclInt8, ncclUint8, ncclInt32, ncclUint32, ncclInt64, ncclUint64, ncclFloat16, ncclFloat32,
         ncclFloat64, ncclBfloat16}) {
     for (const ncclRedOp_t op : {ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg}) {
-      if (type == ncclBfloat16 && (op == ncclSum || op == ncclAvg)) continue;
+      const bool summed = type == ncclBfloat16 || type == ncclFloat16 || type == ncclFloat32;
+      if (summed && (op == ncclSum || op == ncclAvg)) continue;
       compare(ncclAllReduce, pncclAllReduce, type, op);
       compare(ncclReduceScatter, pncclReduceScatter, type, op);
     }

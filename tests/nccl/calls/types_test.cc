@@ -1,4 +1,4 @@
-// Every chosen type, ncclReduce and pre-multiplied sums, on whichever route the ranks take.
+// Every type, ncclReduce and pre-multiplied sums, on whichever route the ranks take.
 
 #include "tests/nccl/graph.h"
 #include "tests/nccl/typed.h"
@@ -17,7 +17,6 @@ class Types : public WorldTest {
 
   static TypedSpec Mixed(int step) {
     TypedSpec spec = ForMode(MixedTypedSpec(step, WorldSize(), 256 << 10));
-    if (Environment("TRUESUM_TYPES") != "all") spec.type = kBf16;
     spec.offset = spec.offset * (WorldRank() + 1) % 16;
     return spec;
   }
@@ -30,8 +29,7 @@ TEST_F(Types, AreAllTakenAndRight) {
     EXPECT_TRUE(Completed(World(), Mixed(step)).Right());
   EXPECT_EQ(tally["calls.taken"], 2 * kTypedKinds);
   EXPECT_EQ(tally["calls.reduce"], 2 * kTypedKinds / 3);
-  EXPECT_EQ(tally["calls.fp8_e4m3"],
-            Environment("TRUESUM_TYPES") == "all" ? 2 * kTypedKinds / kFloatTypeCount : 0);
+  EXPECT_EQ(tally["calls.fp8_e4m3"], 2 * kTypedKinds / kFloatTypeCount);
 }
 
 // Each op is destroyed before the group ends, and the next one gets its handle.

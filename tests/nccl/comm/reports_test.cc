@@ -1,5 +1,7 @@
 // Modes, and what truesum tells the user: logs, the summary and the audit.
 
+#include <sys/stat.h>
+
 #include <cmath>
 #include <csignal>
 #include <filesystem>
@@ -45,8 +47,8 @@ TEST(Logs, AreSilentByDefault) {
 }
 
 TEST(Logs, FollowNcclDebugAndNameTheRank) {
-  const auto info = RunMembers(2, {"NCCL_DEBUG=INFO", "NCCL_DEBUG_FILE=/dev/null"}, TakeSome);
-  const auto trace = RunMembers(2, {"NCCL_DEBUG=TRACE", "NCCL_DEBUG_FILE=/dev/null"}, TakeSome);
+  const auto info = RunMembers(2, {"NCCL_DEBUG=INFO"}, TakeSome);
+  const auto trace = RunMembers(2, {"NCCL_DEBUG=TRACE"}, TakeSome);
   if (IsSkipped()) return;
   EXPECT_THAT(LinesWith(info[1], "INFO"), testing::Contains(HasSubstr("rank 1")));
   EXPECT_GE(LinesWith(trace[1], "rank 1").size(),
@@ -127,7 +129,7 @@ TEST(Modes, AtomicUsesTheInstructionUnlessOneRankAsksForTheFallback) {
 
 TEST(Modes, MayBeSetInNcclsFileForAllRanksAlike) {
   const std::string path = testing::TempDir() + "nccl conf " + std::to_string(getpid());
-  std::ofstream(path) << "# A comment.\nTRUESUM_MODE=off\n";
+  std::ofstream(path) << "# A comment.\r\nTRUESUM_MODE=\"off\" # For now.\r\n";
   RunMembers(2, {"NCCL_CONF_FILE=" + path}, [](const Process&, Member& member) {
     CHECK_NCCL(Call(member).Run());
     EXPECT_EQ(Counter("calls.forwarded"), 1U);
@@ -196,10 +198,29 @@ TEST(Summary, InAFileSurvivesWorkersThatNeverExit) {
   std::filesystem::remove(path);
 }
 
-TEST(Summary, GivesLikelyCausesWhenItSawNoBf16Reduction) {
+TEST(Summary, GivesLikelyCausesWhenItSawNoReduction) {
   const auto logs = RunMembers(2, {"TRUESUM_SUMMARY=on"}, [](const Process&, Member&) {});
   if (IsSkipped()) return;
-  EXPECT_THAT(logs[0], AllOf(HasSubstr("no bf16"), HasSubstr("static")));
+  EXPECT_THAT(logs[0], AllOf(HasSubstr("no floating-point"), HasSubstr("static")));
+}
+
+TEST(Summary, IsNotWrittenByAProcessThatIsNoRank) {
+  const std::string path = testing::TempDir() + "no summary " + std::to_string(getpid());
+  for (const std::string& setting : {std::string(kJson), "TRUESUM_SUMMARY_FILE=" + path}) {
+    const auto logs = RunRanks(1, {setting}, [](const Process&) { NewIdAlone(); });
+    EXPECT_THAT(logs[0], Not(HasSubstr("truesum")));
+  }
+  EXPECT_FALSE(std::filesystem::exists(path));
+}
+
+TEST(Summary, ForAPipeWithoutAReaderGoesToStandardErrorWithTheCause) {
+  const std::string path = testing::TempDir() + "pipe " + std::to_string(getpid());
+  ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);
+  const auto logs = RunMembers(2, {"TRUESUM_SUMMARY_FILE=" + path}, TakeSome);
+  std::filesystem::remove(path);
+  if (IsSkipped()) return;
+  EXPECT_THAT(LinesWith(logs[0], "WARN"), ElementsAre(HasSubstr("without a reader")));
+  EXPECT_THAT(logs[0], HasSubstr("one_shot"));
 }
 
 TEST(Audit, GivesNcclsOwnBitsAndSamplesOneCallInSoMany) {

@@ -13,19 +13,20 @@ using testing::IsEmpty;
 json Traffic(int calls, int bytes) { return {{"calls", calls}, {"bytes", bytes}}; }
 
 TEST(TypeReports, CountEveryFloatingReductionByTypeAndFate) {
-  const auto logs = RunMembers(2, {kJson}, [](const Process&, Member& member) {
-    Completed(member, {kBf16});
-    Completed(member, {kFp32, kScattered});
-    Completed(member, {kFp32, kToRoot});
-    const TypedCall call = Prepare(member, {kFp32});
-    CHECK_NCCL(IssueWith(member, call, ncclMax));
-    for (const ncclDataType_t type : {ncclFloat64, ncclInt32})
-      CHECK_NCCL(ncclAllReduce(call.send(), call.recv(), 3, type, ncclSum, member.comm,
-                               member.stream.get()));
-    member.stream.Synchronize();
-    EXPECT_EQ(Counter("calls.forwarded"), 0U);
-    EXPECT_EQ(Counter("bytes.not_chosen"), 1200U);
-  });
+  const auto logs =
+      RunMembers(2, {kJson, "TRUESUM_TYPES=bf16"}, [](const Process&, Member& member) {
+        Completed(member, {kBf16});
+        Completed(member, {kFp32, kScattered});
+        Completed(member, {kFp32, kToRoot});
+        const TypedCall call = Prepare(member, {kFp32});
+        CHECK_NCCL(IssueWith(member, call, ncclMax));
+        for (const ncclDataType_t type : {ncclFloat64, ncclInt32})
+          CHECK_NCCL(ncclAllReduce(call.send(), call.recv(), 3, type, ncclSum, member.comm,
+                                   member.stream.get()));
+        member.stream.Synchronize();
+        EXPECT_EQ(Counter("calls.forwarded"), 0U);
+        EXPECT_EQ(Counter("bytes.not_chosen"), 1200U);
+      });
   if (IsSkipped()) return;
   EXPECT_EQ(Summary(logs[0]).at("types"),
             json({{"bf16", {{"taken", Traffic(1, 200)}}},
@@ -33,17 +34,87 @@ TEST(TypeReports, CountEveryFloatingReductionByTypeAndFate) {
                   {"fp64", {{"other_type", Traffic(1, 24)}}}}));
   EXPECT_TRUE(Summary(logs[0]).at("forwarded").empty());
   EXPECT_THAT(LinesWith(logs[0], "WARN"), IsEmpty());
+  EXPECT_THAT(LinesWith(logs[0], "NOTE"),
+              ElementsAre(AllOf(HasSubstr("3 of 4"), HasSubstr("75.0% of the calls"),
+                                HasSubstr("85.9% of the bytes"), HasSubstr("fp32 (TRUESUM_TYPES"),
+                                HasSubstr("fp64 ("))));
 }
 
-TEST(TypeReports, NameTheSettingOnceIfNothingWasTaken) {
-  const auto other_types = [](const Process&, Member& member) {
-    for (const int type : {kFp32, kFp16, kFp32}) Completed(member, {type});
+void ReduceADouble(const Member& member, ncclRedOp_t op) {
+  const TypedCall call = Prepare(member, {kFp32});
+  CHECK_NCCL(ncclAllReduce(call.send(), call.recv(), 1, ncclFloat64, op, member.comm,
+                           member.stream.get()));
+  member.stream.Synchronize();
+}
+
+TEST(ForwardedShare, IsNotToldIfEverySumWasTaken) {
+  const auto logs = RunMembers(2, {}, [](const Process&, Member& member) {
+    for (int type = 0; type < kFloatTypeCount; ++type)
+      EXPECT_TRUE(Completed(member, {type}).Right());
+    EXPECT_EQ(Counter("calls.taken"), 5U);
+    EXPECT_EQ(Counter("calls.half"), 1U);
+    for (const ncclRedOp_t op : {ncclMax, ncclMin, ncclProd}) {
+      const TypedCall call = Prepare(member, {kFp32});
+      CHECK_NCCL(IssueWith(member, call, op));
+      ReduceADouble(member, op);
+    }
+  });
+  for (const std::string& log : logs) EXPECT_THAT(LinesWith(log, "NCCL computed"), IsEmpty());
+}
+
+TEST(ForwardedShare, IsOneCalmLineForAFewDoubles) {
+  const auto job = [](const Process&, Member& member) {
+    for (int i = 0; i < 3; ++i) Completed(member, {kFp32, kToAll, kPlainSum, 1000});
+    ReduceADouble(member, ncclAvg);
   };
-  const auto logs = RunMembers(2, {"TRUESUM_STRICT=1"}, other_types);
+  const auto logs = RunMembers(2, {"TRUESUM_STRICT=1"}, job);
   if (IsSkipped()) return;
-  EXPECT_THAT(LinesWith(logs[0], "WARN"), ElementsAre(HasSubstr("TRUESUM_TYPES=bf16,fp16,fp32")));
-  EXPECT_THAT(LinesWith(logs[1], "WARN"), IsEmpty());
-  EXPECT_THAT(LinesWith(RunMembers(2, {"TRUESUM_MODE=off"}, other_types)[0], "WARN"), IsEmpty());
+  EXPECT_THAT(LinesWith(logs[0], "truesum"),
+              ElementsAre(HasSubstr("NOTE rank 0: NCCL computed 1 of 4 floating-point sums, 25.0% "
+                                    "of the calls and under 0.1% of the bytes: fp64 (")));
+  EXPECT_THAT(LinesWith(logs[1], "truesum"), IsEmpty());
+  for (const char* mode : {"TRUESUM_MODE=off", "TRUESUM_MODE=audit"})
+    EXPECT_THAT(LinesWith(RunMembers(2, {mode}, job)[0], "NCCL computed"), IsEmpty());
+}
+
+TEST(ForwardedShare, ComesOnceHoweverTheRankEnds) {
+  enum Ending { kExitWithCommunicator, kVanishAfterIt, kStartAnother };
+  for (const Ending ending : {kExitWithCommunicator, kVanishAfterIt, kStartAnother}) {
+    const auto logs = RunRanks(2, {}, [&](const Process& process) {
+      for (int round = 0; round < 2; ++round) {
+        {
+          Member member(NewId(process), process.rank, process.size);
+          ReduceADouble(member, ncclSum);
+          process.Barrier();
+          if (ending == kExitWithCommunicator) member.comm = nullptr;
+        }
+        if (ending == kVanishAfterIt) Process::Vanish();
+      }
+    });
+    if (IsSkipped()) return;
+    EXPECT_THAT(LinesWith(logs[0] + logs[1], "NCCL computed"), ElementsAre(HasSubstr("100%")))
+        << "ending " << ending;
+  }
+}
+
+// Each pair has a rank 0 of its own, as the tensor-parallel groups of a job do.
+TEST(ForwardedShare, AndTheSummaryGoByTheRankInTheJob) {
+  const std::vector<std::string> launched = {kJson,      "WORLD_SIZE=4", "0:RANK=0",
+                                             "1:RANK=1", "2:RANK=2",     "3:RANK=3"};
+  const std::vector<std::string> spawned = {kJson, "SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"};
+  for (const bool has_launcher : {true, false}) {
+    const auto logs = RunRanks(4, has_launcher ? launched : spawned, [&](const Process& process) {
+      const ncclUniqueId ids[] = {NewId(process), NewId(process)};
+      const Member pair(ids[process.rank / 2], process.rank % 2, 2);
+      ReduceADouble(pair, ncclSum);
+      if (!has_launcher) const Member world(NewId(process), process.rank, process.size);
+    });
+    if (IsSkipped()) return;
+    for (int rank = 0; rank < 4; ++rank) {
+      EXPECT_EQ(Summary(logs[rank]).at("rank"), rank);
+      EXPECT_EQ(LinesWith(logs[rank], "NCCL computed").size(), rank == 0 ? 1U : 0U);
+    }
+  }
 }
 
 TEST(TypeReports, BlamePyTorchOnceForAScalarOfZero) {
@@ -148,6 +219,13 @@ TEST(ScaledOps, AreDestroyedWithoutWaitingForAPeer) {
     CHECK_NCCL(Settle(member.comm, issued));
     EXPECT_TRUE(call.Right());
   });
+}
+
+TEST(TypeAudit, ShowsInTextOnlyTheTypesThatItHasSampled) {
+  const auto logs = RunMembers(2, {"TRUESUM_MODE=audit"},
+                               [](const Process&, Member& member) { Completed(member, {kFp32}); });
+  if (IsSkipped()) return;
+  EXPECT_THAT(LinesWith(logs[0], "audit of", ""), ElementsAre(HasSubstr("fp32")));
 }
 
 TEST(TypeAudit, MeasuresEachTypeApartWithScalarsAndRoots) {

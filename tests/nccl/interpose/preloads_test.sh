@@ -4,6 +4,7 @@
 # behind sees what truesum forwards.
 set -euo pipefail
 export LD_LIBRARY_PATH=${1:+$1:}${LD_LIBRARY_PATH:-}
+export TRUESUM_TYPES=bf16 # The client's fp32 sum is to be forwarded.
 status=0
 
 # Usage: expect SCOPE PRELOADS OUTPUT

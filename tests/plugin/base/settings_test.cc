@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include "plugin/nccl/library/variables.h"
 #include "tests/support/data.h"
@@ -26,15 +27,15 @@ std::vector<std::string> DocumentedNames() {
   return {"TRUESUM_MODE",           "TRUESUM_STRICT",         "TRUESUM_TIMEOUT",
           "TRUESUM_WARN_AFTER",     "TRUESUM_SUMMARY",        "TRUESUM_SUMMARY_FILE",
           "TRUESUM_AUDIT_EVERY",    "TRUESUM_CHECK_CALLS",    "TRUESUM_ATOMICS",
-          "TRUESUM_NETWORK_LANES",  "TRUESUM_MAX_BLOCKS",     "TRUESUM_ONE_SHOT_BYTES",
-          "TRUESUM_TWO_SHOT_BYTES", "TRUESUM_EXCHANGE_BYTES", "TRUESUM_CHUNK_BYTES",
-          "TRUESUM_TYPES",          "TRUESUM_FIRST_STEP",     "TRUESUM_ROUTE",
-          "TRUESUM_EARLY_SET_UP"};
+          "TRUESUM_MAX_BLOCKS",     "TRUESUM_ONE_SHOT_BYTES", "TRUESUM_TWO_SHOT_BYTES",
+          "TRUESUM_EXCHANGE_BYTES", "TRUESUM_CHUNK_BYTES",    "TRUESUM_TYPES",
+          "TRUESUM_ROUTE",          "TRUESUM_EARLY_SET_UP"};
 }
 
 TEST(Settings, HaveTheDocumentedDefaults) {
   const Settings settings = Accepted("PATH", "/bin");
   EXPECT_EQ(settings.shared.mode, Mode::kExact);
+  EXPECT_EQ(settings.shared.types, kAllTypes);
   EXPECT_EQ(settings.shared.audit_every, 16);
   EXPECT_EQ(settings.shared.chunk_bytes, 24 << 20);
   EXPECT_EQ(settings.timeout_seconds, 0);
@@ -82,12 +83,14 @@ TEST(Settings, TakeValuesAsPeopleTypeThem) {
   EXPECT_EQ(ParseSettings({{"TRUESUM_SUMMARY_FILE", "out"}, {"TRUESUM_SUMMARY", "no"}}).summary,
             SummaryFormat::kOff);
   EXPECT_EQ(Accepted("TRUESUM_MODE", "FP32\r").shared.mode, Mode::kFp32);
-  EXPECT_EQ(Accepted("TRUESUM_FIRST_STEP", "4294967295").shared.first_step, UINT32_MAX);
   EXPECT_EQ(Accepted("TRUESUM_SUMMARY_FILE", "/tmp/A b%p").summary_file, "/tmp/A b%p");
 }
 
 TEST(Settings, ListTypesInAnyOrderAndSpelling) {
-  for (const auto& [text, names] : {std::pair("", "bf16"),
+  for (const auto& [text, names] : {std::pair("", "bf16,fp16,fp32,fp8_e4m3,fp8_e5m2"),
+                                    {"bfloat16,half,float", "bf16,fp16,fp32"},
+                                    {"f8e4m3", "fp8_e4m3"},
+                                    {"float8_e5m2", "fp8_e5m2"},
                                     {"FP32", "fp32"},
                                     {" float32, bf16 ,", "bf16,fp32"},
                                     {"fp8 float16 fp16", "fp16,fp8_e4m3,fp8_e5m2"},
@@ -109,14 +112,12 @@ TEST(Settings, ABadValueIsShownWithTheGoodOnes) {
            {"TRUESUM_TYPES", {"fp64", "bf16;fp16", ",", "fp32,none"}, "bf16, fp16, fp32, fp8_e4m3"},
            {"TRUESUM_STRICT", {"2", "maybe"}, "yes"},
            {"TRUESUM_ATOMICS", {"native"}, "auto, cas"},
-           {"TRUESUM_NETWORK_LANES", {"0", "3"}, "auto, 1, 2"},
            {"TRUESUM_SUMMARY", {"xml"}, "json"},
            {"TRUESUM_TIMEOUT", {"-1", "soon", "5 days", "nan", "inf", "1,5", "1e999"}, "500ms"},
            {"TRUESUM_TWO_SHOT_BYTES", {"-4K", "K", "1MM", "0x10", "1e30"}, "64K"},
            {"TRUESUM_CHUNK_BYTES", {"63K", "25M"}, "24M"},
            {"TRUESUM_MAX_BLOCKS", {"0", "2.5", "8K", "100000"}, "from 1"},
-           {"TRUESUM_AUDIT_EVERY", {"0"}, "from 1"},
-           {"TRUESUM_FIRST_STEP", {"4294967296", "-1"}, "4294967295"}}) {
+           {"TRUESUM_AUDIT_EVERY", {"0", "-1", "4294967296"}, "from 1"}}) {
     for (const char* value : bad.values) {
       const Status error = ParseSettings({{bad.name, value}}).error;
       EXPECT_EQ(error.code, TRUESUM_INVALID_SETTING) << bad.name << "=" << value;
@@ -135,6 +136,35 @@ TEST(Settings, ATypoInANameGetsThatName) {
       EXPECT_THAT(settings.warnings, ElementsAre(AllOf(HasSubstr(typo), HasSubstr(name + "?"))));
     }
   }
+}
+
+TEST(Settings, InAListMustAllBeSettings) {
+  const char* good[] = {"TRUESUM_ONE_SHOT_BYTES=0", "NCCL_SHM_DISABLE=1", nullptr};
+  EXPECT_TRUE(SettingsWith(good).error.ok());
+  for (const char* entry : {"ONE_SHOT_BYTES=0", "TRUESUM_ONESHOT_BYTES=0"}) {
+    const char* bad[] = {entry, good[0], nullptr};
+    EXPECT_THAT(SettingsWith(bad).error.message, HasSubstr("mean TRUESUM_ONE_SHOT_BYTES?"));
+  }
+}
+
+TEST(Settings, LogSumsWheneverNcclLogsItsCollectives) {
+  const auto logs_sums = [](const char* level, const char* systems) {
+    return nccl::ParseAllSettings({{"NCCL_DEBUG", level}, {"NCCL_DEBUG_SUBSYS", systems}})
+        .logs_sums;
+  };
+  for (const char* systems : {"COLL", "init,coll", "ALL", "^INIT,NET", "^"}) {
+    EXPECT_TRUE(logs_sums("INFO", systems) && logs_sums("TRACE", systems)) << systems;
+    EXPECT_FALSE(logs_sums("WARN", systems)) << systems;
+  }
+  for (const char* systems : {"", "INIT", "^INIT,COLL", "^ALL", "COLLNET"})
+    EXPECT_FALSE(logs_sums("INFO", systems)) << systems;
+  EXPECT_EQ(Accepted("NCCL_DEBUG_LEVELS", "warn,info").log_level, LogLevel::kInfo);
+}
+
+TEST(Settings, NameTheLogFileAsNcclDoes) {
+  EXPECT_EQ(Accepted("NCCL_DEBUG_FILE", "/a/%h.%p.%%p.%x").log_file,
+            "/a/" + nccl::HostNameInLog() + "." + std::to_string(getpid()) + ".%p.%x");
+  EXPECT_EQ(Accepted("NCCL_DEBUG_FILE", "").log_file, "");
 }
 
 TEST(Settings, RandomTextIsAcceptedInRangeOrRefusedByName) {
@@ -198,8 +228,7 @@ TEST(Settings, EachSharedOneIsCompared) {
                                     {"TRUESUM_ONE_SHOT_BYTES", "0"},
                                     {"TRUESUM_TWO_SHOT_BYTES", "77"},
                                     {"TRUESUM_EXCHANGE_BYTES", "78"},
-                                    {"TRUESUM_CHUNK_BYTES", "70000"},
-                                    {"TRUESUM_FIRST_STEP", "9"}}) {
+                                    {"TRUESUM_CHUNK_BYTES", "70000"}}) {
     const Status status = CompareSettings(2, {}, 3, Accepted(name, value).shared);
     EXPECT_EQ(status.code, TRUESUM_MISMATCH) << name;
     EXPECT_THAT(status.message, AllOf(HasSubstr(std::string("rank 2 has ") + name),
