@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from truesum import MODES, library_path, native, support
+from truesum import library_path, native, support
 from truesum.job import Job, Request
 
 # Sizes for each algorithm; the misaligned layout differs by rank.
@@ -77,10 +77,8 @@ def _passes(job: Job) -> dict[str, str]:
 
 
 def check(request: Request) -> int:
-    # Only exact results can be verified. A misspelt mode stays, and is reported as a fault.
-    if os.environ.get("TRUESUM_MODE", "").strip().lower() in MODES:
-        del os.environ["TRUESUM_MODE"]
-    os.environ.pop("TRUESUM_TYPES", None)  # The benchmark chooses the types that it runs.
+    # Only exact results can be verified. These also take the place of what nccl.conf says.
+    os.environ.update(TRUESUM_MODE="exact", TRUESUM_TYPES="all")
     with Job(request, least_ranks=3) as job:
 
         def say(text: str) -> None:

@@ -69,11 +69,9 @@ def _parser() -> argparse.ArgumentParser:
         help="sets TRUESUM_MODE: %(choices)s",
     )
     run.add_argument(
-        "--types", metavar="LIST", help="sets TRUESUM_TYPES: such as bf16,fp32, or all"
+        "--types", metavar="LIST", help="sets TRUESUM_TYPES: take only these, such as bf16,fp32"
     )
-    run.add_argument(
-        "--summary", type=str.lower, choices=("text", "json", "off"), help="sets TRUESUM_SUMMARY"
-    )
+    run.add_argument("--summary", metavar="FORMAT", help="sets TRUESUM_SUMMARY: text, json or off")
     run.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
     check = add("check", "describe this machine, then run and verify real reductions")
@@ -107,11 +105,12 @@ def _dispatch(words: list[str]) -> int:
         names = ("mode", "types", "summary")
         run(command, {f"TRUESUM_{name.upper()}": getattr(arguments, name) for name in names})
 
-    from truesum import check, job, native
+    from truesum import check, job, native, settings
 
     if arguments.name == "bench" and arguments.help:
         print(arguments.job_help, native.benchmark_help(), sep="\n", end="")
         return 0
+    settings.resolve({})
     request = job.Request(arguments.ranks, arguments.host, arguments.nccl, arguments.rendezvous)
     if arguments.name == "check":
         return check.check(request)

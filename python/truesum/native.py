@@ -28,10 +28,8 @@ def environment() -> dict[str, str]:
 
 
 def _output(arguments: list[str], variables: Mapping[str, str]) -> bytes:
-    # These queries reduce nothing, so a summary of theirs would only mislead.
-    quiet = {name: value for name, value in variables.items() if "TRUESUM_SUMMARY" not in name}
     try:
-        return subprocess.check_output([str(PROGRAM), *arguments], env=quiet)
+        return subprocess.check_output([str(PROGRAM), *arguments], env=variables)
     except OSError as error:
         raise CommandError(f"{PROGRAM}: {error.strerror}; install truesum again") from error
     except subprocess.CalledProcessError as error:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import signal
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from truesum import library_path
+from truesum import library_path, settings
 from truesum.errors import CommandError
 
 
@@ -39,13 +40,17 @@ def with_preload(environment: Mapping[str, str], library: Path) -> dict[str, str
     return result
 
 
-def run(command: list[str], settings: Mapping[str, str | None]) -> NoReturn:
+def run(command: list[str], flags: Mapping[str, str | None]) -> NoReturn:
     if not command or not command[0]:
         raise CommandError("run needs a command, as in: truesum run -- torchrun train.py", 2)
-    if not library_path().exists():
-        raise CommandError(f"{library_path()} is missing; install truesum again")
+    overrides = {name: value for name, value in flags.items() if value}
+    wants_summary = settings.resolve(overrides)["TRUESUM_SUMMARY"] != "off"
     environment = with_preload(_original_environment(), library_path())
-    environment.update({name: value for name, value in settings.items() if value})
+    environment.update(overrides)
+    if wants_summary and shutil.which(command[0]):
+        from truesum import witness
+
+        environment.update(witness.start())
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

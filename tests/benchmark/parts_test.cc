@@ -47,6 +47,18 @@ TEST(Options, ReadsSizesAndNodes) {
   EXPECT_THAT(Parse({"--nodes", "3+1"}).node_of_rank, ElementsAre(0, 0, 0, 1));
 }
 
+TEST(Options, TakesTheNamesOfTypesThatTheSettingsTake) {
+  const auto types = [](const char* list) {
+    std::vector<Type> chosen;
+    for (const Series& series : Parse({"--collective", "reduce", "-d", list}).series)
+      chosen.push_back(series.type);
+    return chosen;
+  };
+  EXPECT_THAT(types("FP32, bf16 half"), ElementsAre(Type::kBf16, Type::kFp16, Type::kFp32));
+  EXPECT_THAT(types("fp8"), ElementsAre(Type::kFp8E4m3, Type::kFp8E5m2));
+  for (const Type type : types("all")) EXPECT_THAT(types(Name(type).c_str()), ElementsAre(type));
+}
+
 TEST(Options, NamesTheMistake) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> mistakes = {
       {{"-b", "0"}, "-b takes sizes"},    {{"-e", "1X"}, "'1X'"},

@@ -80,6 +80,8 @@ class Program(unittest.TestCase):
             (["--sides", "nccl"], "no side 'nccl' on the host"),
             (["--json", JSON / "below"], "cannot write"),
             (["--sides", "mpi", "-d", "half"], "only bfloat16"),
+            (["--tuning", "ONE_SHOT_BYTES=0"], "did you mean TRUESUM_ONE_SHOT_BYTES?"),
+            (["--buffer_tuning", "TRUESUM_MODE=best"], 'TRUESUM_MODE="best"'),
             (["--nodes", "2x1"], "--nodes needs a GPU"),
         ):
             process = bench(2, *flags)

@@ -57,6 +57,24 @@ class Installation(Case):
         self.assertIn("from 1 to", self.refusal(2, "check", "--ranks", "0"))
 
 
+class Settings(Case):
+    def test_a_bad_one_stops_every_command_at_once(self) -> None:
+        Path("bad.conf").write_text("\ufeffexport TRUESUM_TIMEOUT='soon'\r\n", encoding="utf-8")
+        for command in (["run", "--", "echo", "ran"], ["check", "--host"], ["bench", *QUICK]):
+            for variables, cause in (
+                ({"TRUESUM_TYPES": "bad"}, 'TRUESUM_TYPES="bad"'),
+                ({"TRUESUM_MODE": "best"}, 'TRUESUM_MODE="best"'),
+                ({"NCCL_CONF_FILE": "bad.conf"}, 'TRUESUM_TIMEOUT="soon"'),
+            ):
+                out, err = self.finish(start(TRUESUM, *command, **variables), 2)
+                self.assertEqual((out, err.count(cause)), ("", 1), err)
+        self.assertIn("bf16, fp16", self.refusal(2, "run", "--types", "bad", "--", "true"))
+        self.assertIn("json", self.refusal(2, "run", "--summary", "xml", "--", "true"))
+
+    def test_a_flag_takes_the_place_of_a_bad_one(self) -> None:
+        self.output(TRUESUM, "run", "--types", "half,float", "--", "true", TRUESUM_TYPES="bad")
+
+
 class Run(Case):
     def test_loads_the_library_silently(self):
         self.assertEqual(self.finish(start(TRUESUM, "run", "--", *IS_LOADED)), ("1\n", ""))
@@ -95,6 +113,20 @@ class Run(Case):
         self.assertIn("no such", self.refusal(127, "run", "--", "no such"))
         self.assertIn("Permission denied", self.refusal(126, "run", "--", ROOT / "VERSION"))
 
+    def test_says_once_that_no_rank_wrote_a_summary(self) -> None:
+        run = [TRUESUM, "run", "--summary", "text", "--"]
+        for command, status in (
+            ([*run, "sh", "-c", "env; env; exit 3"], 3),
+            ([*run, "sh", "-c", "kill $$"], -signal.SIGTERM),
+            ([*run, *run, "true"], 0),
+            ([*MPIRUN, "2", *run, "true"], 0),
+            ([TRUESUM, "run", "--mode", "audit", "--", "true"], 0),
+        ):
+            _, err = self.finish(start(*command), status)
+            self.assertRegex(err, r"\Atruesum: there is no summary.*statically.*\n\Z")
+        _, err = self.finish(start(*run, TRUESUM, "bench", *QUICK))
+        self.assertCountEqual(re.findall(r"summary[:,] (\w+ \w+)", err), ["rank 0", "rank 1"])
+
     def test_around_and_inside_mpirun(self):
         self.assertEqual(self.output(TRUESUM, "run", "--", *MPIRUN, "2", *IS_LOADED), "1\n1\n")
         self.assertEqual(self.output(*MPIRUN, "2", TRUESUM, "run", "--", *IS_LOADED), "1\n1\n")
@@ -121,7 +153,6 @@ class Check(Case):
         )
 
     def test_faults_fail(self):
-        self.assertIn("TRUESUM_MODE", self.refusal(1, "check", "--host", TRUESUM_MODE="best"))
         self.assertIn("no/nccl.so", self.refusal(1, "check", "--nccl", "no/nccl.so"))
 
 

@@ -54,6 +54,7 @@ cc_library(
     ],
     deps = [
         ":measurement",
+        "//plugin/base:type_names",
         "//third_party:cli11",
         "//third_party:json",
     ],

@@ -13,6 +13,7 @@
 #include "tools/benchmark/format.h"
 #include "tools/benchmark/measurement.h"
 #include "tools/benchmark/output.h"
+#include "tools/benchmark/team.h"
 #include "tools/benchmark/thresholds.h"
 #include "truesum.h"
 
@@ -56,8 +57,8 @@ class Benchmark {
   void SetUp() {
     if (world_.Max(WriteJson("{}\n") ? 0 : 1) != 0) throw UsageError(CannotWriteJson());
     ShowProgress("setting up");
-    if (!options_->all_plain()) setenv("TRUESUM_TYPES", "all", /*overwrite=*/0);
     machine_ = PlaceRanks(*options_, world_);
+    CheckSettings();  // The library reads the environment once, so this follows the placing.
     if (machine_.gpu() != nullptr) {
       std::unique_ptr<Gpu> gpu = MakeGpu(machine_.ordinal, options_->timeout_seconds);
       if (options_->between_products) product_ = gpu->MakeProduct(machine_.ranks_per_gpu);
@@ -74,6 +75,17 @@ class Benchmark {
       throw UsageError("--nodes needs a GPU and a side that uses NCCL");
     }
     ShowProgress("");
+  }
+
+  // Only rank 0 shows a UsageError. A fault on another rank alone is reported by its first team.
+  void CheckSettings() {
+    std::string fault = FaultInSettings("");
+    for (const auto* tunings : {&options_->tunings, &options_->buffer_tunings}) {
+      for (const std::string& settings : *tunings) {
+        if (fault.empty()) fault = FaultInSettings(settings);
+      }
+    }
+    if (world_.Max(world_.rank() == 0 && !fault.empty() ? 1 : 0) != 0) throw UsageError(fault);
   }
 
   void RunSeries(const Series& series) {

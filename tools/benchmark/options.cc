@@ -1,10 +1,13 @@
 #include "tools/benchmark/options.h"
 
+#include <strings.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
 #include <regex>
 
+#include "plugin/base/type_names.h"
 #include "tools/benchmark/element.h"
 #include "tools/benchmark/format.h"
 #include "truesum.h"
@@ -109,6 +112,28 @@ class EnumFlag {
   size_t in_all_;
 };
 
+std::vector<Type> TypesNamed(const std::vector<std::string>& lists) {
+  std::string words;
+  for (const std::string& list : lists) words += list + ' ';
+  std::istringstream names(words);
+  uint32_t chosen = 0;
+  for (std::string name; names >> name || chosen == 0;) {
+    std::string known;
+    uint32_t named = 0;
+    for (const TypeName& spelling : kTypeSpellings) {
+      if (strcasecmp(spelling.name, name.c_str()) == 0) named = spelling.types;
+      known.append(known.empty() ? "" : ", ").append(spelling.name);
+    }
+    if (named == 0) throw UsageError(Format("-d takes %s, not '%s'", known.c_str(), name.c_str()));
+    chosen |= named;
+  }
+  std::vector<Type> types;
+  for (int type = 0; chosen >> type != 0; ++type) {
+    if ((chosen >> type & 1) != 0) types.push_back(static_cast<Type>(type));
+  }
+  return types;
+}
+
 void AddTimingFlags(CLI::App& app, Options& options) {
   const CLI::Range from_zero(0, 1000000);
   const CLI::Range from_one(1, 1000000);
@@ -171,7 +196,9 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
   EnumFlag<Collective> collectives(app, "--collective", "all", "Collectives; all leaves out reduce",
                                    2);
   EnumFlag<Op> ops(app, "-o,--op", "sum", "Operations; all leaves out scaled", 2);
-  EnumFlag<Type> types(app, "-d,--datatype", "bfloat16", "Types");
+  std::vector<std::string> types = {"bfloat16"};
+  app.add_option("-d,--datatype", types, "Types, by any of the names that TRUESUM_TYPES takes")
+      ->delimiter(',');
   EnumFlag<Data> data(app, "--data", "normal", "Kinds of input");
   EnumFlag<Layout> layouts(app, "--layout", "aligned", "Layouts of the buffers");
   AddTimingFlags(app, options);
@@ -199,7 +226,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
   if (options.thresholds && factor->empty()) sizes.factor = 2;
   options.sizes = Sizes(sizes);
   if (!nodes.empty()) options.node_of_rank = NodeOfRank(nodes, ranks);
-  for (const Type type : types.values()) {
+  for (const Type type : TypesNamed(types)) {
     for (const Data kind : data.values()) {
       for (const Op op : ops.values()) {
         for (const Layout layout : layouts.values()) {

@@ -37,17 +37,36 @@ uint64_t Calls(const std::string& algorithm) {
   return calls;
 }
 
+// A list with commas, in the form that the C API takes.
+class SettingList {
+ public:
+  explicit SettingList(const std::string& settings) {
+    std::istringstream list(settings);
+    for (std::string entry; std::getline(list, entry, ',');) entries_.push_back(entry);
+    for (const std::string& entry : entries_) pointers_.push_back(entry.c_str());
+    pointers_.push_back(nullptr);
+  }
+  SettingList(const SettingList&) = delete;
+  SettingList& operator=(const SettingList&) = delete;
+
+  const char* const* get() const { return pointers_.data(); }
+
+ private:
+  std::vector<std::string> entries_;
+  std::vector<const char*> pointers_;
+};
+
 }  // namespace
+
+std::string FaultInSettings(const std::string& settings) {
+  const truesum_status status = truesum_check_settings(SettingList(settings).get(), nullptr);
+  return status == TRUESUM_SUCCESS ? "" : truesum_last_error();
+}
 
 Team::Team(const std::string& settings, World& world, const Device& device)
     : team_(nullptr, truesum_team_destroy), stream_(device.stream()) {
-  std::vector<std::string> entries;
-  std::istringstream list(settings);
-  for (std::string entry; std::getline(list, entry, ',');) entries.push_back(entry);
-  std::vector<const char*> pointers(entries.size() + 1, nullptr);
-  for (size_t index = 0; index < entries.size(); ++index) pointers[index] = entries[index].c_str();
-
-  const truesum_options options = {sizeof(truesum_options), pointers.data()};
+  const SettingList list(settings);
+  const truesum_options options = {sizeof(truesum_options), list.get()};
   truesum_team* team = nullptr;
   Check(truesum_team_create(world.rank(), world.size(), device.ordinal(), AllGather, &world,
                             &options, &team));

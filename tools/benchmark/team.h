@@ -14,6 +14,9 @@
 
 namespace truesum::bench {
 
+// Says what is wrong with such a list as Team takes, or with the environment. Empty if nothing is.
+std::string FaultInSettings(const std::string& settings);
+
 class Team {
  public:
   // Collective. `settings` is a list such as "TRUESUM_MODE=atomic,TRUESUM_ATOMICS=cas".
