@@ -24,6 +24,9 @@ struct NcclVariables {
 
 const NcclVariables& GlobalNcclVariables();
 
+// The host's name as NCCL writes it in its log and in that file's name.
+std::string HostNameInLog();
+
 // Reads truesum's variables and NCCL's. NCCL itself reports bad values of its own, so here they
 // count as unset.
 Settings ParseAllSettings(const Variables& variables);

@@ -122,10 +122,11 @@ TEST(Meetings, ThatWaitInVainOnTheUsersWordSaySoWhileNcclWaits) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
   const auto logs = RunRanks(
       2, OnNodes("ab", {"0:TRUESUM_EARLY_SET_UP=1", "TRUESUM_TIMEOUT=1"}), [](const Process& own) {
-        Member member(PlainId(own), own.rank, 2);
+        ncclComm_t comm = nullptr;
+        CHECK_NCCL(ncclCommInitRank(&comm, 2, PlainId(own), own.rank));
         if (own.rank == 1) SleepMilliseconds(3500);
-        EXPECT_EQ(member.AsyncError(), own.rank == 0 ? ncclRemoteError : ncclSuccess);
-        member.Abort();
+        EXPECT_EQ(Settle(comm), own.rank == 0 ? ncclRemoteError : ncclSuccess);
+        ncclCommAbort(comm);
       });
   EXPECT_THAT(LinesWith(logs[0], "WARN"), testing::Contains(HasSubstr("do all have truesum")));
 }
