@@ -1,5 +1,6 @@
 # Memory and streams, on a GPU and on the host.
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//plugin:folder.bzl", "folder_library")
 
 folder_library(
@@ -15,4 +16,12 @@ folder_library(
         "//plugin/report",
         "//third_party/cuda:headers",
     ],
+)
+
+# The operators use this header without the rest of the folder.
+cc_library(
+    name = "temporary",
+    hdrs = ["temporary.h"],
+    visibility = ["//plugin/ops:__pkg__"],
+    deps = ["//third_party/cuda:headers"],
 )

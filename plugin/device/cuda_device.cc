@@ -13,6 +13,7 @@
 #include "plugin/device/device.h"
 #include "plugin/device/seat.h"
 #include "plugin/device/streams.h"
+#include "plugin/device/temporary.h"
 
 namespace truesum {
 namespace {
@@ -122,11 +123,9 @@ class CudaDevice final : public Device {
   Status WithTemporary(size_t bytes, void* stream,
                        const std::function<Status(void*)>& use) override {
     const Scope scope(*this, true);  // Another thread may be capturing a graph.
-    void* memory = nullptr;
-    TRUESUM_CUDA(cudaMallocAsync(&memory, bytes, Stream(stream)));
-    Status status = use(memory);
-    cudaFreeAsync(memory, Stream(stream));
-    return status;
+    Temporary memory(Stream(stream));
+    TRUESUM_CUDA(memory.Allocate(bytes));
+    return use(memory.get());
   }
 
   size_t FreeBytes() override {

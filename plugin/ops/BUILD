@@ -15,6 +15,7 @@ folder_library(
         "//kernels/ops:host",
         "//plugin:ops_header",
         "//plugin/base",
+        "//plugin/device:temporary",
     ],
     alwayslink = True,
 )

@@ -5,6 +5,7 @@
 #include "kernels/ops/host.h"
 #include "kernels/ops/queue.h"
 #include "plugin/base/last_error.h"
+#include "plugin/device/temporary.h"
 #include "plugin/ops/arrays.h"
 #include "plugin/truesum_ops.h"
 
@@ -54,16 +55,6 @@ Status DescribeGpu(int* device, Gpu* gpu) {
   return FromCuda(error, "finding the current GPU");
 }
 
-// By default, CUDA refuses to allocate or free while any other thread captures a graph.
-template <class Work>
-cudaError_t BesideCaptures(Work work) {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  cudaThreadExchangeStreamCaptureMode(&mode);
-  const cudaError_t error = work();
-  cudaThreadExchangeStreamCaptureMode(&mode);
-  return error;
-}
-
 template <class Job>
 Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
   int device = 0;
@@ -92,17 +83,13 @@ Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
   TRUESUM_TRY(FromCuda(cudaStreamIsCapturing(stream, &capture), "using the stream"));
   if (capture == cudaStreamCaptureStatusNone) TRUESUM_TRY(CheckReach(arrays, device));
 
-  void* own = nullptr;
-  if (where.workspace == nullptr && needed != 0) {
-    TRUESUM_TRY(FromCuda(BesideCaptures([&] { return cudaMallocAsync(&own, needed, stream); }),
-                         "allocating the workspace"));
-  }
-  Queue queue(gpu, stream, own != nullptr ? own : where.workspace);
+  Temporary own(stream);
+  if (where.workspace == nullptr && needed != 0)
+    TRUESUM_TRY(FromCuda(own.Allocate(needed), "allocating the workspace"));
+  Queue queue(gpu, stream, where.workspace != nullptr ? where.workspace : own.get());
   Enqueue(job, &queue);
-  const cudaError_t freed =
-      own != nullptr ? BesideCaptures([&] { return cudaFreeAsync(own, stream); }) : cudaSuccess;
   TRUESUM_TRY(FromCuda(queue.error(), "launching the kernels"));
-  return FromCuda(freed, "freeing the workspace");
+  return FromCuda(own.Free(), "freeing the workspace");
 }
 
 Status Sort(truesum_type type, const void* keys, size_t rows, size_t columns, size_t kept,

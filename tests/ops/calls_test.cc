@@ -1,9 +1,14 @@
 // What all operators share: refusals, workspaces and graphs.
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <functional>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "tests/ops/fixture.h"
 
@@ -112,8 +117,6 @@ TEST_P(Calls, SizeAWorkspaceWithoutArraysAndTakeOneThatAGraphAllocates) {
   EXPECT_EQ(kFloatTypes[TRUESUM_BF16].ValueOf(largest.Read()[0]), 15);
 }
 
-// The thread does not use cudaStreamPerThread, since the driver can hang when it ends with a free
-// pending there.
 TEST_P(Calls, AllocateTheirOwnWorkspaceWhileAnotherThreadCaptures) {
   const Elements keys = Data{Pattern::kSmallIntegers, 1, 0}.Input(0, 9000);
   const GuardedBuffer input = Upload(keys);
@@ -179,6 +182,97 @@ TEST_P(Calls, ReplayInAGraphWithTheirOwnWorkspace) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Calls, testing::Values(0));
+
+// Sorts on the cudaStreamPerThread of whichever thread asks, with the call's own workspace.
+class PerThreadSort {
+ public:
+  PerThreadSort(int device, uint64_t seed)
+      : keys_(Data{Pattern::kGradients, 1, seed}.Input(0, kKeys)),
+        input_(device, kKeys),
+        sorted_(device, kKeys) {
+    input_.Write(keys_);
+    CHECK_CUDA(cudaDeviceSynchronize());
+  }
+
+  // The calls after the first find a free still pending.
+  void Enqueue() const {
+    truesum_where where = TRUESUM_WHERE_INITIALIZER;
+    where.stream = cudaStreamPerThread;
+    for (int call = 0; call < 3; ++call) Sort(input_.data(), sorted_.data(), &where);
+  }
+
+  void Check() const {
+    CHECK_CUDA(cudaDeviceSynchronize());
+    Elements expected(kKeys);
+    Sort(keys_.data(), expected.data(), nullptr);
+    const testing::AssertionResult same = SameBits(sorted_.Read(), expected);
+    if (!same) throw std::runtime_error(same.message());
+  }
+
+ private:
+  static constexpr size_t kKeys = 600'000;
+
+  static void Sort(const uint16_t* from, uint16_t* to, const truesum_where* where) {
+    if (truesum_sort(TRUESUM_BF16, from, 1, kKeys, 0, to, nullptr, where) != TRUESUM_SUCCESS)
+      throw std::runtime_error(truesum_ops_last_error());
+  }
+
+  Elements keys_;
+  GuardedBuffer input_;
+  GuardedBuffer sorted_;
+};
+
+class PerThreadStream : public OpsTest {
+ protected:
+  // A thread that hangs in the driver cannot be stopped, and a reset would spoil other tests. So
+  // `work` runs in a new process, which SIGALRM ends at the deadline. It fails by throwing.
+  static void ExpectToFinish(const std::function<void()>& work) {
+    constexpr unsigned kDeadlineSeconds = 30;
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    const auto run = [&] {
+      alarm(kDeadlineSeconds);
+      work();
+      _exit(0);
+    };
+    EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
+  }
+};
+
+TEST_P(PerThreadStream, AThreadEndsWhileAnotherCaptures) {
+  ExpectToFinish([] {
+    for (uint64_t seed = 0; seed < 4; ++seed) {
+      const PerThreadSort sort(device(), seed);
+      const Captured unspoilt([&] { std::thread([&] { sort.Enqueue(); }).join(); });
+      sort.Check();
+    }
+  });
+}
+
+TEST_P(PerThreadStream, ThreadsSortSideBySide) {
+  ExpectToFinish([] {
+    const PerThreadSort sorts[] = {{device(), 0}, {device(), 1}, {device(), 2}};
+    std::vector<std::thread> threads;
+    for (const PerThreadSort& sort : sorts) threads.emplace_back([&sort] { sort.Enqueue(); });
+    for (std::thread& thread : threads) thread.join();
+    for (const PerThreadSort& sort : sorts) sort.Check();
+  });
+}
+
+TEST_P(PerThreadStream, SortsOnEveryGpuAndAfterAReset) {
+  ExpectToFinish([] {
+    for (uint64_t seed = 0; seed < 2; ++seed) {
+      for (int gpu = 0; gpu < std::min(GpuCount(), 2); ++gpu) {
+        CHECK_CUDA(cudaSetDevice(gpu));
+        const PerThreadSort sort(gpu, seed);
+        sort.Enqueue();
+        sort.Check();
+      }
+      CHECK_CUDA(cudaDeviceReset());
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, PerThreadStream, testing::Values(0));
 
 }  // namespace
 }  // namespace truesum::test
