@@ -90,9 +90,18 @@ class Collectives(client.Case):
                 for reduction in reductions:
                     reduction.check(self)
 
+    def test_fp32_and_fp16_need_no_setting(self):
+        # The large addends cancel, and an addition to either of them would lose a 1.
+        for dtype, large in ((torch.float32, 2**30), (torch.float16, 2**14)):
+            addend = {0: large, SIZE - 1: -large}.get(RANK, 1)
+            total = torch.full((1001,), addend, dtype=dtype, device=DEVICE)
+            with self.taken(1):
+                dist.all_reduce(total)
+            self.assertEqual(total.unique().tolist(), [SIZE - 2])
+
     def test_other_reductions_reach_nccl(self):
         before = client.calls("taken")
-        total = torch.ones(5, device=DEVICE)
+        total = torch.ones(5, dtype=torch.float64, device=DEVICE)
         largest = torch.full((5,), RANK, dtype=torch.bfloat16, device=DEVICE)
         dist.all_reduce(total)
         dist.all_reduce(largest, dist.ReduceOp.MAX)

@@ -1,7 +1,7 @@
 """A small language model, trained on the bytes of a text.
 
-Training has the set-ups whose gradients are not plain bf16 sums. Run it on an even number of ranks,
-with TRUESUM_TYPES=all. Compact is for TRUESUM_MODE=compact, on any nodes.
+Training has the set-ups whose gradients are not plain bf16 sums. Run it on an even number of ranks.
+Compact is for TRUESUM_MODE=compact, on any nodes.
 """
 
 import argparse
