@@ -18,8 +18,8 @@ train() {
   package=$(python_package)
   ln -sf "$bundle/libtruesum.so" "$package/truesum/lib"
   time_limit=180 without_mpirun run_command "$1 $2" "$3" \
-    "PYTHONPATH=$package${PYTHONPATH:+:$PYTHONPATH}" "LD_PRELOAD=${nccl_dir:+$nccl_dir/libnccl.so.2}" \
-    NCCL_MAX_CTAS=4 python3 tests/frameworks/job.py "$@"
+    "PYTHONPATH=$package${PYTHONPATH:+:$PYTHONPATH}" NCCL_MAX_CTAS=4 \
+    "LD_PRELOAD=${nccl_dir:+$nccl_dir/libnccl.so.2}" python3 tests/frameworks/job.py "$@"
   sed --quiet 's/^report: //p' "${log:?}" | excerpt 20
 }
 
@@ -49,5 +49,7 @@ suite_frameworks_transformers() {
 
 suite_frameworks() {
   local framework
-  for framework in megatron torchtitan deepspeed transformers; do "suite_frameworks_$framework"; done
+  for framework in megatron torchtitan deepspeed transformers; do
+    "suite_frameworks_$framework"
+  done
 }
