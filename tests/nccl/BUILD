@@ -222,7 +222,6 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     env = {
         "TEST_NODES": nodes,
         "TRUESUM_MODE": mode,
-        "TRUESUM_TYPES": "all",
     } | SMALL_CHUNKS,
     preload = PRELOAD,
     ranks = [len(nodes)],
@@ -276,7 +275,6 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     binary = ":soak_on_double",
     env = {
         "TEST_SOAK_CALLS": "3000",
-        "TRUESUM_TYPES": "all",
     } | settings,
     preload = PRELOAD,
     ranks = [3],

@@ -35,7 +35,7 @@ suite_nccl_nodes() {
 
 suite_nccl_host_memory() {
   for n in $(rank_counts 3); do contract "$(one_node "$n")" TRUESUM_ROUTE=host; done
-  cases='Types.*' contract aaaa TRUESUM_TYPES=all NCCL_P2P_DISABLE=1
+  cases='Types.*' contract aaaa NCCL_P2P_DISABLE=1
 }
 
 # One hardware queue is where kernels on different streams are likeliest to run in turn.
@@ -59,8 +59,8 @@ suite_nccl_fp32() {
 
 suite_nccl_types() {
   local nodes
-  for nodes in a aa aaa aaaaaaaa aab; do cases='Types.*' contract "$nodes" TRUESUM_TYPES=all; done
-  cases='Types.*' contract aaab TRUESUM_TYPES=all TRUESUM_MODE=fp32
+  for nodes in a aa aaa aaaaaaaa aab; do cases='Types.*' contract "$nodes"; done
+  cases='Types.*' contract aaab TRUESUM_MODE=fp32
   scenarios types 'Type*:ScaledOps.*'
 }
 
@@ -112,7 +112,7 @@ suite_nccl_modes() {
 
 # Usage: soak NODES CALLS [VAR=VALUE]...
 soak() {
-  run_gtest "nccl soak $*" "${#1}" "TEST_NODES=$1" "TEST_SOAK_CALLS=$2" TRUESUM_TYPES=all "${@:3}" \
+  run_gtest "nccl soak $*" "${#1}" "TEST_NODES=$1" "TEST_SOAK_CALLS=$2" "${@:3}" \
     "$preload" tests/nccl/soak
 }
 
@@ -142,7 +142,7 @@ client() {
 
 suite_pytorch() { client aaaa -- torch_client.py; }
 
-suite_pytorch_types() { client aaaa TRUESUM_TYPES=all -- torch_training.py Training; }
+suite_pytorch_types() { client aaaa -- torch_training.py Training; }
 
 suite_pytorch_nodes() {
   local nodes

@@ -185,7 +185,6 @@ TEST_F(Soak, EveryResultOnWindowsIsRight) {
 // Calls of every type, collective and op are checked against the oracle once, and then repeated in
 // a random order.
 TEST_F(Soak, EveryResultOfEveryTypeIsRight) {
-  if (Environment("TRUESUM_TYPES") != "all") GTEST_SKIP() << "needs TRUESUM_TYPES=all";
   const Member& world = World();
   struct Known {
     TypedCall call;

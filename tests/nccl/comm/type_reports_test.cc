@@ -184,7 +184,7 @@ TEST(TypeSetting, MayLeaveOutBf16) {
 // Across nodes, set-up comes at the end of the group, when the program has destroyed its ops.
 TEST(TypesThatSetUpDeclines, ReachNcclWithTheirScalarsAndRoots) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
-  RunRanks(2, {"TRUESUM_TYPES=all", "NCCL_HOSTID=a", "1:NCCL_HOSTID=b"},
+  RunRanks(2, {"NCCL_HOSTID=a", "1:NCCL_HOSTID=b"},
            [](const Process& process) {
              const Member member(NewId(process), process.rank, process.size);
              TypedCall calls[] = {
