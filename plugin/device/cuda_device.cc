@@ -206,6 +206,11 @@ class CudaDevice final : public Device {
   }
   Status Join(void* stream) override { return streams_->Join(Stream(stream)); }
 
+  Status AsOneGraph(void* stream, const Enqueue& work) override {
+    const Scope scope(*this, true);
+    return LaunchAsGraph(Stream(stream), work);
+  }
+
   bool NoteTransfer(void* stream) override { return streams_->NoteTransfer(Stream(stream)); }
 
   bool IsCapturing(void* stream) override {
@@ -237,10 +242,9 @@ class CudaDevice final : public Device {
     };
     if (jobs.size() <= kMostLaunches || IsCapturing(stream))
       return launch_all(Stream(stream), started);
-    const Scope scope(*this, true);
     bool recorded = false;
-    TRUESUM_TRY(LaunchAsGraph(Stream(stream),
-                              [&](cudaStream_t target) { return launch_all(target, &recorded); }));
+    TRUESUM_TRY(
+        AsOneGraph(stream, [&](void* target) { return launch_all(Stream(target), &recorded); }));
     *started = true;
     return {};
   }

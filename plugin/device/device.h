@@ -105,6 +105,8 @@ class Device {
   // wait for it. Join does nothing if there is no fork, and a second Fork adds to the first.
   virtual Status Fork(void* stream, const Enqueue& side) { return side(stream); }
   virtual Status Join(void* /*stream*/) { return {}; }
+  // Captures what `work` enqueues on the stream that it is given, and launches that on `stream`.
+  virtual Status AsOneGraph(void* stream, const Enqueue& work) { return work(stream); }
   virtual bool IsCapturing(void* /*stream*/) { return false; }
   // Notes that NCCL launches a send or a receive on the stream. Returns whether it is the GPU's
   // first. That one needs larger stacks than NCCL's other kernels, and so waits for all that run.

@@ -103,8 +103,7 @@ Status Mesh::Connect(int rank, int size, int slots, Status* obstacle) {
 }
 
 void Mesh::Collect(Peer& peer) {
-  bool closed = false;
-  while (std::optional<Message> message = peer.socket.Receive(&closed)) {
+  while (std::optional<Message> message = peer.socket.Receive(&peer.closed)) {
     if (message->tag == kFarewell) {
       PackedStatus cause = {};
       message->bytes.copy(reinterpret_cast<char*>(&cause), sizeof cause - 1);
@@ -113,7 +112,7 @@ void Mesh::Collect(Peer& peer) {
       peer.inboxes[message->tag & 1].push_back(std::move(*message));
     }
   }
-  if (closed && !peer.departure) peer.departure = Status{};
+  if (peer.closed && !peer.departure) peer.departure = Status{};
 }
 
 Status Mesh::Gather(Channel channel, const void* mine, size_t size, int file,
@@ -132,7 +131,8 @@ Status Mesh::Gather(Channel channel, const void* mine, size_t size, int file,
     std::deque<Message>& inbox = peer.inboxes[static_cast<int>(channel)];
     std::unique_lock lock(mutex_);
     for (Collect(peer); inbox.empty(); Collect(peer)) {
-      if (peer.departure) {
+      // A team that has been revoked may still have children.
+      if (peer.departure && (peer.closed || channel != Channel::kChildren)) {
         return {TRUESUM_PEER_LOST,
                 peer.departure->ok()
                     ? StrFormat("rank %d died or left during set-up", rank)

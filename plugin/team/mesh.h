@@ -56,6 +56,7 @@ class Mesh {
     Socket socket;
     std::deque<Message> inboxes[2];  // By channel.
     std::optional<Status> departure;
+    bool closed = false;
   };
 
   Status FindPeers(int rank, int size, int slots, std::vector<Socket>* spare);

@@ -6,7 +6,6 @@
 #include "plugin/nccl/calls/forwarding.h"
 #include "plugin/nccl/calls/late.h"
 #include "plugin/nccl/library/errors.h"
-#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
 namespace {
@@ -63,10 +62,14 @@ void Batch::Clear() {
 
 // Even when transfers are held back, a first one must not wait behind set-up: its other end may be
 // unable to return from its call, and so to reach the sum, until NCCL has connected the two.
+// Contacts knows that of a communicator with sums. Of another, any transfer may be a first.
 void Batch::HandOverTransfers(const Library& nccl, bool hold_back) {
+  const bool sets_up = std::any_of(parts_.begin(), parts_.end(), [](const Part& part) {
+    return part.late && part.comm->awaits_first_collective();
+  });
   for (Part& part : parts_) {
     const auto held = [&](const Transfer& transfer) {
-      return hold_back &&
+      return hold_back && !(sets_up && part.sums.empty()) &&
              !(part.late && part.comm->contacts().IsFirst(transfer.peer, transfer.outgoing));
     };
     std::vector<Transfer>& all = part.transfers;
@@ -113,10 +116,8 @@ int Batch::PutOffForFirstTransfer() {
 }
 
 ncclResult_t Batch::LaunchEarly(const Library& nccl, const End& end, Status* status) {
-  // A sum on the host waits for its peers, so it gets a thread if there is anything else to do. So
-  // does a blocking launch, if they may be waiting for a transfer.
-  std::vector<std::future<Status>> waiting;
-  const bool blocks_transfers = nccl_has_transfers_ && GlobalNcclVariables().blocking_launches;
+  // A sum on the host waits for its peers, so it gets a thread if there is anything else to do.
+  std::vector<std::future<Status>> on_host;
   const bool alone = parts_.size() == 1 && !nccl_has_work_;
   for (Part& part : parts_) {
     if (part.late || part.sums.empty()) continue;
@@ -124,10 +125,8 @@ ncclResult_t Batch::LaunchEarly(const Library& nccl, const End& end, Status* sta
       const Inside guard(nccl);
       return own->comm->Run(own->sums, nccl_has_transfers_);
     };
-    const bool on_gpu = part.comm->team().membership().facts().most_ranks_on_a_gpu > 0;
-    const bool needs_thread = on_gpu ? blocks_transfers && part.comm->ForkAhead() : !alone;
-    KeepFirst(status, !needs_thread ? run() : Catching([&] {
-                waiting.push_back(std::async(std::launch::async, run));
+    KeepFirst(status, alone || part.on_gpu() ? run() : Catching([&] {
+                on_host.push_back(std::async(std::launch::async, run));
                 return Status{};
               }));
   }
@@ -137,7 +136,7 @@ ncclResult_t Batch::LaunchEarly(const Library& nccl, const End& end, Status* sta
   } else {
     Drop(nccl, end);
   }
-  for (auto& sum : waiting) KeepFirst(status, sum.get());
+  for (auto& sum : on_host) KeepFirst(status, sum.get());
   return result;
 }
 
@@ -173,8 +172,9 @@ ncclResult_t Batch::Launch(const Library& nccl, const End& end) {
   if (parts_.size() > 1) SortByTeam(&parts_);
   int late_parts = 0;
   bool hold_back = false;
+  const bool as_graph = !nccl_has_work_ && NeedsOneGraph(parts_);
   for (Part& part : parts_) {
-    const bool late_sums = !part.sums.empty() && !part.comm->runs_at_once();
+    const bool late_sums = !part.sums.empty() && (as_graph || !part.comm->runs_at_once());
     const bool sets_up = part.nccl_has_collective && part.comm->awaits_first_collective();
     part.late = late_sums || sets_up || part.audited;
     late_parts += part.late ? 1 : 0;

@@ -110,9 +110,10 @@ ncclResult_t CreateChild(const Library& nccl, const CommunicatorPtr& parent, ncc
   *out = nullptr;
   if (joins || follow_parent) parent->lineage().Hold(child);
   const ncclResult_t result = make(joins ? child->handle_slot() : out);
-  if (!Failed(result)) parent->lineage().CountBirth(birth.call);
+  const bool refused = result == ncclInvalidArgument;
+  if (!refused) parent->lineage().CountBirth(birth.call);
   if (!joins && !follow_parent) return Noted(result);
-  const auto finish = [parent, child, out, joins, follow_parent](const Status& status) {
+  const auto finish = [parent, child, out, joins, refused, follow_parent](const Status& status) {
     const bool created = AwaitCreation(*parent, *child, status);
     if (!created && parent->life() == Life::kFreed)
       return;  // NCCL may not have ended its work yet.
@@ -123,8 +124,15 @@ ncclResult_t CreateChild(const Library& nccl, const CommunicatorPtr& parent, ncc
     } else if (created && !joins) {
       follow_parent(child->set_up().meeting());
     }
-    parent->lineage().Release(child);
     if (joins) __atomic_store_n(out, child->handle(), __ATOMIC_RELEASE);
+    // The children of other colours may have come up, and their allgather passes through this rank.
+    const auto relay = [parent, child, follow_parent] {
+      static_cast<void>(
+          Catching([&] { return follow_parent(child->set_up().meeting()), Status{}; }));
+      parent->lineage().Release(child);
+    };
+    if (created || refused || !follow_parent || !StartThread("truesum split", relay).ok())
+      parent->lineage().Release(child);
   };
   return Schedule(nccl, {{parent, finish}}, result);
 }

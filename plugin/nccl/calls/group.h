@@ -101,9 +101,11 @@ ncclResult_t Pass(const Library& nccl, ncclResult_t (*real)(Parameters...), Para
                  [&] { return real(values...); });
 }
 
+// For one-sided calls, and for the collectives that NCCL turns into sends and receives. Neither
+// kind makes it wait for all ranks.
 template <class... Parameters>
-ncclResult_t PassOneSided(const Library& nccl, ncclResult_t (*real)(Parameters...),
-                          Parameters... values) {
+ncclResult_t PassTransfers(const Library& nccl, ncclResult_t (*real)(Parameters...),
+                           Parameters... values) {
   const std::tuple<Parameters...> named(values...);
   return Forward(nccl, std::get<ncclComm_t>(named), std::get<cudaStream_t>(named), Work::kTransfer,
                  [&] { return real(values...); });

@@ -13,9 +13,9 @@ namespace {
 using Parts = std::vector<Part>::iterator;
 
 // One thread may drive several ranks, which wait for each other.
-template <class Wanted, class Run>
-Status OnEachAtOnce(const Library& nccl, Parts begin, Parts end, const Wanted& wanted,
-                    const Run& run) {
+template <class Run>
+Status OnEachAtOnce(const Library& nccl, Parts begin, Parts end, const Run& run) {
+  const auto wanted = [](const Part& part) { return part.late; };
   begin = std::find_if(begin, end, wanted);
   if (begin == end) return {};
   std::vector<std::future<Status>> others;
@@ -40,18 +40,24 @@ Status RunPart(Part& part, bool transfers_follow) {
                                              : comm.Run(part.sums, part.forked || transfers_follow);
 }
 
-// This goes on after a failure, since other ranks may still be waiting for the other teams.
-Status RunParts(const Library& nccl, std::vector<Part>& parts, bool transfers_follow) {
-  const auto run = [&](Part& part) { return RunPart(part, transfers_follow); };
+// The teams take turns in an order that all ranks share. This goes on after a failure, since other
+// ranks may still be waiting for the other teams.
+template <class Run>
+Status OnLateParts(const Library& nccl, std::vector<Part>& parts, const Run& run) {
+  SortByTeam(&parts);
   Status status;
   for (auto begin = parts.begin(); begin != parts.end();) {
     const auto end = std::find_if(
         begin, parts.end(), [&](const Part& part) { return part.comm->id() != begin->comm->id(); });
-    KeepFirst(&status,
-              OnEachAtOnce(nccl, begin, end, [](const Part& part) { return part.late; }, run));
+    KeepFirst(&status, OnEachAtOnce(nccl, begin, end, run));
     begin = end;
   }
   return status;
+}
+
+bool HoldTransfers(const std::vector<Part>& parts) {
+  return std::any_of(parts.begin(), parts.end(),
+                     [](const Part& part) { return !part.transfers.empty(); });
 }
 
 // Gives NCCL the transfers, and the sums that set-up has just declined, as one more group.
@@ -77,40 +83,61 @@ Status HandOverTheRest(const Library& nccl, std::vector<Part>& parts, ncclResult
   return *last == ncclInProgress ? Status{} : FromResult(nccl, *last, "ncclGroupEnd");
 }
 
+// A peer may need one of the transfers before it makes a sum, so the sums run beside them.
+Status RunSumsAndTransfers(const Library& nccl, std::vector<Part>& parts, ncclResult_t* last) {
+  const bool transfers = HoldTransfers(parts);
+  TRUESUM_TRY(OnLateParts(nccl, parts, [&](Part& part) { return RunPart(part, transfers); }));
+  return HandOverTheRest(nccl, parts, last);
+}
+
+// Moves all parts to the stream that captures the graph, and ends their calls there.
+Status RecordGraph(const Library& nccl, std::vector<Part>& parts, void* recorder) {
+  Status status;
+  for (Part& part : parts)
+    KeepFirst(&status, part.comm->Begin(part.streams.emplace(StreamSet{recorder})));
+  ncclResult_t last = ncclSuccess;
+  if (status.ok()) status = RunSumsAndTransfers(nccl, parts, &last);
+  for (const Part& part : parts) {
+    if (last == ncclInProgress) KeepFirst(&status, part.comm->AwaitNccl());
+    part.comm->End(false);
+  }
+  return status;
+}
+
 }  // namespace
+
+bool NeedsOneGraph(const std::vector<Part>& parts) {
+  if (!GlobalNcclVariables().blocking_launches || !HoldTransfers(parts)) return false;
+  bool sums = false;
+  for (const Part& part : parts) {
+    if (!part.streams || part.nccl_has_collective || part.comm->IsCapturing(part.streams->main) ||
+        part.comm->team().ordinal() != parts[0].comm->team().ordinal()) {
+      return false;
+    }
+    sums = sums || (!part.sums.empty() && part.on_gpu());
+  }
+  return sums;
+}
 
 Status RunLate(const Library& nccl, std::vector<Part>& parts, ncclResult_t forwarded,
                ncclResult_t* last) {
   if (forwarded == ncclInProgress) {
     for (const Part& part : parts) TRUESUM_TRY(part.comm->AwaitNccl());
   }
+  // NCCL's warm-up would run ahead of a transfer that a peer may need before it makes its sum.
+  const bool warms_up = !HoldTransfers(parts);
   // A failure stays with its communicator, which reports it below.
-  static_cast<void>(OnEachAtOnce(
-      nccl, parts.begin(), parts.end(),
-      [](const Part& part) { return part.late && part.comm->awaits_first_collective(); },
-      [](Part& part) {
-        return part.comm->CompleteSetUp(part.nccl_has_collective ? nullptr : part.sums.data());
-      }));
-
-  SortByTeam(&parts);
-  // A peer may need one of the transfers before it makes a sum, so the sums run beside them.
-  const bool transfers = std::any_of(parts.begin(), parts.end(),
-                                     [](const Part& part) { return !part.transfers.empty(); });
-  const auto forks = [](const Part& part) {
-    return !part.late || part.sums.empty() || Declined(part) || part.comm->ForkAhead();
-  };
-  if (transfers && GlobalNcclVariables().blocking_launches &&
-      std::all_of(parts.begin(), parts.end(), forks)) {
-    auto sums = std::async(std::launch::async, [&] {
-      const Inside guard(nccl);
-      return RunParts(nccl, parts, transfers);
-    });
-    const Status handed_over = HandOverTheRest(nccl, parts, last);
-    TRUESUM_TRY(sums.get());
-    return handed_over;
-  }
-  TRUESUM_TRY(RunParts(nccl, parts, transfers));
-  return HandOverTheRest(nccl, parts, last);
+  static_cast<void>(OnLateParts(nccl, parts, [&](Part& part) -> Status {
+    if (!part.comm->awaits_first_collective()) return {};
+    return part.comm->CompleteSetUp(warms_up && !part.nccl_has_collective ? part.sums.data()
+                                                                          : nullptr);
+  }));
+  if (!NeedsOneGraph(parts)) return RunSumsAndTransfers(nccl, parts, last);
+  const auto summing =
+      std::find_if(parts.begin(), parts.end(), [](const Part& part) { return !part.sums.empty(); });
+  return CommunicatorPtr(summing->comm)->AsOneGraph(summing->streams->main, [&](void* recorder) {
+    return RecordGraph(nccl, parts, recorder);
+  });
 }
 
 }  // namespace truesum::nccl

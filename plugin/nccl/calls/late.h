@@ -9,6 +9,10 @@
 
 namespace truesum::nccl {
 
+// Under CUDA_LAUNCH_BLOCKING, a launch returns only when the GPU is idle. Sums can then run beside
+// transfers only as branches of one graph. This says whether the parts are such a case.
+bool NeedsOneGraph(const std::vector<Part>& parts);
+
 // `forwarded` is the result of NCCL's group. This sets `*last` to the result of the transfers that
 // were held back.
 Status RunLate(const Library& nccl, std::vector<Part>& parts, ncclResult_t forwarded,

@@ -34,6 +34,8 @@ struct Part {
   bool late = false;
   bool forked = false;  // Its sums are late, but still run beside the transfers.
 
+  // Only for a part with sums.
+  bool on_gpu() const { return comm->team().membership().facts().most_ranks_on_a_gpu > 0; }
   void UseStream(void* stream, Work work);
 };
 

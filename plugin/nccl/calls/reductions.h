@@ -37,6 +37,7 @@ ncclResult_t Handle(const Library& nccl, const Request& request, const Enqueue& 
 
   Group& group = GroupOf(nccl);
   const CommunicatorPtr& comm = group.recent.Lookup(nccl, request.comm);
+  comm->AwaitIdle();  // The ranks may still be agreeing on their types.
   if (comm->set_up().Chooses(type)) {
     const auto forward = [&nccl, request, work, enqueue] {
       return Forward(nccl, request.comm, request.stream, work, enqueue);

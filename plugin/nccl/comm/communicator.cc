@@ -140,6 +140,13 @@ bool Communicator::ForkAhead() {
          device.Fork(open_call_->main, [](void*) { return Status{}; }).ok();
 }
 
+Status Communicator::AsOneGraph(void* stream, const Enqueue& work) {
+  std::unique_lock lock(work_);
+  const std::shared_ptr<Device> device = team_.shared_device();
+  lock.unlock();
+  return device != nullptr ? device->AsOneGraph(stream, work) : Stopped();
+}
+
 bool Communicator::IsCapturing(void* stream) {
   const std::lock_guard lock(work_);
   if (!team_.has_device()) return false;

@@ -96,7 +96,8 @@ class Communicator {
   // Marks the present point in the stream as the one from which a later Run goes `beside` it.
   // Returns false where that is not possible, which is on the host and in a graph.
   bool ForkAhead();
-  // These two are as in Device.
+  // These three are as in Device.
+  Status AsOneGraph(void* stream, const Enqueue& work);
   bool IsCapturing(void* stream);
   bool NoteTransfer(void* stream);
 

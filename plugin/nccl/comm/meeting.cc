@@ -34,7 +34,7 @@ void Meeting::CheckIn(const Ticket& ticket, const Address& root, int rank, int s
   ListenForTree(ticket.token, ticket.keeper);
   // The keeper may have the note even if its answer is late, so only the roll's verdict counts.
   static_cast<void>(truesum::CheckIn(
-      ticket, rank, size, trouble_.ok() ? port_->address() : Address{}, may_wait ? 15 : 1));
+      ticket, rank, size, trouble_.ok() ? port_->address() : Address{}, may_wait ? 15 : 4));
 }
 
 void Meeting::FollowShrink(Meeting& parent, uint64_t birth, std::vector<int> excluded) {

@@ -108,6 +108,10 @@ Status SetUp::OpenNetwork() {
 
 Status SetUp::Complete(const std::optional<Call>& first_sum) {
   if (stage_ != Stage::kJoined) return {};
+  // Allocating can hold up the launches of ranks in this process, so all must have made theirs.
+  const Allgather& allgather = meeting_.bootstrap().allgather;
+  Status all_here;
+  TRUESUM_TRY(Agree({}, team_.size(), allgather, &all_here));
   if (team_.has_executor()) {
     const Device::Scope scope(team_.device(), true);
     TRUESUM_TRY(team_.executor().Grow());
@@ -115,8 +119,8 @@ Status SetUp::Complete(const std::optional<Call>& first_sum) {
     TRUESUM_TRY(OpenNetwork());
     if (!on_network_) return {};
   }
-  TRUESUM_TRY(WarmNcclUp(nccl_, handle_, team_, meeting_.bootstrap().allgather, first_sum,
-                         &warm_up_zeros_));
+  TRUESUM_TRY(
+      WarmNcclUp(nccl_, handle_, team_, allgather, first_sum, config_.encrypted, &warm_up_zeros_));
   stage_ = Stage::kRouted;
   return {};
 }

@@ -12,10 +12,10 @@
 
 namespace truesum::nccl {
 
-// Collective. A rank that has no `first_sum` has given NCCL a collective already, and then no rank
-// does anything. The sum is only enqueued, and `zeros` must outlive it.
+// Collective. If any rank has no `first_sum`, no rank does anything. The sum is only enqueued, and
+// `zeros` must outlive it. With `secret`, its shape does not go through `allgather`.
 Status WarmNcclUp(const Library& nccl, ncclComm_t comm, Team& team, const Allgather& allgather,
-                  const std::optional<Call>& first_sum, Memory* zeros);
+                  const std::optional<Call>& first_sum, bool secret, Memory* zeros);
 
 }  // namespace truesum::nccl
 

@@ -51,14 +51,14 @@ struct EncryptionConfig {
   X(ncclRedOpCreatePreMulSum, CreateScaledOp, (ncclRedOp_t* op, void* scalar, ncclDataType_t type, ncclScalarResidence_t residence, ncclComm_t comm), (op, scalar, type, residence, comm)) \
   X(ncclRedOpDestroy, DestroyScaledOp, (ncclRedOp_t op, ncclComm_t comm), (op, comm)) \
   X(ncclAllGather, Pass, (TRUESUM_BUFFERS, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, comm, stream)) \
-  X(ncclAlltoAll, Pass, (TRUESUM_BUFFERS, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, comm, stream)) \
+  X(ncclAlltoAll, PassTransfers, (TRUESUM_BUFFERS, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, comm, stream)) \
   X(ncclBroadcast, Pass, (TRUESUM_BUFFERS, int root, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, root, comm, stream)) \
-  X(ncclGather, Pass, (TRUESUM_BUFFERS, int root, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, root, comm, stream)) \
-  X(ncclScatter, Pass, (TRUESUM_BUFFERS, int root, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, root, comm, stream)) \
+  X(ncclGather, PassTransfers, (TRUESUM_BUFFERS, int root, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, root, comm, stream)) \
+  X(ncclScatter, PassTransfers, (TRUESUM_BUFFERS, int root, TRUESUM_QUEUE), (TRUESUM_BUFFER_ARGS, root, comm, stream)) \
   X(ncclBcast, Pass, (void* data, size_t count, ncclDataType_t type, int root, TRUESUM_QUEUE), (data, count, type, root, comm, stream)) \
-  X(ncclPutSignal, PassOneSided, (const void* data, size_t count, ncclDataType_t type, int peer, ncclWindow_t window, size_t offset, int signal, int context, unsigned flags, TRUESUM_QUEUE), (data, count, type, peer, window, offset, signal, context, flags, comm, stream)) \
-  X(ncclSignal, PassOneSided, (int peer, int signal, int context, unsigned flags, TRUESUM_QUEUE), (peer, signal, context, flags, comm, stream)) \
-  X(ncclWaitSignal, PassOneSided, (int count, ncclWaitSignalDesc_t* signals, TRUESUM_QUEUE), (count, signals, comm, stream)) \
+  X(ncclPutSignal, PassTransfers, (const void* data, size_t count, ncclDataType_t type, int peer, ncclWindow_t window, size_t offset, int signal, int context, unsigned flags, TRUESUM_QUEUE), (data, count, type, peer, window, offset, signal, context, flags, comm, stream)) \
+  X(ncclSignal, PassTransfers, (int peer, int signal, int context, unsigned flags, TRUESUM_QUEUE), (peer, signal, context, flags, comm, stream)) \
+  X(ncclWaitSignal, PassTransfers, (int count, ncclWaitSignalDesc_t* signals, TRUESUM_QUEUE), (count, signals, comm, stream)) \
   X(ncclSend, Send, (const void* data, size_t count, ncclDataType_t type, int peer, TRUESUM_QUEUE), (data, count, type, peer, comm, stream)) \
   X(ncclRecv, Recv, (void* data, size_t count, ncclDataType_t type, int peer, TRUESUM_QUEUE), (data, count, type, peer, comm, stream)) \
   X(ncclGroupStart, GroupStart, (), ()) \
@@ -91,10 +91,10 @@ struct EncryptionConfig {
   X(ncclReduceScatterConfig, ReduceScatterConfig, (TRUESUM_BUFFERS, ncclRedOp_t op, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, op, comm, stream, config)) \
   X(ncclReduceConfig, ReduceConfig, (TRUESUM_BUFFERS, ncclRedOp_t op, int root, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, op, root, comm, stream, config)) \
   X(ncclAllGatherConfig, Pass, (TRUESUM_BUFFERS, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, comm, stream, config)) \
-  X(ncclAlltoAllConfig, Pass, (TRUESUM_BUFFERS, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, comm, stream, config)) \
+  X(ncclAlltoAllConfig, PassTransfers, (TRUESUM_BUFFERS, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, comm, stream, config)) \
   X(ncclBroadcastConfig, Pass, (TRUESUM_BUFFERS, int root, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, root, comm, stream, config)) \
-  X(ncclGatherConfig, Pass, (TRUESUM_BUFFERS, int root, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, root, comm, stream, config)) \
-  X(ncclScatterConfig, Pass, (TRUESUM_BUFFERS, int root, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, root, comm, stream, config))
+  X(ncclGatherConfig, PassTransfers, (TRUESUM_BUFFERS, int root, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, root, comm, stream, config)) \
+  X(ncclScatterConfig, PassTransfers, (TRUESUM_BUFFERS, int root, TRUESUM_CONFIGURED), (TRUESUM_BUFFER_ARGS, root, comm, stream, config))
 // clang-format on
 
 #define TRUESUM_WRAPPED_FUNCTIONS(X) TRUESUM_PINNED_FUNCTIONS(X) TRUESUM_NEWER_FUNCTIONS(X)

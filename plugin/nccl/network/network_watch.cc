@@ -142,6 +142,13 @@ void NetworkWatch::Tick() {
   const Counts& live = progress_->counts;
   const Counts counts = {Acquire(live.scattered), Acquire(live.summed), Acquire(live.ended)};
   const bool moved = memcmp(&counts, &seen_, sizeof counts) != 0;
+  // A link of the tree may close while NCCL's own network works on. Sums that keep ending long
+  // afterwards show that nobody has gone.
+  constexpr uint32_t kPiecesToDisprove = 16;
+  const std::optional<Departure> news =
+      ended_after_departure_ < kPiecesToDisprove ? bootstrap_.departure() : std::nullopt;
+  if (news && Clock::now() - news->learnt > std::chrono::seconds(30))
+    ended_after_departure_ += counts.ended - seen_.ended;
   seen_ = counts;
   if (moved || counts.ended == counts.scattered || !team_.failure().Get().ok()) {
     moved_ = Clock::now();
@@ -155,7 +162,6 @@ void NetworkWatch::Tick() {
   const auto past = [&](double limit) { return limit > 0 && seconds >= limit + 0.3; };
   const char* whom = late_.empty() ? "the sums of other nodes" : late_.c_str();
   // A rank that has done its part may leave while the others finish theirs.
-  const std::optional<Departure> news = bootstrap_.departure();
   if (news && past(news->gave_up ? 2 : 10)) {
     static_cast<void>(team_.failure().Set(news->AsFailure()));
   } else if (past(team_.settings().timeout_seconds)) {

@@ -53,6 +53,7 @@ class NetworkWatch final : public Watched {
   Clock::time_point looked_;
   std::future<std::string> looking_;
   std::string late_;
+  uint32_t ended_after_departure_ = 0;
   bool warned_ = false;
 };
 

@@ -104,6 +104,41 @@ TEST(Parity, AfterAnyCollectiveASumWaitsForNoPeer) {
   }
 }
 
+TEST(Parity, FirstSumsOfTwoCommunicatorsMayShareAGroupAndAStream) {
+  RunMembers(2, {}, [](const Process& process, Member& parent) {
+    for (int round = 0; round < 3; ++round) {
+      const Member members[] = {{NewId(process), process.rank, 2},
+                                {NewId(process), process.rank, 2}};
+      const Call calls[] = {Call(members[0], Integers()), Call(members[1], Integers())};
+      CHECK_NCCL(ncclGroupStart());
+      for (const Call& call : calls) CHECK_NCCL(call.Issue(parent.stream.get()));
+      CHECK_NCCL(ncclGroupEnd());
+      parent.stream.Synchronize();
+      for (const Call& call : calls) EXPECT_TRUE(call.Right());
+    }
+    ExpectTaken(6);
+  });
+}
+
+TEST(Parity, AFirstSumMayShareAGroupWithAnotherCommunicatorsFirstSend) {
+  RunMembers(2, {}, [](const Process& process, Member& member) {
+    const Member other(NewId(process), process.rank, 2);
+    const Call call(member, Integers());
+    const GuardedBuffer message(member.device, 4);
+    cudaStream_t stream = other.stream.get();
+    if (process.rank == 1)
+      CHECK_NCCL(ncclRecv(message.data(), 8, ncclUint8, 0, other.comm, stream));
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(call.Issue());
+    if (process.rank == 0)
+      CHECK_NCCL(ncclSend(message.data(), 8, ncclUint8, 1, other.comm, stream));
+    CHECK_NCCL(ncclGroupEnd());
+    other.stream.Synchronize();
+    EXPECT_TRUE(call.Right());
+    ExpectTaken(1);
+  });
+}
+
 TEST(Parity, WithoutRuntimeConnectEvenAFirstSumWaitsForNoPeer) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
   RunMembers(2, OnNodes("ab", {"NCCL_RUNTIME_CONNECT=0"}),

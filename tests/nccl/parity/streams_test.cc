@@ -65,7 +65,8 @@ void ExpectAnyOrderToComplete(const std::vector<std::string>& settings, bool in_
       for (const int sender : {0, 1}) {
         SCOPED_TRACE(testing::Message()
                      << "order " << static_cast<int>(peer) << " from " << sender);
-        ASSERT_NO_FATAL_FAILURE(exchange.ExpectToComplete(sender, peer, in_graph));
+        ASSERT_NO_THROW(exchange.ExpectToComplete(sender, peer, in_graph));
+        if (testing::Test::HasFailure()) return;
       }
     }
     ExpectTaken(7);
@@ -88,6 +89,24 @@ TEST(Parity, AGroupsTransferPassesItsSumWithBlockingLaunches) {
 
 TEST(Parity, AGroupsTransferPassesItsSumWithBlockingLaunchesAcrossNodes) {
   ExpectAnyOrderToComplete(OnNodes("ab", {"CUDA_LAUNCH_BLOCKING=1"}), false);
+}
+
+TEST(Parity, AGroupsTransferPassesTheFirstSum) {
+  if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  RunMembers(2, {}, [](const Process& process, Member& member) {
+    const Exchange exchange(member);
+    cudaStream_t stream = member.stream.get();
+    exchange.Transfer(0, stream);
+    member.stream.Synchronize();
+    if (process.rank == 0) {
+      exchange.Both(0, stream);
+    } else {
+      exchange.Transfer(0, stream);
+      CHECK_NCCL(exchange.call.Issue());
+    }
+    EXPECT_TRUE(exchange.call.Right());
+    ExpectTaken(1);
+  });
 }
 
 // These settings leave rank 0's stacks as small as they would be on a GPU of its own.
@@ -126,6 +145,7 @@ TEST(Parity, AGroupKeepsItsStreamsPriority) {
       const double group_seconds = SecondsSince(start);
       member.stream.Synchronize();
       if (busy_ms == 0 || process.rank != 0) continue;
+      printf("The group took %.2f ms of %.0f.\n", 1e3 * group_seconds, 1e3 * SecondsSince(start));
       EXPECT_LT(group_seconds, SecondsSince(start) / 4) << "the group waited for the busy stream";
     }
     EXPECT_TRUE(exchange.call.Right());
