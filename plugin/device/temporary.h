@@ -8,8 +8,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <set>
+#include <cstdint>
 #include <utility>
+
+// glibc calls such a function as the thread ends, before the driver's clean-up, and keeps the
+// library that holds `address` loaded until then. A C++ library that is built for an old glibc runs
+// the destructors of thread_local objects only after that clean-up.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" int __cxa_thread_atexit_impl(void (*function)(void*), void* argument, void* address);
 
 namespace truesum {
 
@@ -24,7 +30,7 @@ class Temporary {
 
   cudaError_t Allocate(size_t bytes) {
     const BesideCaptures relaxed;
-    if (stream_ == cudaStreamPerThread) ThreadEnd::AwaitStreamOfCurrentGpu();
+    if (stream_ == cudaStreamPerThread) AwaitStreamAtThreadEnd();
     return cudaMallocAsync(&memory_, bytes, stream_);
   }
 
@@ -52,24 +58,20 @@ class Temporary {
   // A thread hangs in the driver as it ends, if a free still waits for work on its
   // cudaStreamPerThread. It does so even if the free is on another stream, or in another pool. So
   // such a thread first waits for that work. The main thread ends with the process, and need not.
-  class ThreadEnd {
-   public:
-    static void AwaitStreamOfCurrentGpu() {
-      thread_local ThreadEnd end;
-      if (int gpu = 0; cudaGetDevice(&gpu) == cudaSuccess) end.gpus_.insert(gpu);
-    }
-
-    ~ThreadEnd() {
-      if (syscall(SYS_gettid) == getpid()) return;
+  static void AwaitStreamAtThreadEnd() {
+    thread_local uint64_t gpus = 0;  // A bit for each GPU whose stream it will wait for.
+    int gpu = 0;
+    if (cudaGetDevice(&gpu) != cudaSuccess || (gpu < 64 && (gpus >> gpu & 1) != 0)) return;
+    if (gpu < 64) gpus |= uint64_t{1} << gpu;
+    if (syscall(SYS_gettid) == getpid()) return;
+    const auto await = [](void* ordinal) {
       const BesideCaptures relaxed;
-      for (const int gpu : gpus_) {
-        if (cudaSetDevice(gpu) == cudaSuccess) cudaStreamSynchronize(cudaStreamPerThread);
-      }
-    }
-
-   private:
-    std::set<int> gpus_;
-  };
+      if (cudaSetDevice(static_cast<int>(reinterpret_cast<intptr_t>(ordinal))) == cudaSuccess)
+        cudaStreamSynchronize(cudaStreamPerThread);
+    };
+    __cxa_thread_atexit_impl(await, reinterpret_cast<void*>(intptr_t{gpu}),
+                             reinterpret_cast<void*>(&AwaitStreamAtThreadEnd));
+  }
 
   cudaStream_t stream_;
   void* memory_ = nullptr;
