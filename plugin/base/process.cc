@@ -2,24 +2,10 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <climits>
 #include <csignal>
-#include <cstdlib>
-#include <mutex>
 
 namespace truesum {
-namespace {
-
-std::atomic<int> exit_delays{0};
-std::atomic<bool> exit_has_begun{false};
-
-void DelayExit() {
-  exit_has_begun = true;
-  for (int waited_ms = 0; exit_delays > 0 && waited_ms < 2000; ++waited_ms) usleep(1000);
-}
-
-}  // namespace
 
 std::string HostName() {
   char name[HOST_NAME_MAX + 1] = {};
@@ -49,20 +35,6 @@ Status StartThread(const char* name, std::function<void()> body, std::thread* th
   if (status.ok()) return {};
   return {status.code, "cannot start a thread: " + status.message};
 }
-
-ExitDelay::ExitDelay() {
-  // Exit handlers run in reverse order, so this one comes before those of CUDA, which is in use.
-  static std::once_flag once;
-  std::call_once(once, [] {
-    pthread_atfork(nullptr, nullptr, [] { exit_delays = 0; });
-    std::atexit(DelayExit);
-  });
-  ++exit_delays;
-}
-
-ExitDelay::~ExitDelay() { --exit_delays; }
-
-bool ExitDelay::exiting() { return exit_has_begun; }
 
 int ForkCount() {
   static int forks = pthread_atfork(nullptr, nullptr, [] { ++forks; });

@@ -21,18 +21,6 @@ std::string HostName();
 // `thread`, the new thread is detached.
 Status StartThread(const char* name, std::function<void()> body, std::thread* thread = nullptr);
 
-// While one of these exists, exit() waits a little before it shuts CUDA down. A thread that uses
-// CUDA in the background holds one, and ends its work once exiting() is true.
-class ExitDelay {
- public:
-  ExitDelay();
-  ~ExitDelay();
-  ExitDelay(const ExitDelay&) = delete;
-  ExitDelay& operator=(const ExitDelay&) = delete;
-
-  static bool exiting();
-};
-
 // A number that is different in a forked child, and cheaper to ask for than the process id.
 int ForkCount();
 

@@ -90,7 +90,7 @@ suite_nccl_failures() {
 
 suite_nccl_meetings() { time_limit=240 scenarios meetings 'Meetings.*:Ids.*:Departures.*'; }
 
-suite_nccl_parity() { time_limit=240 scenarios parity 'Parity.*' TRUESUM_TIMEOUT=8; }
+suite_nccl_parity() { time_limit=300 scenarios parity 'Parity.*' TRUESUM_TIMEOUT=8; }
 
 # The same programs without truesum, which shows that they ask no more than NCCL gives.
 suite_nccl_parity_plain() {

@@ -194,7 +194,6 @@ TEST_F(Streams, KeepTheirGraphsWorkingAcrossSuspension) {
   const Member member(NewId(), WorldRank(), WorldSize());
   Call call(member, {kAllReduce, 4 << 20});
   CHECK_NCCL(call.Run());
-  SleepMilliseconds(500);  // The graph then uses the large window too.
   const Graph graph(member.stream, [&] { CHECK_NCCL(call.Issue()); });
   CHECK_NCCL(IF_PRESENT(ncclCommSuspend)(member.comm, NCCL_SUSPEND_MEM));
   CHECK_NCCL(IF_PRESENT(ncclCommResume)(member.comm));
