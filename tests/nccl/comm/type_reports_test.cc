@@ -184,20 +184,19 @@ TEST(TypeSetting, MayLeaveOutBf16) {
 // Across nodes, set-up comes at the end of the group, when the program has destroyed its ops.
 TEST(TypesThatSetUpDeclines, ReachNcclWithTheirScalarsAndRoots) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
-  RunRanks(2, {"NCCL_HOSTID=a", "1:NCCL_HOSTID=b"},
-           [](const Process& process) {
-             const Member member(NewId(process), process.rank, process.size);
-             TypedCall calls[] = {
-                 Prepare(member, {kFp32, kToRoot, kScaledSum, 100, 1, false, 0, 1, true}),
-                 Prepare(member, {kFp16, kScattered, kScaledSum, 100, 0, false, 0, 2, true})};
-             if (process.rank == 1) Inject(Fault::kNoScratch);
-             CHECK_NCCL(ncclGroupStart());
-             for (TypedCall& call : calls) CHECK_NCCL(Issue(member, call));
-             CHECK_NCCL(ncclGroupEnd());
-             member.stream.Synchronize();
-             for (const TypedCall& call : calls) EXPECT_TRUE(call.Right());
-             EXPECT_EQ(Counter("calls.forwarded"), 2U);
-           });
+  RunRanks(2, {"NCCL_HOSTID=a", "1:NCCL_HOSTID=b"}, [](const Process& process) {
+    const Member member(NewId(process), process.rank, process.size);
+    TypedCall calls[] = {
+        Prepare(member, {kFp32, kToRoot, kScaledSum, 100, 1, false, 0, 1, true}),
+        Prepare(member, {kFp16, kScattered, kScaledSum, 100, 0, false, 0, 2, true})};
+    if (process.rank == 1) Inject(Fault::kNoScratch);
+    CHECK_NCCL(ncclGroupStart());
+    for (TypedCall& call : calls) CHECK_NCCL(Issue(member, call));
+    CHECK_NCCL(ncclGroupEnd());
+    member.stream.Synchronize();
+    for (const TypedCall& call : calls) EXPECT_TRUE(call.Right());
+    EXPECT_EQ(Counter("calls.forwarded"), 2U);
+  });
 }
 
 // Rank 1 comes only once rank 0 has destroyed its op, while that rank's set-up is in progress.

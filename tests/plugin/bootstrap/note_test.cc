@@ -56,7 +56,7 @@ void ExpectInRange(const Note& note) {
 }
 
 TEST(Notes, ComeOutAsTheyWentIn) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   std::string bytes;
   for (int i = 0; i < 500; ++i) bytes += AnyNote(random).Encode(kToken);
   bool broken = false;
@@ -67,7 +67,7 @@ TEST(Notes, ComeOutAsTheyWentIn) {
 }
 
 TEST(Notes, WithAnyBitOfTheTokenWrongAreRubbish) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   for (int bit = 0; bit < 128; ++bit) {
     Token other = kToken;
     other[bit / 64] ^= uint64_t{1} << bit % 64;
@@ -79,7 +79,7 @@ TEST(Notes, WithAnyBitOfTheTokenWrongAreRubbish) {
 }
 
 TEST(Notes, ThatAreMutatedGiveNoFieldOutOfRange) {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   int refused = 0;
   size_t accepted = 0;
   for (int round = 0; round < 20000; ++round) {

@@ -13,7 +13,7 @@ namespace truesum {
 namespace {
 
 TEST(PeersBytes, InAMemberAreChecked) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   const Member self = DescribeSelf({}, {}, {});
   int refused = 0;
   for (int round = 0; round < 5000; ++round) {
@@ -43,7 +43,7 @@ TEST(PeersBytes, InAStatusAreChecked) {
 }
 
 TEST(PeersBytes, InASignatureAreChecked) {
-  std::mt19937_64 random(2);
+  std::mt19937_64 random(2);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   const Call call = {{Collective::kAllReduce, 2, 7}, Type::kFp16, Op::kAvg, {}, {}, {}};
   ASSERT_TRUE(IsWellFormed(Sign(call)));
   for (int round = 0; round < 2000; ++round) {
