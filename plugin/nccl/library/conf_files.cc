@@ -75,8 +75,11 @@ std::vector<std::string> AddConfFiles(const std::vector<std::string>& paths, Var
       const std::string name = line.substr(0, equals);
       bool is_copy = false;
       if (line[0] != '#' && equals != std::string::npos && copied.insert(name).second) {
-        const std::string value = line.substr(equals + 1);
-        is_copy = variables->emplace(name, value).first->second == value;
+        // The carriage return of a Windows line ending is in NCCL 2.28's copy, and not in 2.30's.
+        const std::string whole = line.substr(equals + 1);
+        const std::string value = whole.substr(0, whole.size() - (line.back() == '\r' ? 1 : 0));
+        const std::string& found = variables->emplace(name, value).first->second;
+        is_copy = found == value || found == whole;
       }
       // Some editors end lines with a carriage return alone.
       std::istringstream parts(line);

@@ -45,9 +45,11 @@ TEST(ConfFiles, SetTruesumsVariablesHoweverTheyWereSaved) {
 }
 
 TEST(ConfFiles, GiveTheSameOnceNcclHasCopiedTheirLines) {
-  const std::string value = "\"audit\" # For now.\r";
-  EXPECT_EQ(Reading("TRUESUM_MODE=" + value, {{"TRUESUM_MODE", value}}).variables["TRUESUM_MODE"],
-            "audit");
+  const std::string value = "\"audit\" # For now.";
+  for (const std::string& copy : {value, value + "\r"}) {
+    Reading reading("TRUESUM_MODE=" + value + "\r\n", {{"TRUESUM_MODE", copy}});
+    EXPECT_EQ(reading.variables["TRUESUM_MODE"], "audit");
+  }
   for (const Variables& environment : {Variables{}, Variables{{"TRUESUM_MODE", "off"}}}) {
     Reading reading("export TRUESUM_MODE=audit\nTRUESUM_MODE=off\n", environment);
     EXPECT_EQ(reading.variables["TRUESUM_MODE"], "off");
