@@ -9,7 +9,7 @@
 namespace truesum::test {
 namespace {
 
-using testing::ElementsAre;
+using testing::ElementsAreArray;
 using testing::IsEmpty;
 using testing::MatchesRegex;
 using testing::SizeIs;
@@ -54,10 +54,12 @@ std::string SumLine(const std::string& call, const std::string& sizes) {
 TEST_F(NcclsLog, HasEachSumInNcclsOwnShape) {
   Run({"NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=INIT,COLL"});
   if (IsSkipped()) return;
-  EXPECT_THAT(
-      LinesWith(Text(), "Reduce", "sendbuff"),
-      ElementsAre(MatchesRegex(SumLine("AllReduce: opCount 0", "count 100 datatype 9 op 0")),
-                  MatchesRegex(SumLine("ReduceScatter: opCount 1", "count 30 datatype 9 op 4"))));
+  // A real NCCL writes a line of its own for the warm-up, which has the first sum's shape.
+  std::vector<testing::Matcher<std::string>> lines(
+      OnDouble() ? 1 : 2,
+      MatchesRegex(SumLine("AllReduce: opCount 0", "count 100 datatype 9 op 0")));
+  lines.push_back(MatchesRegex(SumLine("ReduceScatter: opCount 1", "count 30 datatype 9 op 4")));
+  EXPECT_THAT(LinesWith(Text(), "Reduce", "sendbuff"), ElementsAreArray(lines));
   EXPECT_THAT(LinesWith(Text(), "take the route"), SizeIs(1));
   EXPECT_THAT(LinesWith(Text(), "a line of NCCL's own", ""), SizeIs(OnDouble() ? 2 : 0));
 }

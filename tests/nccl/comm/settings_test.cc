@@ -1,6 +1,7 @@
 // NCCL's settings bind truesum too. Only a GPU shows these.
 
 #include <fstream>
+#include <utility>
 
 #include "tests/nccl/graph.h"
 #include "tests/nccl/scenario.h"
@@ -108,6 +109,9 @@ TEST_F(NcclsSettings, MayOrderTheLaunchesOfTwoCommunicators) {
                  const Member other(NewId(process), process.rank, 2);
                  const Call first(member);
                  const Call second(other);
+                 // A communicator's first collective sets it up, which can take a second too.
+                 for (const Member* each : {&std::as_const(member), &other})
+                   CHECK_NCCL(Call(*each).Run());
                  process.Barrier();
                  const auto start = std::chrono::steady_clock::now();
                  member.stream.Delay(1000);
