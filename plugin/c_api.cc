@@ -254,7 +254,7 @@ truesum_status truesum_counter(const char* name, uint64_t* value) {
 truesum_status truesum_check_settings(const char* const* settings, const char** resolved) {
   return Guarded([&]() -> Status {
     constexpr const char* kFormats[] = {"off", "text", "json"};
-    const truesum::Settings read = truesum::SettingsWith(settings);
+    const truesum::Settings read = truesum::PeekAtSettings(settings);
     TRUESUM_TRY(read.error);
     thread_local char text[256];
     snprintf(text, sizeof text, "TRUESUM_MODE=%s\nTRUESUM_TYPES=%s\nTRUESUM_SUMMARY=%s\n",

@@ -104,9 +104,13 @@ Settings ParseSettings(const Variables& variables);
 Status CheckSettingName(const std::string& name);
 
 // The process's settings, read at the first call, and the same with a NULL-terminated list of
-// "NAME=value" on top. The top layer defines these two, as only it knows the foreign variables.
+// "NAME=value" on top. The top layer defines these, as only it knows the foreign variables.
 const Settings& GlobalSettings();
 Settings SettingsWith(const char* const* overrides);
+
+// What SettingsWith would give now. It does not count as that first call, so the program may still
+// change its environment.
+Settings PeekAtSettings(const char* const* overrides);
 
 // Names the first setting that differs, with both values.
 Status CompareSettings(int rank, const SharedSettings& mine, int peer,

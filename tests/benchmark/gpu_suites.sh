@@ -8,5 +8,9 @@ suite_benchmark() {
     run_command "benchmark sides" "$ranks" "${quick[@]}" --sizes 1K,4M --layout all --sides "$sides"
     run_command "benchmark between products" "$ranks" "${quick[@]}" --sizes 8K,1M --between_products \
       --layout aligned,in_place --sides truesum,api_buffers
+    # Only the network route has that algorithm.
+    run_command "benchmark nodes" "$ranks" "${quick[@]}" --sizes 4M --nodes "${ranks}x1" \
+      --sides truesum --json "${logs:?}/nodes.json"
+    without_mpirun run_command "benchmark crosses nodes" 1 grep chunked "$logs/nodes.json"
   done
 }

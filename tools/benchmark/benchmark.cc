@@ -58,7 +58,7 @@ class Benchmark {
     if (world_.Max(WriteJson("{}\n") ? 0 : 1) != 0) throw UsageError(CannotWriteJson());
     ShowProgress("setting up");
     machine_ = PlaceRanks(*options_, world_);
-    CheckSettings();  // The library reads the environment once, so this follows the placing.
+    CheckSettings();
     if (machine_.gpu() != nullptr) {
       std::unique_ptr<Gpu> gpu = MakeGpu(machine_.ordinal, options_->timeout_seconds);
       if (options_->between_products) product_ = gpu->MakeProduct(machine_.ranks_per_gpu);
@@ -70,10 +70,10 @@ class Benchmark {
     if (options_->thresholds && world_.size() == 1) {
       throw UsageError("--thresholds needs at least 2 ranks");
     }
-    sides_.emplace(*options_, world_, machine_, *device_);
-    if (!options_->node_of_rank.empty() && !machine_.nccl) {
-      throw UsageError("--nodes needs a GPU and a side that uses NCCL");
+    if (!options_->node_of_rank.empty() && !device_->is_gpu()) {
+      throw UsageError("--nodes needs a GPU");
     }
+    sides_.emplace(*options_, world_, machine_, *device_);
     ShowProgress("");
   }
 

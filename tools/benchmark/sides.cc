@@ -43,6 +43,8 @@ Sides::Sides(const Options& options, World& world, Machine& machine, Device& dev
       machine_(machine),
       device_(device),
       buffer_bytes_(BufferBytes(options, world.size())) {
+  // The library reads the environment once, so the nodes get their names before any team is made.
+  if (!options.node_of_rank.empty()) communicator();
   if (options.thresholds) {
     for (const ForcedAlgorithm& forced : kForcedAlgorithms) {
       sides_.push_back(MakeTeamSide(forced.name, forced.settings, false));

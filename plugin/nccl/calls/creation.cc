@@ -18,10 +18,13 @@ using FollowParent = std::function<void(Meeting&)>;
 
 // If truesum is sure to compute nothing, creation is left to NCCL alone. Under TRUESUM_EARLY_SET_UP
 // the other ranks count on an answer even from one that is off.
+bool StandsAside(const Library& nccl, const SharedSettings& shared) {
+  return (shared.mode == Mode::kOff && !shared.early_set_up) || !CheckVersion(nccl).ok();
+}
+
 bool StandsAside(const Library& nccl) {
   LogWarnings(GlobalSettings(), -1);
-  const SharedSettings& shared = GlobalSettings().shared;
-  return (shared.mode == Mode::kOff && !shared.early_set_up) || !CheckVersion(nccl).ok();
+  return StandsAside(nccl, GlobalSettings().shared);
 }
 
 uint64_t KeyOf(const ncclUniqueId* id) {
@@ -148,7 +151,8 @@ ncclResult_t SetEncryption(const Library& /*nccl*/, decltype(&ncclSetEncryption)
 
 ncclResult_t GetUniqueId(const Library& nccl, decltype(&ncclGetUniqueId) real, ncclUniqueId* id) {
   const ncclResult_t result = Noted(real(id));
-  if (result == ncclSuccess && !StandsAside(nccl)) AddTicket(id, 0);
+  // A program may make the id first, and then set variables or fork ranks that do.
+  if (result == ncclSuccess && !StandsAside(nccl, PeekAtSettings(nullptr).shared)) AddTicket(id, 0);
   return result;
 }
 

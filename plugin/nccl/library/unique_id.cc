@@ -33,7 +33,7 @@ Ticket TicketOf(const ncclUniqueId* id) {
 
 void AddTicket(ncclUniqueId* id, int vouched) {
   // Under NCCL_COMM_ID each rank may make its own copy of the id, and all copies must be equal.
-  if (GlobalNcclVariables().fixed_id) return;
+  if (PeekAtNcclVariables().fixed_id) return;
   Mark mark;
   const Status status = Catching([&]() -> Status {
     if (!RootOf(id).valid() || std::any_of(id->internal + kMarkOffset, std::end(id->internal),

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -42,10 +43,15 @@ Sources ReadEnvironment() {
   return {std::move(variables), std::move(warnings)};
 }
 
+std::atomic<bool> environment_is_kept = false;
+
 const Sources& Environment() {
   static const auto* sources = new Sources(ReadEnvironment());
+  environment_is_kept = true;
   return *sources;
 }
+
+Sources PeekAtEnvironment() { return environment_is_kept ? Environment() : ReadEnvironment(); }
 
 // NCCL reads a number as strtol does, so it may be hexadecimal and have anything behind it.
 int64_t Number(const std::string& text) { return strtol(text.c_str(), nullptr, 0); }
@@ -163,6 +169,8 @@ const NcclVariables& GlobalNcclVariables() {
   return values;
 }
 
+NcclVariables PeekAtNcclVariables() { return ParseNcclVariables(PeekAtEnvironment().variables); }
+
 Settings ParseAllSettings(const Variables& variables) {
   Settings settings = ParseSettings(variables);
   const NcclVariables values = ParseNcclVariables(variables);
@@ -189,12 +197,9 @@ Settings ParseAllSettings(const Variables& variables) {
 
 }  // namespace nccl
 
-const Settings& GlobalSettings() {
-  static const auto* settings = new Settings(SettingsWith(nullptr));
-  return *settings;
-}
+namespace {
 
-Settings SettingsWith(const char* const* overrides) {
+Settings Overridden(const nccl::Sources& sources, const char* const* overrides) {
   Variables variables;
   Status mistake;
   for (; overrides != nullptr && *overrides != nullptr; ++overrides) {
@@ -210,12 +215,27 @@ Settings SettingsWith(const char* const* overrides) {
     one.merge(variables);  // The later one wins.
     variables.swap(one);
   }
-  const auto& [inherited, warnings] = nccl::Environment();
+  const auto& [inherited, warnings] = sources;
   variables.insert(inherited.begin(), inherited.end());
   Settings settings = nccl::ParseAllSettings(variables);
   settings.warnings.insert(settings.warnings.end(), warnings.begin(), warnings.end());
   if (!mistake.ok()) settings.error = mistake;
   return settings;
+}
+
+}  // namespace
+
+const Settings& GlobalSettings() {
+  static const auto* settings = new Settings(SettingsWith(nullptr));
+  return *settings;
+}
+
+Settings SettingsWith(const char* const* overrides) {
+  return Overridden(nccl::Environment(), overrides);
+}
+
+Settings PeekAtSettings(const char* const* overrides) {
+  return Overridden(nccl::PeekAtEnvironment(), overrides);
 }
 
 }  // namespace truesum

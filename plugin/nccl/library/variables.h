@@ -23,6 +23,7 @@ struct NcclVariables {
 };
 
 const NcclVariables& GlobalNcclVariables();
+NcclVariables PeekAtNcclVariables();  // As PeekAtSettings.
 
 // The host's name as NCCL writes it in its log and in that file's name.
 std::string HostNameInLog();

@@ -127,6 +127,19 @@ TEST(Modes, AtomicUsesTheInstructionUnlessOneRankAsksForTheFallback) {
               testing::Each(HasSubstr("0 native, 4 cas")));
 }
 
+TEST(Modes, MayBeSetAfterAnIdIsMadeAndTheSettingsAreChecked) {
+  RunRanks(2, {}, [](const Process& process) {
+    const ncclUniqueId id = NewId(process);
+    using Check = int (*)(const char* const*, const char**);
+    const auto check = reinterpret_cast<Check>(dlsym(RTLD_DEFAULT, "truesum_check_settings"));
+    EXPECT_EQ(check(nullptr, nullptr), 0);
+    setenv("TRUESUM_MODE", "off", 1);
+    const Member member(id, process.rank, process.size);
+    CHECK_NCCL(Call(member).Run());
+    EXPECT_EQ(Counter("calls.forwarded"), 1U);
+  });
+}
+
 TEST(Modes, MayBeSetInNcclsFileForAllRanksAlike) {
   const std::string path = testing::TempDir() + "nccl conf " + std::to_string(getpid());
   std::ofstream(path) << "# A comment.\r\nTRUESUM_MODE=\"off\" # For now.\r\n";
