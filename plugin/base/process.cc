@@ -4,6 +4,7 @@
 
 #include <climits>
 #include <csignal>
+#include <filesystem>
 
 namespace truesum {
 
@@ -11,6 +12,22 @@ std::string HostName() {
   char name[HOST_NAME_MAX + 1] = {};
   gethostname(name, HOST_NAME_MAX);
   return name;
+}
+
+std::string ExpandPath(const std::string& pattern, std::map<std::string, std::string> fields) {
+  if (pattern.empty()) return "";
+  fields["%p"] = std::to_string(getpid());
+  std::string path;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    if (const auto field = fields.find(pattern.substr(i, 2)); field != fields.end()) {
+      path += field->second;
+      ++i;
+    } else {
+      path += pattern[i];
+    }
+  }
+  std::error_code unknown_directory;
+  return std::filesystem::current_path(unknown_directory) / path;
 }
 
 Status StartThread(const char* name, std::function<void()> body, std::thread* thread) {

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <thread>
 #include <utility>
@@ -16,6 +17,10 @@
 namespace truesum {
 
 std::string HostName();
+
+// Expands a file's name, in which %p is the process id and each of `fields`, such as "%h", is its
+// text. The path is absolute, since the program may change its directory later. No name gives none.
+std::string ExpandPath(const std::string& pattern, std::map<std::string, std::string> fields);
 
 // Starts a thread that takes none of the program's signals. `body` must not throw. With a null
 // `thread`, the new thread is detached.

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
 
 #include "plugin/base/descriptor.h"
 #include "plugin/base/output.h"
@@ -34,18 +33,8 @@ bool LockSoon(int file) {
 
 }  // namespace
 
-SummaryFile::SummaryFile(const std::string& pattern) {
-  for (size_t i = 0; i < pattern.size(); ++i) {
-    if (pattern.compare(i, 2, "%p") == 0 || pattern.compare(i, 2, "%h") == 0) {
-      path_ += pattern[++i] == 'p' ? std::to_string(getpid()) : HostName();
-    } else {
-      path_ += pattern[i];
-    }
-  }
-  // The program may change its directory between two writes.
-  std::error_code unknown_directory;
-  path_ = std::filesystem::current_path(unknown_directory) / path_;
-}
+SummaryFile::SummaryFile(const std::string& pattern)
+    : path_(ExpandPath(pattern, {{"%h", HostName()}})) {}
 
 Status SummaryFile::Write(const std::string& text, bool last) {
   if (text == written_) return {};

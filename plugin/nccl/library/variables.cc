@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <sstream>
 
 #include "plugin/base/process.h"
@@ -108,21 +107,6 @@ bool Selects(const std::string& list, const std::string& word) {
   return inverted;
 }
 
-// Expands NCCL_DEBUG_FILE as NCCL does.
-std::string LogPath(const std::string& pattern) {
-  const std::map<std::string, std::string> fields = {
-      {"%%", "%"}, {"%h", HostNameInLog()}, {"%p", std::to_string(getpid())}};
-  std::string path;
-  for (size_t i = 0; i < pattern.size();) {
-    const std::string part = pattern.substr(i, pattern[i] == '%' ? 2 : 1);
-    path += fields.count(part) != 0 ? fields.at(part) : part;
-    i += part.size();
-  }
-  // The program may change its directory once NCCL has opened the file.
-  std::error_code unknown_directory;
-  return path.empty() ? "" : std::filesystem::current_path(unknown_directory) / path;
-}
-
 void ReadLogSettings(const Variables& variables, Settings* settings) {
   VariableReader read(variables);
   read.Choice<LogLevel>("NCCL_DEBUG",
@@ -137,7 +121,8 @@ void ReadLogSettings(const Variables& variables, Settings* settings) {
       settings->log_level >= LogLevel::kInfo && Selects(read.Text("NCCL_DEBUG_SUBSYS"), "coll");
   // To NCCL, spaces around the name are part of it.
   const auto file = variables.find("NCCL_DEBUG_FILE");
-  if (file != variables.end()) settings->log_file = LogPath(file->second);
+  if (file != variables.end())
+    settings->log_file = ExpandPath(file->second, {{"%%", "%"}, {"%h", HostNameInLog()}});
 }
 
 // The innermost launcher comes first.
