@@ -5,13 +5,30 @@
 #define TRUESUM_PLUGIN_BASE_SOCKET_DESCRIPTOR_H_
 
 #include <sys/socket.h>
+#include <sys/un.h>
 
+#include <cstddef>
 #include <functional>
+#include <string>
 #include <utility>
 
 #include "plugin/base/status.h"
 
 namespace truesum {
+
+// The address of a Unix socket that has a name and no file.
+class AbstractAddress {
+ public:
+  explicit AbstractAddress(const std::string& name)
+      : length_(name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1)) {}
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  socklen_t bytes() const { return offsetof(sockaddr_un, sun_path) + 1 + length_; }
+
+ private:
+  sockaddr_un address_ = {AF_UNIX, {}};
+  size_t length_;
+};
 
 class SocketDescriptor {
  public:

@@ -1,17 +1,16 @@
 #include "plugin/report/reporter.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cstddef>
 #include <cstdio>
 #include <mutex>
 
 #include "plugin/base/descriptor.h"
 #include "plugin/base/log.h"
 #include "plugin/base/process.h"
+#include "plugin/base/socket_descriptor.h"
 #include "plugin/report/forwarded_share.h"
 #include "plugin/report/job_rank.h"
 #include "plugin/report/summary.h"
@@ -24,11 +23,9 @@ constexpr useconds_t kWritePeriodMicroseconds = 100'000;
 
 // `truesum run` tells the user if no rank ever does this. It stops listening after the first.
 void TellWitness(const std::string& name) {
-  sockaddr_un address = {AF_UNIX, {}};
-  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  const AbstractAddress address(name);
   const Descriptor sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  sendto(sender.number(), "", 1, MSG_NOSIGNAL, reinterpret_cast<const sockaddr*>(&address),
-         offsetof(sockaddr_un, sun_path) + 1 + length);
+  sendto(sender.number(), "", 1, MSG_NOSIGNAL, address.get(), address.bytes());
 }
 
 class Reporter {

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cerrno>
 #include <cstring>
@@ -15,10 +14,8 @@ constexpr size_t kLongestMessage = 1024;
 // Calls bind or connect.
 template <class Action>
 int AtAddress(Action action, const SocketDescriptor& socket, const std::string& name) {
-  sockaddr_un address = {AF_UNIX, {}};
-  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  return action(socket.number(), reinterpret_cast<sockaddr*>(&address),
-                static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
+  const AbstractAddress address(name);
+  return action(socket.number(), address.get(), address.bytes());
 }
 
 bool SameUser(const SocketDescriptor& socket) {
