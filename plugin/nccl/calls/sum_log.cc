@@ -4,28 +4,11 @@
 #include <unistd.h>
 
 #include <cinttypes>
-#include <map>
-#include <memory>
-#include <mutex>
 
 #include "plugin/base/log.h"
 #include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
-namespace {
-
-uint64_t NextOpCount(const CommunicatorPtr& comm) {
-  static std::mutex counts_mutex;
-  static auto& counts = *new std::map<std::weak_ptr<Communicator>, uint64_t, std::owner_less<>>;
-  const std::lock_guard lock(counts_mutex);
-  if (counts.count(comm) == 0) {
-    for (auto entry = counts.begin(); entry != counts.end();)
-      entry = entry->first.expired() ? counts.erase(entry) : std::next(entry);
-  }
-  return counts[comm]++;
-}
-
-}  // namespace
 
 void LogSum(const Request& request, const CommunicatorPtr& comm) {
   constexpr const char* kNcclNames[] = {"AllReduce", "ReduceScatter", "Reduce"};
@@ -37,8 +20,8 @@ void LogSum(const Request& request, const CommunicatorPtr& comm) {
                 " sendbuff %p recvbuff %p count %zu datatype %d op %d root %d comm %p [nranks=%d] "
                 "stream %p\n",
                 HostNameInLog().c_str(), getpid(), syscall(SYS_gettid), team.ordinal(),
-                kNcclNames[static_cast<int>(request.collective)], NextOpCount(comm), request.send,
-                request.recv, request.count, request.type, request.op, request.root,
+                kNcclNames[static_cast<int>(request.collective)], comm->CountLoggedSum(),
+                request.send, request.recv, request.count, request.type, request.op, request.root,
                 static_cast<void*>(request.comm), team.size(), static_cast<void*>(request.stream)));
 }
 

@@ -108,6 +108,9 @@ class Communicator {
 
   HeldMemory held_memory();
 
+  // Returns how many sums were logged before this one.
+  uint64_t CountLoggedSum() { return logged_sums_++; }
+
   // A non-blocking communicator is busy while threads of truesum's work on it. The program sees
   // that as ncclInProgress.
   bool busy() const { return background_tasks_ > 0; }
@@ -146,6 +149,7 @@ class Communicator {
   ncclComm_t handle_ = nullptr;
   std::atomic<Life> life_{Life::kRunning};
   std::atomic<int> background_tasks_{0};
+  std::atomic<uint64_t> logged_sums_{0};
   Lineage lineage_;
   Contacts contacts_;
   ScaledOps scaled_ops_;
