@@ -22,6 +22,9 @@ struct [[nodiscard]] Status {
 // A code for use inside the library. Callers see it as a CUDA error.
 constexpr truesum_status kOutOfGpuMemory = 100;
 
+// NCCL's results travel as codes above the C API's.
+constexpr truesum_status kFirstNcclCode = 1000;
+
 // A failure of the system call `what`, from errno.
 Status SystemError(const std::string& what);
 

@@ -33,9 +33,9 @@ PackedStatus PackedStatus::Of(const Status& status) {
 }
 
 Status PackedStatus::ToStatus() const {
-  // NCCL's few results travel as codes from 1000 on.
+  constexpr int kNcclErrors = 6;
   const bool known = (code >= 0 && code <= TRUESUM_ABORTED) || code == kOutOfGpuMemory ||
-                     (code > 1000 && code <= 1006);
+                     (code > kFirstNcclCode && code <= kFirstNcclCode + kNcclErrors);
   return {known ? code : TRUESUM_SYSTEM_ERROR, {message, strnlen(message, sizeof message)}};
 }
 

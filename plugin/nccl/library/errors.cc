@@ -11,9 +11,6 @@
 namespace truesum::nccl {
 namespace {
 
-// NCCL's results travel as codes above the C API's.
-constexpr int kFirstNcclCode = 1000;
-
 std::mutex last_error_mutex;
 char last_error[1024];
 
