@@ -70,6 +70,12 @@ install_once() {
   ) 9>"$directory.lock"
 }
 
+# Usage: download URL DIRECTORY
+download() {
+  curl --fail --silent --show-error --location --connect-timeout 10 --output "$2/.$$" "$1" &&
+    mv "$2/.$$" "$2/${1##*/}"
+}
+
 # Usage: make_venv DIRECTORY PIP_ARGUMENT...
 make_venv() {
   need_packages ca-certificates python3 python3-venv

@@ -29,8 +29,7 @@ fetch_nccl_archive() {
   local version file
   version=$(pinned VERSION)
   file=v$version.tar.gz
-  if ! curl --fail --silent --location --connect-timeout 10 --output "$1/$file" \
-    "$(pinned URL_PREFIX)$file"; then
+  if ! download "$(pinned URL_PREFIX)$file" "$1" 2>/dev/null; then
     touch "$1/offline"
     fetch_from_debian "$version" "$1/$file"
   fi
