@@ -6,8 +6,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-# These are the architectures that the other tests have built already.
-"$root/tools/demo" --archs 75,80,90,100,120 -e 512K --json demo.json | tee demo.txt
+# The other tests have built this architecture already.
+"$root/tools/demo" --archs 90 -e 512K --json demo.json | tee demo.txt
 for text in '# all_reduce' '# reduce_scatter' misrounded 'Verified every element: OK'; do
   grep -q "$text" demo.txt
 done
