@@ -26,6 +26,6 @@ folder_library(
 cc_library(
     name = "type_names",
     hdrs = ["type_names.h"],
-    visibility = ["//tools/benchmark:__pkg__"],
+    visibility = ["//command:__pkg__"],
     deps = ["//plugin:header"],
 )

@@ -5,9 +5,9 @@ cc_test(
     srcs = ["parts_test.cc"],
     data = ["//tests/fake_nccl:libnccl.so.2"],
     deps = [
+        "//command:benchmark",
         "//tests/support:typed_data",
         "//third_party:gtest_main",
-        "//tools/benchmark",
     ],
 )
 

@@ -8,12 +8,12 @@
 #include <random>
 #include <sstream>
 
+#include "command/cases/options.h"
+#include "command/measure/measurement.h"
+#include "command/measure/thresholds.h"
+#include "command/output/output.h"
+#include "command/ranks/socket_world.h"
 #include "tests/support/rational.h"
-#include "tools/benchmark/measurement.h"
-#include "tools/benchmark/options.h"
-#include "tools/benchmark/output.h"
-#include "tools/benchmark/socket_world.h"
-#include "tools/benchmark/thresholds.h"
 
 namespace truesum::bench {
 namespace {

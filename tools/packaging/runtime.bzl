@@ -10,3 +10,6 @@ STATIC_RUNTIME_LINKOPTS = [
     "-ldl",
     "-pthread",
 ]
+
+# Finds libtruesum.so in the wheel's layout, or beside a program that was copied elsewhere.
+RPATH = ["-Wl,-rpath,$$ORIGIN/../lib:$$ORIGIN"]

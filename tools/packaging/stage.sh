@@ -8,6 +8,7 @@ shift
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../.."
 
 bazel=(tools/bazel)
+set -- --config=all_archs ${TRUESUM_BUILD_ARCHS:+"--//third_party/cuda:archs=$TRUESUM_BUILD_ARCHS"} "$@"
 if [[ -n ${STAGE_WITHOUT_TRACES:-} ]]; then
   # pip builds in a clone that it deletes, so leave no server and no output tree behind. The disk
   # cache still saves all that was compiled before.
@@ -17,11 +18,11 @@ if [[ -n ${STAGE_WITHOUT_TRACES:-} ]]; then
   set -- --experimental_convenience_symlinks=ignore "$@"
 fi
 "${bazel[@]}" build --show_result=0 --show_progress_rate_limit=10 "$@" \
-  //:libtruesum.so //:libtruesum_ops.so //tools/benchmark:truesum_rank >&2
+  //:libtruesum.so //:libtruesum_ops.so //command:truesum_rank >&2
 built=$("${bazel[@]}" info "$@" bazel-bin)
 
 install -D --strip -t "$prefix/lib" "$built"/libtruesum{,_ops}.so
-install -D --strip -t "$prefix/libexec" "$built/tools/benchmark/truesum_rank"
+install -D --strip -t "$prefix/libexec" "$built/command/truesum_rank"
 install -D -m 644 -t "$prefix/include" plugin/truesum{,_ops}.h
 install -D -m 644 -t "$prefix/include/truesum" kernels/truesum/*.h
 

@@ -1,0 +1,200 @@
+#include "command/benchmark.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+#include <memory>
+#include <optional>
+
+#include "command/measure/measurement.h"
+#include "command/measure/thresholds.h"
+#include "command/output/format.h"
+#include "command/output/output.h"
+#include "command/ranks/team.h"
+#include "truesum.h"
+
+namespace truesum::bench {
+namespace {
+
+class Benchmark {
+ public:
+  explicit Benchmark(World& world)
+      : world_(world),
+        out_(world.rank() == 0 ? std::cout.rdbuf() : nullptr),
+        log_(world.rank() == 0 ? std::cerr.rdbuf() : nullptr) {}
+
+  int Run(const std::vector<std::string>& command) {
+    try {
+      options_ = ParseOptions(command, world_.size(), out_);
+      if (!options_) return 0;
+      SetUp();
+    } catch (const UsageError& error) {
+      log_ << "truesum bench: " << error.what() << "\nRun with --help for the flags.\n";
+      return 2;
+    }
+    out_ << Preamble(machine_, sides_->all()) << std::flush;
+    for (const Series& series : options_->series) RunSeries(series);
+    Conclude();
+    return faults_ == 0 ? 0 : 1;
+  }
+
+  const std::string& doing() const { return doing_; }
+
+  void Abort() {
+    if (sides_) sides_->Abort();
+    try {
+      if (device_) device_->Synchronize();
+    } catch (const std::exception&) {
+      sleep(1);  // The wait was cut short, and aborted kernels end within this time.
+    }
+  }
+
+ private:
+  void SetUp() {
+    if (world_.Max(WriteJson("{}\n") ? 0 : 1) != 0) throw UsageError(CannotWriteJson());
+    ShowProgress("setting up");
+    machine_ = PlaceRanks(*options_, world_);
+    CheckSettings();
+    if (machine_.gpu() != nullptr) {
+      std::unique_ptr<Gpu> gpu = MakeGpu(machine_.ordinal, options_->timeout_seconds);
+      if (options_->between_products) product_ = gpu->MakeProduct(machine_.ranks_per_gpu);
+      device_ = std::move(gpu);
+    } else {
+      if (options_->between_products) throw UsageError("--between_products needs a GPU");
+      device_ = MakeHostDevice();
+    }
+    if (options_->thresholds && world_.size() == 1) {
+      throw UsageError("--thresholds needs at least 2 ranks");
+    }
+    if (!options_->node_of_rank.empty() && !device_->is_gpu()) {
+      throw UsageError("--nodes needs a GPU");
+    }
+    sides_.emplace(*options_, world_, machine_, *device_);
+    ShowProgress("");
+  }
+
+  // Only rank 0 shows a UsageError. A fault on another rank alone is reported by its first team.
+  void CheckSettings() {
+    std::string fault = FaultInSettings("");
+    for (const auto* tunings : {&options_->tunings, &options_->buffer_tunings}) {
+      for (const std::string& settings : *tunings) {
+        if (fault.empty()) fault = FaultInSettings(settings);
+      }
+    }
+    if (world_.Max(world_.rank() == 0 && !fault.empty() ? 1 : 0) != 0) throw UsageError(fault);
+  }
+
+  void RunSeries(const Series& series) {
+    const bool has_pattern = !rows_.empty() && rows_.back().series.data == series.data &&
+                             rows_.back().series.op == series.op &&
+                             rows_.back().series.type == series.type;
+    if (!has_pattern) {
+      device_->Load(MakePattern(series, world_.rank(), world_.size()));
+    }
+    std::vector<Row> rows;
+    for (const size_t bytes : options_->sizes) {
+      ShowProgress(Format("%zu/%zu %s %s", rows_.size() + rows.size() + 1,
+                          options_->series.size() * options_->sizes.size(),
+                          Name(series.collective).c_str(), FormatBytes(bytes).c_str()));
+      rows.push_back(RunRow(series, bytes));
+    }
+    ShowProgress("");
+    out_ << "#\n# " << Title(series) << '\n'
+         << (options_->compact ? CompactTable(rows) : FullTable(rows, world_.size())) << std::flush;
+    rows_.insert(rows_.end(), rows.begin(), rows.end());
+    // After every series, so that a run that is cut short keeps what it has.
+    if (world_.rank() == 0 && !WriteJson(RunAsJson(*options_, machine_, sides_->all(), rows_))) {
+      throw std::runtime_error(CannotWriteJson());
+    }
+  }
+
+  Row RunRow(const Series& series, size_t bytes) {
+    Row row;
+    row.series = series;
+    row.count = CountFor(series, bytes, world_.size());
+    const size_t slices = series.collective == Collective::kReduceScatter ? world_.size() : 1;
+    row.bytes = slices * row.count * Encoding::Of(series.type).bytes;
+    for (const Side& side : sides_->all()) {
+      doing_ =
+          Format(" (%s, %zu bytes, side %s)", Title(series).c_str(), row.bytes, side.name.c_str());
+      row.results.push_back(Measure(*options_, world_, *device_, side, row, product_));
+      sides_->CheckHealth();
+      if (const std::string fault = FindFault(row, row.results.back()); !fault.empty()) {
+        log_ << "truesum bench: " << fault << doing_ << '\n';
+        ++faults_;
+      }
+    }
+    return row;
+  }
+
+  void Conclude() {
+    out_ << "#\n";
+    if (const std::string route = truesum_last_route(); !route.empty())
+      out_ << "# In the last team, " << route << '\n';
+    if (options_->check) {
+      out_ << "# Verified every element: "
+           << (faults_ == 0 ? "OK" : Format("%d results FAILED", faults_)) << '\n';
+    }
+    out_ << Format("# Took %.1f s\n", stopwatch_.Seconds());
+    if (options_->thresholds) {
+      const Thresholds best = BestThresholds(rows_);
+      out_ << "TRUESUM_ONE_SHOT_BYTES=" << FormatBytes(best.one_shot_bytes) << '\n'
+           << "TRUESUM_TWO_SHOT_BYTES=" << FormatBytes(best.two_shot_bytes) << '\n';
+    }
+    out_.flush();
+    world_.Barrier();
+  }
+
+  // A terminal gets one line that is rewritten; an empty text clears it.
+  void ShowProgress(const std::string& text) {
+    if (!options_->progress) return;
+    const std::string line = text.empty() ? "" : "# progress: " + text;
+    if (isatty(STDERR_FILENO) != 0) {
+      log_ << "\r\033[K" + line << std::flush;
+    } else if (!line.empty()) {
+      log_ << line + '\n';
+    }
+  }
+
+  bool WriteJson(const std::string& text) const {
+    if (world_.rank() != 0 || options_->json_path.empty()) return true;
+    return (std::ofstream(options_->json_path) << text << std::flush).good();
+  }
+
+  std::string CannotWriteJson() const {
+    return "cannot write " + options_->json_path + ": " + std::strerror(errno);
+  }
+
+  World& world_;
+  std::ostream out_;  // Both discard their text except on rank 0.
+  std::ostream log_;
+  Stopwatch stopwatch_;
+  std::optional<Options> options_;
+  Machine machine_;
+  std::unique_ptr<Device> device_;
+  Work product_;
+  std::optional<Sides> sides_;
+  std::vector<Row> rows_;
+  std::string doing_;
+  int faults_ = 0;
+};
+
+}  // namespace
+
+int RunBenchmark(const std::vector<std::string>& command, World& world) {
+  Benchmark benchmark(world);
+  try {
+    return benchmark.Run(command);
+  } catch (const std::exception& error) {
+    std::cerr << Format("truesum bench: rank %d: %s%s\n", world.rank(), error.what(),
+                        benchmark.doing().c_str());
+    benchmark.Abort();
+    std::_Exit(1);  // An orderly end would wait for the other ranks.
+  }
+}
+
+}  // namespace truesum::bench

@@ -1,0 +1,118 @@
+// What the benchmark measures, and what comes of it.
+
+#ifndef TRUESUM_COMMAND_CASES_CASE_H_
+#define TRUESUM_COMMAND_CASES_CASE_H_
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace truesum::bench {
+
+// A mistake in the command line, which every rank therefore sees.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The first three have the values of truesum.h. A reduce goes to rank 0.
+enum class Collective { kAllReduce, kReduceScatter, kReduce };
+enum class Op { kSum, kAvg, kScaled };
+enum class Type { kBf16, kFp16, kFp32, kFp8E4m3, kFp8E5m2 };
+enum class Data { kNormal, kGradient, kSlowPath, kCancellation };
+enum class Layout { kAligned, kMisaligned, kStaggered, kOdd, kInPlace };
+
+// An enum's names on the command line and in the output, in the order of its values.
+inline std::vector<std::string> Names(Collective) {
+  return {"all_reduce", "reduce_scatter", "reduce"};
+}
+inline std::vector<std::string> Names(Op) { return {"sum", "avg", "scaled"}; }
+inline std::vector<std::string> Names(Type) {
+  return {"bfloat16", "half", "float", "f8e4m3", "f8e5m2"};
+}
+inline std::vector<std::string> Names(Data) {
+  return {"normal", "gradient", "slow_path", "cancellation"};
+}
+inline std::vector<std::string> Names(Layout) {
+  return {"aligned", "misaligned", "staggered", "odd", "in_place"};
+}
+
+template <typename Enum>
+std::string Name(Enum value) {
+  return Names(value)[static_cast<size_t>(value)];
+}
+
+// What the rows of one table have in common.
+struct Series {
+  Collective collective = Collective::kAllReduce;
+  Op op = Op::kSum;
+  Data data = Data::kNormal;
+  Layout layout = Layout::kAligned;
+  Type type = Type::kBf16;
+
+  // Whether every side can run it.
+  bool plain() const {
+    return type == Type::kBf16 && op != Op::kScaled && collective != Collective::kReduce;
+  }
+};
+
+struct Call {
+  Collective collective;
+  Op op;
+  const void* send;
+  void* recv;
+  size_t count;  // Of `recv`.
+  size_t send_count;
+  Type type = Type::kBf16;
+  uint32_t scalar = 0;  // Of a scaled sum, the same on all ranks.
+};
+
+// Totals over output elements, against the exact results.
+struct Errors {
+  uint64_t elements = 0;
+  uint64_t misrounded = 0;
+  double squared_error = 0;
+  double squared_exact = 0;
+
+  Errors& operator+=(const Errors& other) {
+    elements += other.elements;
+    misrounded += other.misrounded;
+    squared_error += other.squared_error;
+    squared_exact += other.squared_exact;
+    return *this;
+  }
+
+  double MisroundedShare() const {
+    return static_cast<double>(misrounded) / static_cast<double>(elements);
+  }
+
+  double RmsRelative() const {
+    return squared_error == 0 ? 0 : std::sqrt(squared_error / squared_exact);
+  }
+};
+
+// One side at one size. Times are per call, on the slowest rank.
+struct Result {
+  std::string side;
+  std::string algorithm;  // Empty unless the side is truesum's.
+  int iterations = 0;
+  std::optional<double> graph_us;
+  std::optional<double> eager_us;
+  std::optional<double> host_us;
+  std::optional<Errors> errors;  // Over all ranks; the worse of the eager and the graph run.
+};
+
+struct Row {
+  Series series;
+  size_t bytes = 0;  // Of each rank's input.
+  size_t count = 0;
+  std::vector<Result> results;  // By side.
+};
+
+}  // namespace truesum::bench
+
+#endif  // TRUESUM_COMMAND_CASES_CASE_H_

@@ -1,0 +1,255 @@
+#include "command/cases/options.h"
+
+#include <strings.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
+#include <regex>
+
+#include "command/cases/element.h"
+#include "command/output/format.h"
+#include "plugin/base/type_names.h"
+#include "truesum.h"
+
+namespace truesum::bench {
+namespace {
+
+constexpr size_t kMostSizes = 100000;
+
+size_t ParseBytes(const std::string& flag, const std::string& text) {
+  static const std::regex kSize(R"((\d{1,13}(?:\.\d{1,13})?)(?:([kmg])(?:i?b)?|b)?)",
+                                std::regex::icase);
+  std::smatch match;
+  if (std::regex_match(text, match, kSize)) {
+    const size_t power = match[2].matched ? std::string("kKmMgG").find(match[2]) / 2 + 1 : 0;
+    const double bytes = std::ldexp(std::stod(match[1]), static_cast<int>(10 * power));
+    if (bytes >= 2 && bytes <= 0x1p40) return static_cast<size_t>(bytes);
+  }
+  throw UsageError(flag + " takes sizes from 2 bytes to 1024G, such as 4096, 64K or 2.5G, not '" +
+                   text + "'");
+}
+
+struct SizeFlags {
+  std::string least = "1K";
+  std::string most = "32M";
+  std::string step;
+  int factor = 8;
+  std::vector<std::string> list;
+};
+
+std::vector<size_t> Sizes(const SizeFlags& flags) {
+  std::vector<size_t> sizes;
+  sizes.reserve(flags.list.size());
+  for (const std::string& text : flags.list) sizes.push_back(ParseBytes("--sizes", text));
+  if (!sizes.empty()) return sizes;
+
+  const size_t least = ParseBytes("-b", flags.least);
+  const size_t most = ParseBytes("-e", flags.most);
+  const size_t step = flags.step.empty() ? 0 : ParseBytes("-i", flags.step);
+  if (least > most) throw UsageError("-b " + flags.least + " is above -e " + flags.most);
+  for (size_t size = least; size <= most; size = step > 0 ? size + step : size * flags.factor) {
+    if (sizes.size() == kMostSizes) throw UsageError("-i " + flags.step + " makes too many sizes");
+    sizes.push_back(size);
+  }
+  return sizes;
+}
+
+std::vector<int> NodeOfRank(const std::string& text, int ranks) {
+  static const std::regex kGrid(R"(([1-9]\d{0,3})x([1-9]\d{0,3}))");
+  static const std::regex kSum(R"([1-9]\d{0,3}(\+[1-9]\d{0,3})*)");
+  std::vector<int> node_sizes;
+  std::smatch match;
+  if (std::regex_match(text, match, kGrid)) {
+    node_sizes.assign(std::stoi(match[1]), std::stoi(match[2]));
+  } else if (std::regex_match(text, kSum)) {
+    std::istringstream terms(text);
+    for (int size = 0; terms >> size;) node_sizes.push_back(size);
+  } else {
+    throw UsageError("--nodes takes NODESxRANKS such as 2x4, or a sum such as 3+1, not '" + text +
+                     "'");
+  }
+  std::vector<int> nodes;
+  for (size_t node = 0; node < node_sizes.size(); ++node) {
+    nodes.insert(nodes.end(), node_sizes[node], static_cast<int>(node));
+  }
+  if (nodes.size() != static_cast<size_t>(ranks)) {
+    throw UsageError(
+        Format("--nodes %s needs %zu ranks, but there are %d", text.c_str(), nodes.size(), ranks));
+  }
+  return nodes;
+}
+
+// A flag that takes a list of an enum's names, or "all", which stands for the first `in_all` of
+// them.
+template <typename Enum>
+class EnumFlag {
+ public:
+  EnumFlag(CLI::App& app, const std::string& flag, const std::string& preset,
+           const std::string& help, size_t in_all = SIZE_MAX)
+      : chosen_{preset}, in_all_(in_all) {
+    std::vector<std::string> allowed = Names(Enum{});
+    allowed.emplace_back("all");
+    app.add_option(flag, chosen_, help)->delimiter(',')->check(CLI::IsMember(allowed));
+  }
+
+  std::vector<Enum> values() const {
+    const std::vector<std::string> names = Names(Enum{});
+    std::vector<Enum> values;
+    for (size_t index = 0; index < names.size(); ++index) {
+      if ((Has("all") && index < in_all_) || Has(names[index]))
+        values.push_back(static_cast<Enum>(index));
+    }
+    return values;
+  }
+
+ private:
+  bool Has(const std::string& name) const {
+    return std::find(chosen_.begin(), chosen_.end(), name) != chosen_.end();
+  }
+
+  std::vector<std::string> chosen_;
+  size_t in_all_;
+};
+
+std::vector<Type> TypesNamed(const std::vector<std::string>& lists) {
+  std::string words;
+  for (const std::string& list : lists) words += list + ' ';
+  std::istringstream names(words);
+  uint32_t chosen = 0;
+  for (std::string name; names >> name || chosen == 0;) {
+    std::string known;
+    uint32_t named = 0;
+    for (const TypeName& spelling : kTypeSpellings) {
+      if (strcasecmp(spelling.name, name.c_str()) == 0) named = spelling.types;
+      known.append(known.empty() ? "" : ", ").append(spelling.name);
+    }
+    if (named == 0) throw UsageError(Format("-d takes %s, not '%s'", known.c_str(), name.c_str()));
+    chosen |= named;
+  }
+  std::vector<Type> types;
+  for (int type = 0; chosen >> type != 0; ++type) {
+    if ((chosen >> type & 1) != 0) types.push_back(static_cast<Type>(type));
+  }
+  return types;
+}
+
+void AddTimingFlags(CLI::App& app, Options& options) {
+  const CLI::Range from_zero(0, 1000000);
+  const CLI::Range from_one(1, 1000000);
+  app.add_option("-n,--iters", options.iterations, "Calls a timing or a graph; 0 scales to size")
+      ->check(from_zero);
+  app.add_option("-w,--warmup_iters", options.warmup_iterations, "Untimed calls after the first")
+      ->check(from_zero);
+  app.add_option("-G,--cudagraph", options.graph_launches, "Graph replays a timing; 0 for none")
+      ->check(from_zero);
+  app.add_flag_callback(
+      "--no_eager", [&options] { options.eager = false; }, "On a GPU, time graph replay only");
+  app.add_flag("--between_products", options.between_products,
+               "Time what a call adds to a graph of matrix products, which empty the caches");
+  app.add_option("--repeats", options.repeats, "Timings to take the median of")->check(from_one);
+  app.add_option("-c,--check", options.check, "Compare every element with the exact result");
+  app.add_option("-T,--timeout", options.timeout_seconds, "Seconds to wait for a timing")
+      ->check(from_one);
+  app.add_option("-g,--ngpus", "For nccl-tests' command lines: one GPU a rank")
+      ->check(CLI::IsMember({"1"}));
+  app.add_option("-t,--nthreads", "Likewise: one thread a rank")->check(CLI::IsMember({"1"}));
+}
+
+void AddSideFlags(CLI::App& app, Options& options) {
+  app.add_option("--sides", options.sides,
+                 "The contenders; ratios are to the first. truesum, api, api_buffers, atomic, "
+                 "atomic_cas, atomic_buffers, copy; on a GPU also nccl, nccl_fp32, nccl_window, "
+                 "truesum_window, empty, sglang_push, sglang_push2, sglang_pull, sglang_pull2; on "
+                 "the host with MPI also mpi")
+      ->delimiter(',');
+  app.add_option("--tuning", options.tunings,
+                 "Add a side: the C API with settings, as TRUESUM_A=1,TRUESUM_B=2. Repeatable");
+  app.add_option("--buffer_tuning", options.buffer_tunings, "The same, on team buffers");
+  app.add_flag("--thresholds", options.thresholds,
+               "Time each algorithm, and print the best thresholds for this machine")
+      ->excludes("--sides", "--tuning", "--buffer_tuning");
+  app.add_flag("--host", options.host, "Use host memory even if there is a GPU");
+  app.add_option("--nccl", options.nccl, "The NCCL library to load");
+  app.add_option("--sglang", options.sglang, "The library for SGLang's sides");
+}
+
+}  // namespace
+
+std::optional<Options> ParseOptions(const std::vector<std::string>& command, int ranks,
+                                    std::ostream& out) {
+  Options options;
+  options.command = command;
+  CLI::App app("Times floating-point reductions, and counts misrounded elements.", command.at(0));
+  app.option_defaults()->always_capture_default();
+  app.set_version_flag("--version", truesum_version());
+
+  SizeFlags sizes;
+  app.add_option("-b,--minbytes", sizes.least, "The smallest input a rank");
+  app.add_option("-e,--maxbytes", sizes.most, "The largest");
+  auto* factor = app.add_option("-f,--stepfactor", sizes.factor, "The factor between sizes")
+                     ->check(CLI::Range(2, 1 << 20));
+  app.add_option("-i,--stepbytes", sizes.step, "Or the difference")->excludes(factor);
+  app.add_option("--sizes", sizes.list, "Or a list")
+      ->delimiter(',')
+      ->excludes("-b", "-e", "-f", "-i");
+  EnumFlag<Collective> collectives(app, "--collective", "all", "Collectives; all leaves out reduce",
+                                   2);
+  EnumFlag<Op> ops(app, "-o,--op", "sum", "Operations; all leaves out scaled", 2);
+  std::vector<std::string> types = {"bfloat16"};
+  app.add_option("-d,--datatype", types, "Types, by any of the names that TRUESUM_TYPES takes")
+      ->delimiter(',');
+  EnumFlag<Data> data(app, "--data", "normal", "Kinds of input");
+  EnumFlag<Layout> layouts(app, "--layout", "aligned", "Layouts of the buffers");
+  AddTimingFlags(app, options);
+  AddSideFlags(app, options);
+  std::string nodes;
+  app.add_option("--nodes", nodes, "Simulate nodes for NCCL, such as 2x4 or 3+1");
+  app.add_flag("--compact", options.compact, "One row a size, one column a side");
+  app.add_flag("--progress", options.progress, "Report progress on standard error");
+  app.add_option("-J,--output_file,--json", options.json_path, "Also write JSON to this file");
+
+  try {
+    app.parse(std::vector<std::string>(command.rbegin(), command.rend() - 1));
+  } catch (const CLI::Success& request) {
+    app.exit(request, out);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+
+  if (options.between_products) options.eager = false;
+  if (!options.eager && options.graph_launches == 0) {
+    throw UsageError(std::string(options.between_products ? "--between_products" : "--no_eager") +
+                     " with -G 0 leaves nothing to time");
+  }
+  if (options.thresholds && factor->empty()) sizes.factor = 2;
+  options.sizes = Sizes(sizes);
+  if (!nodes.empty()) options.node_of_rank = NodeOfRank(nodes, ranks);
+  for (const Type type : TypesNamed(types)) {
+    for (const Data kind : data.values()) {
+      for (const Op op : ops.values()) {
+        for (const Layout layout : layouts.values()) {
+          for (const Collective collective : collectives.values()) {
+            options.series.push_back({collective, op, kind, layout, type});
+          }
+        }
+      }
+    }
+  }
+  return options;
+}
+
+size_t CountFor(const Series& series, size_t bytes, int ranks) {
+  const size_t element_bytes = Encoding::Of(series.type).bytes;
+  const size_t vector_elements = 16 / element_bytes;
+  size_t count = bytes / element_bytes;
+  if (series.collective == Collective::kReduceScatter) {
+    count /= ranks;
+    if (count > vector_elements) count -= count % vector_elements;
+  }
+  count = std::max<size_t>(count, 1);
+  return series.layout == Layout::kOdd ? (count - 1) | 1 : count;
+}
+
+}  // namespace truesum::bench

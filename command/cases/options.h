@@ -1,0 +1,56 @@
+// The command line.
+
+#ifndef TRUESUM_COMMAND_CASES_OPTIONS_H_
+#define TRUESUM_COMMAND_CASES_OPTIONS_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "command/cases/case.h"
+
+namespace truesum::bench {
+
+struct Options {
+  std::vector<std::string> command;
+  std::vector<size_t> sizes;
+  std::vector<Series> series;
+  std::vector<std::string> sides;  // Empty: the machine's defaults.
+  std::vector<std::string> tunings;
+  std::vector<std::string> buffer_tunings;
+  std::vector<int> node_of_rank;  // Empty: the real nodes.
+  int iterations = 0;             // 0: scaled to the size.
+  int warmup_iterations = 2;
+  int graph_launches = 1;
+  int repeats = 5;
+  int timeout_seconds = 60;
+  bool eager = true;
+  bool between_products = false;
+  bool check = true;
+  bool host = false;
+  bool compact = false;
+  bool progress = false;
+  bool thresholds = false;
+  std::string nccl = "libnccl.so.2";
+  std::string sglang = "libsglang.so";
+  std::string json_path;
+
+  bool all_plain() const {
+    return std::all_of(series.begin(), series.end(), [](const Series& one) { return one.plain(); });
+  }
+};
+
+// Returns nothing after writing the help or the version to `out`. Throws UsageError.
+std::optional<Options> ParseOptions(const std::vector<std::string>& command, int ranks,
+                                    std::ostream& out);
+
+// The count of a call whose input is about `bytes` a rank, rounded as nccl-tests rounds it, but
+// never to zero.
+size_t CountFor(const Series& series, size_t bytes, int ranks);
+
+}  // namespace truesum::bench
+
+#endif  // TRUESUM_COMMAND_CASES_OPTIONS_H_

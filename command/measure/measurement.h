@@ -1,0 +1,27 @@
+// Times and verifies one side at one size.
+
+#ifndef TRUESUM_COMMAND_MEASURE_MEASUREMENT_H_
+#define TRUESUM_COMMAND_MEASURE_MEASUREMENT_H_
+
+#include <string>
+
+#include "command/cases/case.h"
+#include "command/cases/options.h"
+#include "command/device/device.h"
+#include "command/measure/sides.h"
+#include "command/ranks/world.h"
+
+namespace truesum::bench {
+
+// Collective. `device` has loaded the pattern of the row's series. If there is a `product`, one
+// comes before each call in a graph, and its time is taken off.
+Result Measure(const Options& options, World& world, Device& device, const Side& side,
+               const Row& row, const Work& product);
+
+// What is wrong with a result, or nothing. An exact algorithm must have every bit right; any other
+// must at least have written numbers.
+std::string FindFault(const Row& row, const Result& result);
+
+}  // namespace truesum::bench
+
+#endif  // TRUESUM_COMMAND_MEASURE_MEASUREMENT_H_

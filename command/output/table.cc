@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <optional>
+
+#include "command/output/format.h"
+#include "command/output/output.h"
+#include "truesum.h"
+
+namespace truesum::bench {
+namespace {
+
+// Right-aligned columns under two lines of headings, filled a line at a time.
+class Grid {
+ public:
+  void StartLine() {
+    if (lines_.size() > 2) has_headings_ = true;
+    lines_.emplace_back();
+  }
+
+  void Add(const std::string& upper, const std::string& lower, const std::string& cell) {
+    if (!has_headings_) {
+      lines_[0].push_back(upper);
+      lines_[1].push_back(lower);
+    }
+    lines_.back().push_back(cell);
+  }
+
+  std::string Text() const {
+    std::vector<size_t> widths(lines_[0].size());
+    for (const std::vector<std::string>& line : lines_) {
+      for (size_t column = 0; column < line.size(); ++column) {
+        widths[column] = std::max(widths[column], line[column].size());
+      }
+    }
+    std::string text;
+    for (size_t index = 0; index < lines_.size(); ++index) {
+      text += index < 2 ? '#' : ' ';
+      for (size_t column = 0; column < widths.size(); ++column) {
+        const std::string& cell = lines_[index][column];
+        text.append(widths[column] + 2 - cell.size(), ' ').append(cell);
+      }
+      text.erase(text.find_last_not_of(' ') + 1) += '\n';
+    }
+    return text;
+  }
+
+ private:
+  std::vector<std::vector<std::string>> lines_{2};
+  bool has_headings_ = false;
+};
+
+std::string Figure(double value) {
+  return Format("%.*f", value < 10 ? 2 : value < 1000 ? 1 : 0, value);
+}
+
+std::string RmsError(const Result& result) {
+  return result.errors ? Format("%.2e", result.errors->RmsRelative()) : "N/A";
+}
+
+void AddSpeed(const char* launch, std::optional<double> time_us, const Row& row, int ranks,
+              Grid& grid) {
+  if (!time_us) return;
+  const double gigabytes_per_second = static_cast<double>(row.bytes) / *time_us / 1e3;
+  const double passes = row.series.collective == Collective::kAllReduce ? 2 : 1;
+  grid.Add(Format("%s time", launch), "(us)", Figure(*time_us));
+  grid.Add("algbw", "(GB/s)", Figure(gigabytes_per_second));
+  const double share = row.series.collective == Collective::kReduce ? 1 : (ranks - 1.0) / ranks;
+  grid.Add("busbw", "(GB/s)", Figure(gigabytes_per_second * passes * share));
+}
+
+void AddTimes(const char* heading, std::optional<double> Result::* time_us, const Row& row,
+              Grid& grid) {
+  const Result& first = row.results.front();
+  if (!(first.*time_us)) return;
+  grid.Add(heading, first.side, Figure(*(first.*time_us)));
+  for (auto other = row.results.begin() + 1; other != row.results.end(); ++other) {
+    const double time = *((*other).*time_us);
+    grid.Add("", other->side, Figure(time) + Format(" %5.2fx", time / *(first.*time_us)));
+  }
+}
+
+void AddErrors(const Row& row, Grid& grid) {
+  const char* heading = "misrounded";
+  for (const Result& result : row.results) {
+    if (!result.errors) continue;
+    const double percent = 100 * result.errors->MisroundedShare();
+    grid.Add(heading, result.side, percent == 0 ? "0" : Format("%.3g%%", percent));
+    heading = "";
+  }
+  heading = "RMS error";
+  for (const Result& result : row.results) {
+    if (!result.errors) continue;
+    grid.Add(heading, result.side, RmsError(result));
+    heading = "";
+  }
+}
+
+}  // namespace
+
+std::string Preamble(const Machine& machine, const std::vector<Side>& sides) {
+  std::string text = Format("# truesum %s, %d ranks on ", truesum_version(), machine.ranks);
+  if (const GpuFacts* gpu = machine.gpu()) {
+    text += Format("%d x %s", machine.gpus_in_use, gpu->name.c_str());
+  } else {
+    text += "the host back end (" + machine.cpu + ")";
+  }
+  if (machine.nccl) text += ", NCCL " + machine.nccl->version();
+  if (machine.simulated_nodes > 0) text += Format(", %d simulated nodes", machine.simulated_nodes);
+  text += "\n#";
+  for (const auto& [name, value] : RelevantEnvironment()) {
+    text += Format(" %s=%s", name.c_str(), value.c_str());
+  }
+  text += '\n';
+  if (machine.nccl && machine.ranks_per_gpu > 1 && !machine.nccl->AcceptsSharedGpus()) {
+    text += "# NCCL before 2.30 connects ranks that share a GPU only as nodes, over sockets.\n";
+  }
+  for (const Side& side : sides) text += "#   " + side.name + ": " + side.description + "\n";
+  return text;
+}
+
+std::string Title(const Series& series) {
+  return Name(series.collective) + ", " + Name(series.op) + ", " + Name(series.data) + " data, " +
+         Name(series.layout) + (series.type == Type::kBf16 ? "" : ", " + Name(series.type));
+}
+
+std::string FullTable(const std::vector<Row>& rows, int ranks) {
+  Grid grid;
+  for (const Row& row : rows) {
+    for (const Result& result : row.results) {
+      grid.StartLine();
+      grid.Add("size", "(B)", std::to_string(row.bytes));
+      grid.Add("count", "(elements)", std::to_string(row.count));
+      grid.Add("type", "", Name(row.series.type));
+      grid.Add("redop", "", Name(row.series.op));
+      grid.Add("root", "", row.series.collective == Collective::kReduce ? "0" : "-1");
+      grid.Add("side", "", result.side);
+      grid.Add("algorithm", "", result.algorithm.empty() ? "-" : result.algorithm);
+      AddSpeed("eager", result.eager_us, row, ranks, grid);
+      if (result.host_us) grid.Add("host", "(us)", Figure(*result.host_us));
+      AddSpeed("graph", result.graph_us, row, ranks, grid);
+      grid.Add("#wrong", "", result.errors ? std::to_string(result.errors->misrounded) : "N/A");
+      grid.Add("RMS error", "(relative)", RmsError(result));
+    }
+  }
+  return grid.Text();
+}
+
+std::string CompactTable(const std::vector<Row>& rows) {
+  Grid grid;
+  for (const Row& row : rows) {
+    grid.StartLine();
+    grid.Add("", "size", FormatBytes(row.bytes));
+    const std::string& algorithm = row.results.front().algorithm;
+    if (!algorithm.empty()) grid.Add("", "algorithm", algorithm);
+    AddTimes("graph us", &Result::graph_us, row, grid);
+    AddTimes("eager us", &Result::eager_us, row, grid);
+    AddTimes("host us", &Result::host_us, row, grid);
+    AddErrors(row, grid);
+  }
+  return grid.Text();
+}
+
+}  // namespace truesum::bench
