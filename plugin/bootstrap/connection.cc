@@ -38,12 +38,12 @@ Connection Connection::To(const Address& address, const Token& token) {
   return connection;
 }
 
-void Connection::Send(const Note& note) {
-  outgoing_ += note.Encode(token_);
+void Connection::Send(const Frame& frame) {
+  outgoing_ += frame.Encode(token_);
   Flush();
 }
 
-// After an error the notes that have arrived can still be read, so Receive finds the end itself.
+// After an error the frames that have arrived can still be read, so Receive finds the end itself.
 void Connection::Flush() {
   if (closed_) outgoing_.clear();
   if (outgoing_.empty()) return;
@@ -56,7 +56,7 @@ void Connection::Flush() {
   }
 }
 
-std::optional<Note> Connection::Receive() {
+std::optional<Frame> Connection::Receive() {
   Flush();
   while (!closed_) {
     char bytes[16 << 10];
@@ -64,7 +64,8 @@ std::optional<Note> Connection::Receive() {
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) break;
     refused_ = refused_ || (size < 0 && errno == ECONNREFUSED);
     if (size > 0) {
-      if (std::optional<Note> note = reader_.Feed({bytes, static_cast<size_t>(size)})) return note;
+      if (std::optional<Frame> frame = reader_.Feed({bytes, static_cast<size_t>(size)}))
+        return frame;
     }
     closed_ = size <= 0 || reader_.wanted() == 0;
   }

@@ -1,4 +1,4 @@
-// A TCP connection that carries notes. No method waits, except AwaitAny.
+// A TCP connection that carries frames. No method waits, except AwaitAny.
 //
 // The kernels at both ends probe it, so it closes within 20 s if the other host is gone. A process
 // that is only slow or stopped keeps it open.
@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "plugin/base/socket_descriptor.h"
-#include "plugin/bootstrap/note.h"
+#include "plugin/bootstrap/frame.h"
 
 namespace truesum {
 
@@ -23,11 +23,11 @@ class Connection {
   // Starts to connect. Any failure shows as the connection's closing.
   static Connection To(const Address& address, const Token& token);
 
-  // Queues a note, which leaves during this call and later calls of Receive.
-  void Send(const Note& note);
+  // Queues a frame, which leaves during this call and later calls of Receive.
+  void Send(const Frame& frame);
   bool flushed() const { return outgoing_.empty(); }
-  // Gives the next note if it has arrived. Rubbish closes the connection.
-  std::optional<Note> Receive();
+  // Gives the next frame if it has arrived. Rubbish closes the connection.
+  std::optional<Frame> Receive();
   // Makes the other end find the connection closed.
   void HangUp();
 
@@ -40,7 +40,7 @@ class Connection {
 
   SocketDescriptor socket_;
   Token token_;
-  NoteReader reader_;
+  FrameReader reader_;
   std::string outgoing_;
   bool closed_ = false;
   bool refused_ = false;

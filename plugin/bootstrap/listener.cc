@@ -44,7 +44,7 @@ Status Listener::Open(const Port& port, const Token& token) {
   return {};
 }
 
-std::optional<Visitor> Listener::Admit() {
+std::optional<Client> Listener::Admit() {
   // A flood of callers must not keep this from returning.
   size_t accepts_left = kMostUnheard;
   for (auto next = unheard_.begin(); next != unheard_.end() || accepts_left-- > 0;) {
@@ -56,10 +56,10 @@ std::optional<Visitor> Listener::Admit() {
       if (!socket.valid()) break;
       next = unheard_.emplace(unheard_.end(), std::move(socket), token_);
     }
-    if (std::optional<Note> note = next->Receive()) {
-      Visitor visitor = {std::move(*next), std::move(*note)};
+    if (std::optional<Frame> frame = next->Receive()) {
+      Client client = {std::move(*next), std::move(*frame)};
       unheard_.erase(next);
-      return visitor;
+      return client;
     }
     next = next->closed() ? unheard_.erase(next) : std::next(next);
   }

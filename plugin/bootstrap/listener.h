@@ -1,4 +1,4 @@
-// A TCP listener that admits only callers whose first note has the right token. It never waits for
+// A TCP listener that admits only callers whose first frame has the right token. It never waits for
 // a caller, so one that is silent or sends rubbish delays nobody.
 
 #ifndef TRUESUM_PLUGIN_BOOTSTRAP_LISTENER_H_
@@ -24,9 +24,9 @@ class Port {
   Address address_ = {};
 };
 
-struct Visitor {
+struct Client {
   Connection connection;
-  Note note;
+  Frame frame;
 };
 
 class Listener {
@@ -34,8 +34,8 @@ class Listener {
   Status Open(const Port& port, const Token& token);
   bool is_open() const { return socket_.valid(); }
 
-  // Gives the next caller whose first note has arrived.
-  std::optional<Visitor> Admit();
+  // Gives the next caller whose first frame has arrived.
+  std::optional<Client> Admit();
   std::vector<pollfd> poll_requests() const;
 
  private:

@@ -70,19 +70,19 @@ Status Tree::AdmitChildren(Listener& listener, std::list<Connection>* probes,
     if (place.own.Child(side).size() == 0) continue;
     awaited.push_back(place.own.Child(side));
     probes->push_back(Connection::To(neighbours[1 + side], token_));
-    probes->back().Send({Note::Kind::kLink, rank_, size_});
+    probes->back().Send({Frame::Kind::kLink, rank_, size_});
   }
   while (!awaited.empty()) {
-    if (std::optional<Visitor> visitor = listener.Admit()) {
-      const Note& note = visitor->note;
-      if (note.kind != Note::Kind::kLink || note.size != size_) continue;
+    if (std::optional<Client> client = listener.Admit()) {
+      const Frame& frame = client->frame;
+      if (frame.kind != Frame::Kind::kLink || frame.size != size_) continue;
       const auto child = std::find_if(awaited.begin(), awaited.end(),
-                                      [&](const Subtree& one) { return one.first == note.rank; });
+                                      [&](const Subtree& one) { return one.first == frame.rank; });
       if (child != awaited.end()) {
-        links_.push_back({child->first, child->size(), std::move(visitor->connection)});
+        links_.push_back({child->first, child->size(), std::move(client->connection)});
         awaited.erase(child);
-      } else if (note.rank == place.parent) {
-        probes->push_back(std::move(visitor->connection));
+      } else if (frame.rank == place.parent) {
+        probes->push_back(std::move(client->connection));
       }
       continue;
     }
@@ -103,7 +103,7 @@ Status Tree::Connect(Listener listener, const Address& own, const Neighbours& ne
                      const KeepWaitingFor& keep_waiting) {
   if (const int parent = PlaceOf(rank_, size_).parent; parent >= 0) {
     links_.push_back({parent, size_, Connection::To(neighbours[0], token_)});
-    links_[0].connection.Send({Note::Kind::kLink, rank_, size_});
+    links_[0].connection.Send({Frame::Kind::kLink, rank_, size_});
   }
   // The listener and the probes stay open until the allgather shows that all ranks are linked.
   std::list<Connection> probes;
@@ -114,31 +114,31 @@ Status Tree::Connect(Listener listener, const Address& own, const Neighbours& ne
   return status.code == TRUESUM_PEER_LOST ? Unreachable() : status;
 }
 
-void Tree::Spread(const Note& note, const Link* from) {
+void Tree::Spread(const Frame& frame, const Link* from) {
   if (departure_) return;
-  departure_ = {note.rank, note.kind == Note::Kind::kGaveUp, note.body};
+  departure_ = {frame.rank, frame.kind == Frame::Kind::kGaveUp, frame.body};
   for (Link& link : links_) {
-    if (&link != from) link.connection.Send(note);
+    if (&link != from) link.connection.Send(frame);
   }
 }
 
 void Tree::Read(Link& link) {
   constexpr size_t kMostWaitingBytes = size_t{64} << 20;
   while (!link.broken) {
-    std::optional<Note> note = link.connection.Receive();
-    if (!note) break;
-    const bool news = note->kind == Note::Kind::kLost || note->kind == Note::Kind::kGaveUp;
-    if (note->size == size_ && news) {
-      Spread(*note, &link);
-    } else if (note->size == size_ && note->kind == Note::Kind::kGathered &&
+    std::optional<Frame> frame = link.connection.Receive();
+    if (!frame) break;
+    const bool news = frame->kind == Frame::Kind::kLost || frame->kind == Frame::Kind::kGaveUp;
+    if (frame->size == size_ && news) {
+      Spread(*frame, &link);
+    } else if (frame->size == size_ && frame->kind == Frame::Kind::kGathered &&
                link.gathered_bytes < kMostWaitingBytes) {
-      link.gathered_bytes += sizeof(Note) + note->body.size();
-      link.gathered.push_back(std::move(*note));
+      link.gathered_bytes += sizeof(Frame) + frame->body.size();
+      link.gathered.push_back(std::move(*frame));
     } else {
       link.broken = true;
     }
   }
-  if (link.closed()) Spread({Note::Kind::kLost, link.rank, size_}, &link);
+  if (link.closed()) Spread({Frame::Kind::kLost, link.rank, size_}, &link);
 }
 
 std::optional<Departure> Tree::Poll() {
@@ -149,7 +149,7 @@ std::optional<Departure> Tree::Poll() {
 
 void Tree::GiveUp(const std::string& reason) {
   const std::lock_guard lock(mutex_);
-  Spread({Note::Kind::kGaveUp, rank_, size_, reason.substr(0, kLongestReason)}, nullptr);
+  Spread({Frame::Kind::kGaveUp, rank_, size_, reason.substr(0, kLongestReason)}, nullptr);
 }
 
 Status Tree::Await(const std::function<bool()>& done, const std::string& whom,
@@ -173,12 +173,12 @@ Status Tree::Take(Link& link, uint64_t tag, size_t bytes_per_rank,
                   const KeepWaitingFor& keep_waiting, std::string* bytes) {
   Status status;
   const auto take = [&] {
-    const auto note = std::find_if(link.gathered.begin(), link.gathered.end(),
-                                   [&](const Note& one) { return one.tag == tag; });
-    if (note != link.gathered.end()) {
-      *bytes = std::move(note->body);
-      link.gathered_bytes -= sizeof(Note) + bytes->size();
-      link.gathered.erase(note);
+    const auto frame = std::find_if(link.gathered.begin(), link.gathered.end(),
+                                    [&](const Frame& one) { return one.tag == tag; });
+    if (frame != link.gathered.end()) {
+      *bytes = std::move(frame->body);
+      link.gathered_bytes -= sizeof(Frame) + bytes->size();
+      link.gathered.erase(frame);
       if (bytes->size() == link.ranks_behind * bytes_per_rank) return true;
       status = {TRUESUM_MISMATCH,
                 StrFormat("ranks %d and %d are at different steps of set-up", rank_, link.rank)};
@@ -203,7 +203,7 @@ Status Tree::Take(Link& link, uint64_t tag, size_t bytes_per_rank,
 
 void Tree::Post(Link& link, uint64_t tag, const std::string& bytes) {
   const std::lock_guard lock(mutex_);
-  link.connection.Send({Note::Kind::kGathered, rank_, size_, bytes, tag});
+  link.connection.Send({Frame::Kind::kGathered, rank_, size_, bytes, tag});
 }
 
 Status Tree::Allgather(uint64_t tag, const void* mine, void* all, size_t bytes_per_rank,

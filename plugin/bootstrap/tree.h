@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "plugin/bootstrap/listener.h"
-#include "plugin/bootstrap/roll.h"
+#include "plugin/bootstrap/store.h"
 
 namespace truesum {
 
@@ -60,7 +60,7 @@ class Tree {
     int rank;
     int ranks_behind;  // An allgather brings so many ranks' bytes over this link.
     Connection connection;
-    std::list<Note> gathered = {};
+    std::list<Frame> gathered = {};
     size_t gathered_bytes = 0;
     bool broken = false;
 
@@ -69,7 +69,7 @@ class Tree {
 
   Status AdmitChildren(Listener& listener, std::list<Connection>* probes,
                        const Neighbours& neighbours, const KeepWaitingFor& keep_waiting);
-  void Spread(const Note& note, const Link* from);
+  void Spread(const Frame& frame, const Link* from);
   void Read(Link& link);
   Status Await(const std::function<bool()>& done, const std::string& whom,
                const KeepWaitingFor& keep_waiting);

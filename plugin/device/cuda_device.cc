@@ -11,9 +11,9 @@
 #include "plugin/device/cuda_driver.h"
 #include "plugin/device/cuda_memory.h"
 #include "plugin/device/device.h"
-#include "plugin/device/seat.h"
 #include "plugin/device/streams.h"
 #include "plugin/device/temporary.h"
+#include "plugin/device/topology.h"
 
 namespace truesum {
 namespace {
@@ -95,10 +95,10 @@ class CudaDevice final : public Device {
     return has(cudaDevP2PAttrNativeAtomicSupported) ? Access::kAtomics : Access::kPlain;
   }
 
-  Seat FindSeat() override {
-    Seat seat = SeatOfGpu(facts_.bus_id);
-    seat.mig = mig_;
-    return seat;
+  GpuTopology FindTopology() override {
+    GpuTopology topology = TopologyOfGpu(facts_.bus_id);
+    topology.mig = mig_;
+    return topology;
   }
 
   Status Allocate(size_t bytes, Memory* memory, Descriptor* handle, Memory* addresses) override {

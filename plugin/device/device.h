@@ -66,7 +66,7 @@ class Device {
 
   virtual const DeviceFacts& facts() const = 0;
   virtual Access AccessTo(const DeviceFacts& /*peer*/) { return Access::kSameMemory; }
-  virtual Seat FindSeat() { return {}; }
+  virtual GpuTopology FindTopology() { return {}; }
 
   // With `handle`, other ranks can Import the memory. Graphs hold addresses, so memory that is
   // freed and allocated again must return to the same place: if `addresses` is given, it keeps that

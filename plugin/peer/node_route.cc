@@ -36,15 +36,15 @@ class CopyExecutor final : public Executor {
   const Plan plan_;
 };
 
-Status ConnectMesh(Team& team, const Allgather& allgather, Status* obstacle) {
-  Mesh& mesh = team.mesh();
+Status ConnectBootstrap(Team& team, const Allgather& allgather, Status* obstacle) {
+  UnixBootstrap& bootstrap = team.bootstrap();
   const int size = team.size();
-  if (size == 1) return mesh.Connect(0, 1, 1, obstacle);
-  TRUESUM_TRY(Agree(Catching([&] { return mesh.Listen(team.membership().id(), team.rank()); }),
+  if (size == 1) return bootstrap.Connect(0, 1, 1, obstacle);
+  TRUESUM_TRY(Agree(Catching([&] { return bootstrap.Listen(team.membership().id(), team.rank()); }),
                     size, allgather, obstacle));
   if (!obstacle->ok()) return {};
   Status own;
-  TRUESUM_TRY(mesh.Connect(team.rank(), size, size, &own));
+  TRUESUM_TRY(bootstrap.Connect(team.rank(), size, size, &own));
   return Agree(own, size, allgather, obstacle);
 }
 
@@ -57,9 +57,9 @@ Status SurveyLinks(Team& team, std::vector<Outlook>* outlooks) {
     alone = alone && mine.access[peer] == Access::kSameMemory;
   }
   if (!alone || team.settings().shared.route == RouteWish::kTimed)
-    mine.seat = team.device().FindSeat();
+    mine.topology = team.device().FindTopology();
   outlooks->resize(team.size());
-  return team.mesh().AsAllgather()(&mine, outlooks->data(), sizeof mine);
+  return team.bootstrap().AsAllgather()(&mine, outlooks->data(), sizeof mine);
 }
 
 struct Attempts {
@@ -101,8 +101,8 @@ Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers
   TeamFacts facts = team.membership().facts();
   facts.staging_bytes = staging_bytes;
   *obstacle = ObstacleInsideNode(facts);
-  if (obstacle->ok() && !team.mesh().connected())
-    TRUESUM_TRY(ConnectMesh(team, allgather, obstacle));
+  if (obstacle->ok() && !team.bootstrap().connected())
+    TRUESUM_TRY(ConnectBootstrap(team, allgather, obstacle));
   if (!obstacle->ok()) return {};
 
   const Device::Scope scope(team.device(), true);

@@ -10,8 +10,8 @@
 namespace truesum {
 
 // Collective, for a team that has joined. Either every rank's team gets an executor, or every rank
-// gets an `obstacle`. `allgather` is used only if the team's mesh is not connected yet. `buffers`
-// must outlive the executor. With `staging_bytes`, the scratch is for sums across nodes.
+// gets an `obstacle`. `allgather` is used only if the team's bootstrap is not connected yet.
+// `buffers` must outlive the executor. With `staging_bytes`, the scratch is for sums across nodes.
 Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
                      Growth growth, Status* obstacle, int64_t staging_bytes = 0);
 

@@ -25,7 +25,7 @@ Status PeerExecutor::Open(Status* obstacle) {
   peers_.rank = team_.rank();
   peers_.layout = plan_.layout;
   const auto agree = [&](const std::function<Status()>& step) {
-    return Agree(Catching(step), team_.size(), team_.mesh().AsAllgather(), obstacle);
+    return Agree(Catching(step), team_.size(), team_.bootstrap().AsAllgather(), obstacle);
   };
   const Status own = Catching([&]() -> Status {
     TRUESUM_TRY(device_.AllocatePinned(sizeof(Alarm), &alarm_));
@@ -55,7 +55,7 @@ Status PeerExecutor::Start(Growth growth, Status* obstacle) {
                  settings.timeout_seconds)
         .Start();
   });
-  TRUESUM_TRY(Agree(watching, team_.size(), team_.mesh().AsAllgather(), obstacle));
+  TRUESUM_TRY(Agree(watching, team_.size(), team_.bootstrap().AsAllgather(), obstacle));
   if (!obstacle->ok()) return {};
   team_.failure().Listen(this, [rank = team_.NameOf(peers_.rank)](const Status& cause) {
     if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
@@ -218,7 +218,7 @@ Status PeerExecutor::Resume() {
   Status outcome;
   if (on_boards()) {
     // After the first agreement, no peer still reads this rank's board.
-    const Allgather allgather = team_.mesh().AsAllgather();
+    const Allgather allgather = team_.bootstrap().AsAllgather();
     TRUESUM_TRY(Agree(AllocateControl(), team_.size(), allgather, &outcome));
     if (outcome.ok())
       TRUESUM_TRY(Agree(Reset(scratch_.of(peers_.rank)), team_.size(), allgather, &outcome));

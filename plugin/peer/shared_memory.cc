@@ -49,13 +49,13 @@ Status SharedMemory::Share(Team& team, const Request& request, Status* outcome) 
 
   const Offer offer = {PackedStatus::Of(allocated), request.bytes};
   std::vector<Message> offers;
-  Mesh& mesh = team.mesh();
-  TRUESUM_TRY(
-      mesh.Gather(Mesh::Channel::kSetUp, &offer, sizeof offer, handle.number(), nullptr, &offers));
+  UnixBootstrap& bootstrap = team.bootstrap();
+  TRUESUM_TRY(bootstrap.Gather(UnixBootstrap::Channel::kSetUp, &offer, sizeof offer,
+                               handle.number(), nullptr, &offers));
   *outcome = Compare(rank, request.bytes, offers);
   if (outcome->ok()) {
     TRUESUM_TRY(Agree(Catching([&] { return ImportAll(rank, request, offers); }), team.size(),
-                      mesh.AsAllgather(), outcome));
+                      bootstrap.AsAllgather(), outcome));
   }
   if (!outcome->ok()) Release();
   return {};

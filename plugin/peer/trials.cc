@@ -50,7 +50,7 @@ Status TimeNextSize(Team& team, PeerExecutor& executor, char* zeros, Timings* ti
   mine.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
   std::vector<Trial> all(team.size());
-  TRUESUM_TRY(team.mesh().AsAllgather()(&mine, all.data(), sizeof mine));
+  TRUESUM_TRY(team.bootstrap().AsAllgather()(&mine, all.data(), sizeof mine));
   Trial slowest = {};
   std::vector<PackedStatus> statuses;
   for (const Trial& theirs : all) {
@@ -77,7 +77,7 @@ Status PutFasterFirst(Team& team, Executors* executors, std::string* why, Status
     return device.AwaitOwnStream(nullptr);
   });
   Status outcome;
-  TRUESUM_TRY(Agree(own, team.size(), team.mesh().AsAllgather(), &outcome));
+  TRUESUM_TRY(Agree(own, team.size(), team.bootstrap().AsAllgather(), &outcome));
   if (!outcome.ok()) {
     *why = "the routes cannot be timed: " + outcome.message;
     return {};

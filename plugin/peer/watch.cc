@@ -54,7 +54,7 @@ Status Watch::CheckWait(int distance, Clock::time_point now) {
   constexpr int kTicksToBeSure = 4;
   const int position = (team_.rank() + distance) % team_.size();
   const int peer = team_.NameOf(position);
-  const std::optional<Status> departure = team_.mesh().Departure(position);
+  const std::optional<Status> departure = team_.bootstrap().Departure(position);
   if (departure && ++wait.ticks_after_departure >= kTicksToBeSure) {
     if (departure->code == TRUESUM_PEER_LOST) return *departure;
     return {TRUESUM_PEER_LOST,

@@ -8,14 +8,14 @@
 namespace truesum {
 namespace {
 
-std::vector<std::string> PortsOf(const Seat& seat) {
+std::vector<std::string> PortsOf(const GpuTopology& topology) {
   std::vector<std::string> ports;
-  std::istringstream path(seat.pci_path);
+  std::istringstream path(topology.pci_path);
   for (std::string port; std::getline(path, port, '/');) ports.push_back(port);
   return ports;
 }
 
-bool HasNvlinkTo(const Seat& from, const Seat& to) {
+bool HasNvlinkTo(const GpuTopology& from, const GpuTopology& to) {
   const std::vector<std::string> ports = PortsOf(to);
   const auto leads_there = [&](const char* end) { return !ports.empty() && ports.back() == end; };
   return (from.on_nvswitch && to.on_nvswitch) ||
@@ -23,7 +23,7 @@ bool HasNvlinkTo(const Seat& from, const Seat& to) {
 }
 
 // Below a switch's upstream port, a GPU's path has one downstream port and the GPU itself.
-LinkKind PcieBetween(const Seat& a, const Seat& b) {
+LinkKind PcieBetween(const GpuTopology& a, const GpuTopology& b) {
   const std::vector<std::string> ours = PortsOf(a);
   const std::vector<std::string> theirs = PortsOf(b);
   const size_t shared =
@@ -39,18 +39,18 @@ LinkKind DefaultLevel(const TeamFacts& team, const std::vector<Outlook>& outlook
   std::set<std::string> gpus;
   bool known = true;
   for (const Outlook& outlook : outlooks) {
-    gpus.insert(outlook.seat.pci_path);
-    known = known && outlook.seat.knows_nvlinks;
+    gpus.insert(outlook.topology.pci_path);
+    known = known && outlook.topology.knows_nvlinks;
   }
   const bool overridden =
       team.settings.route == RouteWish::kPeer || team.settings.route == RouteWish::kTimed;
-  const bool amd_pair = outlooks[0].seat.amd_cpu && gpus.size() <= 2;
+  const bool amd_pair = outlooks[0].topology.amd_cpu && gpus.size() <= 2;
   return overridden || amd_pair || !known ? LinkKind::kSockets : LinkKind::kSwitches;
 }
 
 bool Unreachable(const std::vector<Outlook>& outlooks, int a, int b) {
   const Access access = outlooks[a].access[b];
-  return access == Access::kNone || (access != Access::kSameMemory && outlooks[a].seat.mig);
+  return access == Access::kNone || (access != Access::kSameMemory && outlooks[a].topology.mig);
 }
 
 // Looks at every pair of ranks, and returns the first objection to peer memory.
@@ -90,8 +90,8 @@ std::string Both(const std::string& first, const std::string& second) {
 LinkKind LinkBetween(const std::vector<Outlook>& outlooks, int a, int b) {
   const Access access = std::max(outlooks[a].access[b], outlooks[b].access[a]);
   if (access == Access::kSameMemory) return LinkKind::kNone;
-  const Seat& ours = outlooks[a].seat;
-  const Seat& theirs = outlooks[b].seat;
+  const GpuTopology& ours = outlooks[a].topology;
+  const GpuTopology& theirs = outlooks[b].topology;
   // PCIe carries no atomics between GPUs.
   const bool nvlink = access == Access::kAtomics || HasNvlinkTo(ours, theirs);
   return nvlink && !ours.mig && !theirs.mig ? LinkKind::kNvlink : PcieBetween(ours, theirs);

@@ -16,7 +16,7 @@ constexpr int kMostNvlinks = 18;
 
 // Where a GPU sits in its machine. Each rank describes its own, since a container may hide the
 // others. This and the next two are plain data, since they travel between ranks.
-struct Seat {
+struct GpuTopology {
   char pci_path[192];  // The host bridge, each port below it, and the GPU, with slashes between.
   int numa_node;
   bool amd_cpu;
@@ -30,7 +30,7 @@ struct Seat {
 enum class Access : uint8_t { kHidden, kNone, kPlain, kAtomics, kSameMemory };
 
 struct Outlook {
-  Seat seat;
+  GpuTopology topology;
   Access access[kMaxPeerRanks];
 };
 

@@ -36,7 +36,7 @@ void Failure::Unlisten(const void* owner) {
   listeners_.erase(owner);
 }
 
-Status Patience::KeepWaitingFor(const std::string& whom) const {
+Status SetUpTimeout::KeepWaitingFor(const std::string& whom) const {
   TRUESUM_TRY(failure_.Get());
   // Times that suit a sum may be too short for a step of set-up, in which a rank maps GPU memory.
   constexpr double kShortestSeconds = 3;

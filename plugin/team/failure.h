@@ -41,9 +41,9 @@ class Failure {
 };
 
 // Bounds one wait of the host for other ranks, by the team's failure and by its settings.
-class Patience {
+class SetUpTimeout {
  public:
-  Patience(const Settings& settings, const Failure& failure, int rank)
+  SetUpTimeout(const Settings& settings, const Failure& failure, int rank)
       : settings_(settings), failure_(failure), rank_(rank) {}
 
   // To be called again and again during the wait. It ends the wait with an error.

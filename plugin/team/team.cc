@@ -40,7 +40,7 @@ Team::Team(Settings settings, Team* whole, std::vector<int> names)
     : settings_(std::move(settings)),
       names_(std::move(names)),
       failure_(whole != nullptr ? whole->failure_ : own_failure_),
-      mesh_(std::make_shared<Mesh>(settings_, failure_)) {
+      bootstrap_(std::make_shared<UnixBootstrap>(settings_, failure_)) {
   // NVTX's own lazy start races when ranks are threads.
   static std::once_flag nvtx_started;
   std::call_once(nvtx_started, nvtxInitialize, nullptr);
@@ -92,9 +92,9 @@ Status Team::Run(std::vector<Call>& calls, void* stream, bool internal) {
 void Team::Close() {
   if (failure_.in_forked_child()) {
     // Their threads and GPU resources belong to the parent, so the child can only abandon them.
-    [[maybe_unused]] const void* abandoned[] = {executor_.release(),
-                                                new std::shared_ptr<Mesh>(std::move(mesh_)),
-                                                new std::shared_ptr<Device>(std::move(device_))};
+    [[maybe_unused]] const void* abandoned[] = {
+        executor_.release(), new std::shared_ptr<UnixBootstrap>(std::move(bootstrap_)),
+        new std::shared_ptr<Device>(std::move(device_))};
     return;
   }
   AwaitCalls();
@@ -102,9 +102,9 @@ void Team::Close() {
     const Device::Scope scope(*device_, true);
     SetExecutor(nullptr);
   }
-  if (mesh_ != nullptr) NoteTeamClosed();
+  if (bootstrap_ != nullptr) NoteTeamClosed();
   const std::lock_guard lock(mutex_);
-  mesh_.reset();
+  bootstrap_.reset();
   device_.reset();
 }
 
@@ -141,9 +141,9 @@ HeldMemory Team::held_memory() {
   return executor_ != nullptr ? executor_->held_memory() : HeldMemory{};
 }
 
-std::shared_ptr<Mesh> Team::shared_mesh() {
+std::shared_ptr<UnixBootstrap> Team::shared_bootstrap() {
   const std::lock_guard lock(mutex_);
-  return mesh_;
+  return bootstrap_;
 }
 
 void Team::AwaitCalls() {

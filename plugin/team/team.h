@@ -13,7 +13,7 @@
 #include "plugin/team/executor.h"
 #include "plugin/team/failure.h"
 #include "plugin/team/membership.h"
-#include "plugin/team/mesh.h"
+#include "plugin/team/unix_bootstrap.h"
 
 namespace truesum {
 
@@ -43,7 +43,7 @@ class Team {
 
   // Waits for this rank's calls, then frees all that the team holds.
   void Close();
-  bool closed() const { return mesh_ == nullptr; }
+  bool closed() const { return bootstrap_ == nullptr; }
 
   // These nine are safe from any thread. A team that is `revoked` will be closed only later.
   Status status();
@@ -54,7 +54,7 @@ class Team {
   // Whether none of this rank's calls can be under way.
   bool idle();
   HeldMemory held_memory();
-  std::shared_ptr<Mesh> shared_mesh();  // It is null once the team is closed.
+  std::shared_ptr<UnixBootstrap> shared_bootstrap();  // It is null once the team is closed.
   Failure& failure() { return failure_; }
 
   int rank() const { return rank_; }
@@ -62,7 +62,7 @@ class Team {
   int NameOf(int rank) const { return names_.empty() ? rank : names_[rank]; }
   const Settings& settings() const { return settings_; }
   const Membership& membership() const { return membership_; }
-  Mesh& mesh() { return *mesh_; }
+  UnixBootstrap& bootstrap() { return *bootstrap_; }
   Device& device() { return *device_; }
   const std::shared_ptr<Device>& shared_device() { return device_; }
   int ordinal() const { return ordinal_; }
@@ -84,7 +84,7 @@ class Team {
   std::vector<Algorithm> algorithms_;  // Kept between calls, to save allocating it.
 
   std::mutex mutex_;  // Held to change these pointers, and to use them from other threads.
-  std::shared_ptr<Mesh> mesh_;
+  std::shared_ptr<UnixBootstrap> bootstrap_;
   std::shared_ptr<Device> device_;
   std::unique_ptr<Executor> executor_;
 };

@@ -133,20 +133,20 @@ ncclResult_t Collective(const char* function, const void* send, void* recv, size
       for (int peer = 0; peer < comm->size && among(pattern.from, comm->rank); ++peer) {
         if (!among(pattern.to, peer)) continue;
         const char* piece = static_cast<const char*>(send) + pattern.stride * bytes * peer;
-        comm->mesh.Post(peer, kCollective, {piece, bytes});
+        comm->transport.Post(peer, kCollective, {piece, bytes});
         if (!scalar) continue;
         const char* value = scalar->address != nullptr ? scalar->address : scalar->bytes.data();
-        comm->mesh.Post(peer, kCollective, {value, Bytes(1, type)});
+        comm->transport.Post(peer, kCollective, {value, Bytes(1, type)});
       }
       std::vector<std::string> pieces;
       std::vector<std::string> scalars;
       for (int peer = 0; peer < comm->size && among(pattern.to, comm->rank); ++peer) {
         if (!among(pattern.from, peer)) continue;
-        pieces.push_back(comm->mesh.Take(peer, kCollective));
+        pieces.push_back(comm->transport.Take(peer, kCollective));
         Require(pieces.back().size() == bytes, "ranks are in different calls", ncclInvalidUsage);
-        if (scalar) scalars.push_back(comm->mesh.Take(peer, kCollective));
+        if (scalar) scalars.push_back(comm->transport.Take(peer, kCollective));
       }
-      comm->mesh.Flush();
+      comm->transport.Flush();
       char* out = static_cast<char*>(recv);
       if (pattern.op && !pieces.empty()) {
         WithType(type, [&](auto element, auto wide) {

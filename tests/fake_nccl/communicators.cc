@@ -77,7 +77,7 @@ void Init(ncclComm_t* handle, const std::string& id, int rank, int size, bool bl
   comm->state = ncclInProgress;
   *handle = comm.get();
   AddJob(comm.get(), [comm = comm.get(), alone = std::exchange(skip_next_rendezvous, false)] {
-    if (!alone) comm->mesh.Connect(comm->id, comm->rank, comm->size);
+    if (!alone) comm->transport.Connect(comm->id, comm->rank, comm->size);
     if (comm->blocking) comm->state = ncclSuccess;
   });
 }
@@ -88,7 +88,7 @@ void InitChild(ncclComm_t parent, const std::string& id, const std::vector<int>&
   const auto rank = std::find(members.begin(), members.end(), parent->rank) - members.begin();
   const auto child =
       NewComm(id, static_cast<int>(rank), static_cast<int>(members.size()), blocking);
-  child->mesh.Connect(id, child->rank, child->size);
+  child->transport.Connect(id, child->rank, child->size);
   child->self = child;
   __atomic_store_n(handle, child.get(), __ATOMIC_RELEASE);
 }
@@ -97,7 +97,7 @@ void Split(ncclComm_t parent, int color, int key, bool blocking, ncclComm_t* han
   const std::string how = std::to_string(parent->children++) + " " + std::to_string(color);
   const int mine[2] = {color, key};
   const std::vector<std::string> all =
-      parent->mesh.AllGather(kBootstrap, {reinterpret_cast<const char*>(mine), sizeof(mine)});
+      parent->transport.AllGather(kBootstrap, {reinterpret_cast<const char*>(mine), sizeof(mine)});
   if (color == NCCL_SPLIT_NOCOLOR) return;
   std::vector<int> members;
   std::vector<int> keys;
@@ -139,7 +139,7 @@ ncclResult_t SetSuspended(const char* function, ncclComm_t comm, bool suspended)
     RequireReady(comm);
     Require(comm->suspended != suspended, "already in that state", ncclInvalidUsage);
     AddJob(comm, [=] {
-      comm->mesh.AllGather(kBootstrap, "");
+      comm->transport.AllGather(kBootstrap, "");
       comm->suspended = suspended;
     });
   });

@@ -54,39 +54,39 @@ ncclResult_t Catching(const std::function<void()>& body) {
   }
 }
 
-void RunTransfers(Mesh& mesh, std::vector<Transfer> open) {
+void RunTransfers(Transport& transport, std::vector<Transfer> open) {
   for (const Transfer& transfer : open) {
     if (transfer.source == nullptr) continue;
-    mesh.Post(transfer.peer, kPointToPoint,
-              {static_cast<const char*>(transfer.source), transfer.bytes});
+    transport.Post(transfer.peer, kPointToPoint,
+                   {static_cast<const char*>(transfer.source), transfer.bytes});
   }
   while (!open.empty()) {
     const auto ready = std::find_if(open.begin(), open.end(), [&](const Transfer& transfer) {
-      return mesh.Has(transfer.peer, transfer.source != nullptr ? kReceipt : kPointToPoint);
+      return transport.Has(transfer.peer, transfer.source != nullptr ? kReceipt : kPointToPoint);
     });
     if (ready == open.end()) {
-      mesh.Progress(open.front().peer);
+      transport.Progress(open.front().peer);
       continue;
     }
     if (ready->source != nullptr) {
-      mesh.Take(ready->peer, kReceipt);
+      transport.Take(ready->peer, kReceipt);
     } else {
-      const std::string message = mesh.Take(ready->peer, kPointToPoint);
+      const std::string message = transport.Take(ready->peer, kPointToPoint);
       Require(message.size() == ready->bytes, "a send and its receive differ in size",
               ncclInvalidUsage);
       message.copy(static_cast<char*>(ready->destination), message.size());
-      mesh.Post(ready->peer, kReceipt, "");
+      transport.Post(ready->peer, kReceipt, "");
     }
     open.erase(ready);
   }
-  mesh.Flush();
+  transport.Flush();
 }
 
 ncclResult_t Run(const Work& work) {
   const std::lock_guard lock(work.comm->running);
   const ncclResult_t result = Catching([&] {
     for (const auto& task : work.tasks) task();
-    if (!work.transfers.empty()) RunTransfers(work.comm->mesh, work.transfers);
+    if (!work.transfers.empty()) RunTransfers(work.comm->transport, work.transfers);
   });
   if (result == ncclRemoteError) work.comm->state = result;
   return result;

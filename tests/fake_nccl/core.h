@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "tests/fake_nccl/fake_nccl.h"
-#include "tests/fake_nccl/mesh.h"
+#include "tests/fake_nccl/transport.h"
 
 namespace fake_nccl {
 
@@ -41,8 +41,8 @@ struct ncclComm {
   std::atomic<bool> aborted{false};
   std::atomic<ncclResult_t> state{ncclSuccess};
   std::vector<std::optional<fake_nccl::Scalar>> scalars;  // Of the pre-multiplied sums.
-  std::mutex running;                                     // Held while work uses the mesh.
-  fake_nccl::Mesh mesh{aborted};
+  std::mutex running;                                     // Held while work uses the transport.
+  fake_nccl::Transport transport{aborted};
 };
 
 // Gives a function defined as pncclX its public name, weak as in NCCL.

@@ -97,10 +97,10 @@ ncclResult_t pncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t bytes
       auto made = std::make_unique<ncclWindow_vidmem>();
       made->bytes = bytes;
       for (const std::string& location :
-           comm->mesh.AllGather(kBootstrap, Locate(static_cast<char*>(buffer)))) {
+           comm->transport.AllGather(kBootstrap, Locate(static_cast<char*>(buffer)))) {
         made->peers.push_back(MapPeer(location, bytes));
       }
-      comm->mesh.AllGather(kBootstrap, "");
+      comm->transport.AllGather(kBootstrap, "");
       *window = made.release();
     });
   }));

@@ -100,7 +100,7 @@ cc_library(
         "calls/costs_test.cc",
         "comm/failures_test.cc",
         "comm/log_file_test.cc",
-        "comm/meeting_test.cc",
+        "comm/rendezvous_test.cc",
         "comm/reports_test.cc",
         "comm/set_up_test.cc",
         "comm/settings_test.cc",

@@ -88,7 +88,7 @@ suite_nccl_failures() {
   scenarios disagreements '*Disagreement*:*NonBlockingInit*:*BadSetting*'
 }
 
-suite_nccl_meetings() { time_limit=240 scenarios meetings 'Meetings.*:Ids.*:Departures.*'; }
+suite_nccl_rendezvous() { time_limit=240 scenarios rendezvous 'Rendezvous.*:Ids.*:Departures.*'; }
 
 suite_nccl_parity() { time_limit=300 scenarios parity 'Parity.*' TRUESUM_TIMEOUT=8; }
 

@@ -62,7 +62,7 @@ void Batch::Clear() {
 
 // Even when transfers are held back, a first one must not wait behind set-up: its other end may be
 // unable to return from its call, and so to reach the sum, until NCCL has connected the two.
-// Contacts knows that of a communicator with sums. Of another, any transfer may be a first.
+// ConnectedPeers knows that of a communicator with sums. Of another, any transfer may be a first.
 void Batch::HandOverTransfers(const Library& nccl, bool hold_back) {
   const bool sets_up = std::any_of(parts_.begin(), parts_.end(), [](const Part& part) {
     return part.late && part.comm->awaits_first_collective();
@@ -70,7 +70,7 @@ void Batch::HandOverTransfers(const Library& nccl, bool hold_back) {
   for (Part& part : parts_) {
     const auto held = [&](const Transfer& transfer) {
       return hold_back && !(sets_up && part.sums.empty()) &&
-             !(part.late && part.comm->contacts().IsFirst(transfer.peer, transfer.outgoing));
+             !(part.late && part.comm->connected_peers().IsFirst(transfer.peer, transfer.outgoing));
     };
     std::vector<Transfer>& all = part.transfers;
     const auto first = std::stable_partition(all.begin(), all.end(), held);
@@ -94,7 +94,7 @@ Status Batch::Begin(int late_parts) {
     const Status begun = part.comm->Begin(*part.streams);
     if (!part.sums.empty()) TRUESUM_TRY(begun);
     if (part.audited && begun.ok()) ExcuseAudit(*part.comm, part.comm->KeepInput(*part.audited));
-    if (part.nccl_has_collective || part.late) part.comm->contacts().NoteCollective();
+    if (part.nccl_has_collective || part.late) part.comm->connected_peers().NoteCollective();
   }
   return {};
 }

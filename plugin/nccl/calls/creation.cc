@@ -9,12 +9,12 @@
 namespace truesum::nccl {
 namespace {
 
-// The kinds of call that make children; see Lineage::NextBirth. A shrink adds whom it excludes.
+// The kinds of call that make children; see Family::NextChildKey. A shrink adds whom it excludes.
 constexpr uint64_t kSplit = 0;
 constexpr uint64_t kShrink = 1;
 constexpr uint64_t kGrow = UINT64_MAX;
 
-using FollowParent = std::function<void(Meeting&)>;
+using FollowParent = std::function<void(Rendezvous&)>;
 
 // If truesum is sure to compute nothing, creation is left to NCCL alone. Under TRUESUM_EARLY_SET_UP
 // the other ranks count on an answer even from one that is off.
@@ -35,8 +35,8 @@ uint64_t KeyOf(const ncclUniqueId* id) {
 CommunicatorPtr NewCommunicator(const Library& nccl, const Config& config, uint64_t key, int slot,
                                 int slots) {
   auto comm = std::make_shared<Communicator>(nccl, config, key);
-  Meeting& meeting = comm->set_up().ExpectMeeting();
-  if (key != kNoKey && slots > 1) meeting.ListenOnNode(key, slot, slots);
+  Rendezvous& rendezvous = comm->set_up().ExpectRendezvous();
+  if (key != kNoKey && slots > 1) rendezvous.ListenOnNode(key, slot, slots);
   return comm;
 }
 
@@ -50,13 +50,13 @@ bool AwaitCreation(Communicator& owner, Communicator& comm, const Status& status
 
 // For the functions that give out the handle at once, before the communicator is ready.
 void Expect(const CommunicatorPtr& comm, ncclComm_t handle, const FollowParent& follow_parent,
-            std::vector<Chore>* chores) {
+            std::vector<Continuation>* continuations) {
   if (handle == nullptr) return;
   *comm->handle_slot() = handle;
   Adopt(comm);
-  chores->push_back({comm, [comm, follow_parent](const Status& status) {
-                       if (AwaitCreation(*comm, *comm, status)) comm->Meet(follow_parent);
-                     }});
+  continuations->push_back({comm, [comm, follow_parent](const Status& status) {
+                              if (AwaitCreation(*comm, *comm, status)) comm->Meet(follow_parent);
+                            }});
 }
 
 template <class Init>
@@ -67,19 +67,19 @@ ncclResult_t Create(const Library& nccl, const ncclComm_t* out, const Config& co
   PrepareGpu();
   const CommunicatorPtr comm =
       NewCommunicator(nccl, config, key, rank, ranks <= kMaxPeerRanks ? ranks : 0);
-  Meeting& meeting = comm->set_up().meeting();
-  meeting.CheckIn(TicketOf(id), RootOf(id), rank, ranks, config.blocking);
+  Rendezvous& rendezvous = comm->set_up().rendezvous();
+  rendezvous.CheckIn(StoreOf(id), RootOf(id), rank, ranks, config.blocking);
   const ncclResult_t result = init();
-  std::vector<Chore> chores;
+  std::vector<Continuation> continuations;
   if (Failed(result)) {
-    meeting.LeaveRollOpen();
+    rendezvous.LeaveStoreOpen();
   } else {
-    Expect(comm, *out, follow_parent, &chores);
+    Expect(comm, *out, follow_parent, &continuations);
   }
-  return Schedule(nccl, std::move(chores), result);
+  return Schedule(nccl, std::move(continuations), result);
 }
 
-struct Birth {
+struct ChildRequest {
   uint64_t call;
   int color;
   bool shares;                // With the parent, as its config says.
@@ -90,31 +90,32 @@ struct Birth {
 // the child, and the program gets it after set-up. `make` is given the place for NCCL to write to.
 template <class Make>
 ncclResult_t CreateChild(const Library& nccl, const CommunicatorPtr& parent, ncclComm_t* out,
-                         const ncclConfig_t* config, const Birth& birth, const Make& make) {
+                         const ncclConfig_t* config, const ChildRequest& request,
+                         const Make& make) {
   static_cast<void>(parent->CheckReady());  // NCCL refuses the call if it is not.
-  const uint64_t number = parent->lineage().NextBirth(birth.call);
+  const uint64_t number = parent->family().NextChildKey(request.call);
   // A rank that joins no child of a split has one here all the same, to tell the others so.
-  const bool joins = birth.color != NCCL_SPLIT_NOCOLOR;
-  const uint64_t key = number == kNoKey || !joins ? kNoKey : Mix(number, birth.color);
+  const bool joins = request.color != NCCL_SPLIT_NOCOLOR;
+  const uint64_t key = number == kNoKey || !joins ? kNoKey : Mix(number, request.color);
   const Team& team = parent->team();
   const CommunicatorPtr child =
       NewCommunicator(nccl, ConfigOf(config, parent->config()), key, team.rank(), team.size());
-  if (birth.shares && !parent->stopped()) child->lineage().JoinFamilyOf(parent->lineage());
-  Meeting& theirs = parent->set_up().meeting();
+  if (request.shares && !parent->stopped()) child->family().ShareWith(parent->family());
+  Rendezvous& theirs = parent->set_up().rendezvous();
   FollowParent follow_parent;
-  if (birth.call != kSplit) {
-    child->set_up().meeting().FollowShrink(theirs, number, birth.excluded);
+  if (request.call != kSplit) {
+    child->set_up().rendezvous().FollowShrink(theirs, number, request.excluded);
   } else if (theirs.has_tree()) {
-    follow_parent = [parent, number, color = birth.color](Meeting& meeting) {
-      meeting.FollowSplit(parent->set_up().meeting(), number, color);
+    follow_parent = [parent, number, color = request.color](Rendezvous& rendezvous) {
+      rendezvous.FollowSplit(parent->set_up().rendezvous(), number, color);
     };
   }
 
   *out = nullptr;
-  if (joins || follow_parent) parent->lineage().Hold(child);
+  if (joins || follow_parent) parent->family().Hold(child);
   const ncclResult_t result = make(joins ? child->handle_slot() : out);
   const bool refused = result == ncclInvalidArgument;
-  if (!refused) parent->lineage().CountBirth(birth.call);
+  if (!refused) parent->family().CountCall(request.call);
   if (!joins && !follow_parent) return Noted(result);
   const auto finish = [parent, child, out, joins, refused, follow_parent](const Status& status) {
     const bool created = AwaitCreation(*parent, *child, status);
@@ -125,17 +126,17 @@ ncclResult_t CreateChild(const Library& nccl, const CommunicatorPtr& parent, ncc
       Adopt(child);
       child->Meet(follow_parent);
     } else if (created && !joins) {
-      follow_parent(child->set_up().meeting());
+      follow_parent(child->set_up().rendezvous());
     }
     if (joins) __atomic_store_n(out, child->handle(), __ATOMIC_RELEASE);
     // The children of other colours may have come up, and their allgather passes through this rank.
     const auto relay = [parent, child, follow_parent] {
       static_cast<void>(
-          Catching([&] { return follow_parent(child->set_up().meeting()), Status{}; }));
-      parent->lineage().Release(child);
+          Catching([&] { return follow_parent(child->set_up().rendezvous()), Status{}; }));
+      parent->family().Release(child);
     };
     if (created || refused || !follow_parent || !StartThread("truesum split", relay).ok())
-      parent->lineage().Release(child);
+      parent->family().Release(child);
   };
   return Schedule(nccl, {{parent, finish}}, result);
 }
@@ -152,7 +153,7 @@ ncclResult_t SetEncryption(const Library& /*nccl*/, decltype(&ncclSetEncryption)
 ncclResult_t GetUniqueId(const Library& nccl, decltype(&ncclGetUniqueId) real, ncclUniqueId* id) {
   const ncclResult_t result = Noted(real(id));
   // A program may make the id first, and then set variables or fork ranks that do.
-  if (result == ncclSuccess && !StandsAside(nccl, PeekAtSettings(nullptr).shared)) AddTicket(id, 0);
+  if (result == ncclSuccess && !StandsAside(nccl, PeekAtSettings(nullptr).shared)) AddStore(id, 0);
   return result;
 }
 
@@ -161,9 +162,9 @@ ncclResult_t GetIdForGrowth(const Library& /*nccl*/, decltype(&ncclCommGetUnique
   const CommunicatorPtr comm = Find(handle);
   if (comm != nullptr) comm->AwaitIdle();
   const ncclResult_t result = Noted(real(handle, id));
-  if (result == ncclSuccess && comm != nullptr && comm->set_up().meeting().has_met()) {
-    AddTicket(id, comm->team().size());
-    comm->set_up().meeting().KeepForGrowth(TicketOf(id));
+  if (result == ncclSuccess && comm != nullptr && comm->set_up().rendezvous().has_met()) {
+    AddStore(id, comm->team().size());
+    comm->set_up().rendezvous().KeepForGrowth(StoreOf(id));
   }
   return result;
 }
@@ -181,20 +182,20 @@ ncclResult_t InitRankConfig(const Library& nccl, decltype(&ncclCommInitRankConfi
                 [&] { return real(out, ranks, id, rank, config); });
 }
 
-// The roll of the first id that has one serves all ranks, which share out dismissing the others.
+// The store of the first id that has one serves all ranks, which share out closing the others.
 ncclResult_t InitRankScalable(const Library& nccl, decltype(&ncclCommInitRankScalable) real,
                               ncclComm_t* out, int ranks, int rank, int id_count, ncclUniqueId* ids,
                               ncclConfig_t* config) {
   const ncclUniqueId* first = id_count > 0 ? ids : nullptr;
-  std::vector<const ncclUniqueId*> with_rolls;
+  std::vector<const ncclUniqueId*> with_stores;
   for (int i = 0; first != nullptr && i < id_count; ++i) {
-    if (TicketOf(&ids[i]).valid()) with_rolls.push_back(&ids[i]);
+    if (StoreOf(&ids[i]).valid()) with_stores.push_back(&ids[i]);
   }
-  const ncclResult_t result =
-      Create(nccl, out, ConfigOf(config), KeyOf(first), with_rolls.empty() ? first : with_rolls[0],
-             rank, ranks, [&] { return real(out, ranks, rank, id_count, ids, config); });
-  for (size_t i = rank + 1; !Failed(result) && i < with_rolls.size(); i += ranks)
-    DismissRoll(TicketOf(with_rolls[i]));
+  const ncclResult_t result = Create(nccl, out, ConfigOf(config), KeyOf(first),
+                                     with_stores.empty() ? first : with_stores[0], rank, ranks,
+                                     [&] { return real(out, ranks, rank, id_count, ids, config); });
+  for (size_t i = rank + 1; !Failed(result) && i < with_stores.size(); i += ranks)
+    CloseStore(StoreOf(with_stores[i]));
   return result;
 }
 
@@ -204,15 +205,15 @@ ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclC
   if (Failed(result) || StandsAside(nccl)) return Noted(result);
   // All ranks are in this thread, so they can all listen before any of them looks for the others.
   const uint64_t key = RandomKey();
-  Ticket ticket = {};
-  if (count > kMaxPeerRanks) static_cast<void>(OpenRoll(kLoopback, 0, &ticket));
-  std::vector<Chore> chores;
+  StoreHandle store = {};
+  if (count > kMaxPeerRanks) static_cast<void>(OpenStore(kLoopback, 0, &store));
+  std::vector<Continuation> continuations;
   for (int rank = 0; rank < count; ++rank) {
     const CommunicatorPtr comm = NewCommunicator(nccl, ConfigOf(nullptr), key, rank, count);
-    comm->set_up().meeting().CheckIn(ticket, {}, rank, count, true);
-    Expect(comm, out[rank], nullptr, &chores);
+    comm->set_up().rendezvous().CheckIn(store, {}, rank, count, true);
+    Expect(comm, out[rank], nullptr, &continuations);
   }
-  return Schedule(nccl, std::move(chores), result);
+  return Schedule(nccl, std::move(continuations), result);
 }
 
 ncclResult_t Split(const Library& nccl, decltype(&ncclCommSplit) real, ncclComm_t handle, int color,
@@ -233,11 +234,11 @@ ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclCom
   const CommunicatorPtr parent = FindOrAdd(nccl, handle);
   const bool aborts = (flags & NCCL_SHRINK_ABORT) != 0;
   if (aborts) parent->Interrupt();
-  Birth birth = {kShrink, 0, parent->config().shrink_shares && !aborts, {}};
-  if (excluded != nullptr && count > 0) birth.excluded.assign(excluded, excluded + count);
+  ChildRequest request = {kShrink, 0, parent->config().shrink_shares && !aborts, {}};
+  if (excluded != nullptr && count > 0) request.excluded.assign(excluded, excluded + count);
   // Ranks may list those that they exclude in any order.
-  for (const int rank : birth.excluded) birth.call += Mix(0, rank);
-  return CreateChild(nccl, parent, out, config, birth, make);
+  for (const int rank : request.excluded) request.call += Mix(0, rank);
+  return CreateChild(nccl, parent, out, config, request, make);
 }
 
 // Old and new ranks share no key. The old ones need not have the id, so they check in afterwards.
@@ -247,12 +248,13 @@ ncclResult_t Grow(const Library& nccl, decltype(&ncclCommGrow) real, ncclComm_t 
   if (handle == nullptr) return Create(nccl, out, ConfigOf(config), kNoKey, id, rank, ranks, grow);
   const CommunicatorPtr parent = FindOrAdd(nccl, handle);
   parent->AwaitIdle();
-  const auto follow_parent = [parent, number = parent->lineage().NextBirth(kGrow)](Meeting& own) {
-    own.FollowGrowth(parent->set_up().meeting(), number);
+  const auto follow_parent = [parent,
+                              number = parent->family().NextChildKey(kGrow)](Rendezvous& own) {
+    own.FollowGrowth(parent->set_up().rendezvous(), number);
   };
   const ncclResult_t result = Create(nccl, out, ConfigOf(config, parent->config()), kNoKey, nullptr,
                                      rank, ranks, grow, follow_parent);
-  if (!Failed(result)) parent->lineage().CountBirth(kGrow);
+  if (!Failed(result)) parent->family().CountCall(kGrow);
   return result;
 }
 

@@ -1,5 +1,5 @@
 // Handlers for the functions that create communicators and their ids. Each rank makes itself known
-// before NCCL starts, and meets the others once NCCL is done; see comm/meeting.h.
+// before NCCL starts, and meets the others once NCCL is done; see comm/rendezvous.h.
 
 #ifndef TRUESUM_PLUGIN_NCCL_CALLS_CREATION_H_
 #define TRUESUM_PLUGIN_NCCL_CALLS_CREATION_H_

@@ -9,7 +9,7 @@ class Reset {
   explicit Reset(Group& group) : group_(group) {}
   ~Reset() {
     group_.batch.Clear();
-    group_.chores.clear();
+    group_.continuations.clear();
     for (const auto& work : std::exchange(group_.afterwards, {})) work();
     group_.error = ncclSuccess;
     group_.refused = false;
@@ -37,7 +37,7 @@ ncclResult_t HandleTransfer(const Library& nccl, ncclComm_t handle, const Transf
       return ncclSuccess;
     }
     comm->AwaitIdle();
-    comm->contacts().NoteTransfer(transfer.peer, transfer.outgoing);
+    comm->connected_peers().NoteTransfer(transfer.peer, transfer.outgoing);
   }
   return Forward(nccl, handle, static_cast<cudaStream_t>(transfer.stream), Work::kTransfer,
                  enqueue);
@@ -59,7 +59,7 @@ ncclResult_t EndGroup(const Library& nccl, bool launches, const Batch::End& real
   } else {
     result = launches ? group.batch.Launch(nccl, end) : group.batch.Simulate(nccl, end);
   }
-  RunChores(nccl, group.chores, result);
+  RunContinuations(nccl, group.continuations, result);
   return result;
 }
 
@@ -75,15 +75,16 @@ ncclResult_t Refuse(const Library& nccl, const Status& cause, int rank) {
   return result;
 }
 
-ncclResult_t Schedule(const Library& nccl, std::vector<Chore> chores, ncclResult_t result) {
+ncclResult_t Schedule(const Library& nccl, std::vector<Continuation> continuations,
+                      ncclResult_t result) {
   Group& group = GroupOf(nccl);
   if (group.depth == 0 || Failed(result)) {
-    RunChores(nccl, chores, result);
+    RunContinuations(nccl, continuations, result);
     return Noted(result);
   }
-  for (Chore& chore : chores) {
-    group.batch.NoteForwarded(chore.owner, nullptr, Work::kNothing);
-    group.chores.push_back(std::move(chore));
+  for (Continuation& continuation : continuations) {
+    group.batch.NoteForwarded(continuation.owner, nullptr, Work::kNothing);
+    group.continuations.push_back(std::move(continuation));
   }
   return result;
 }
@@ -105,7 +106,7 @@ ncclResult_t Submit(const Library& nccl, const CommunicatorPtr& comm, const Call
 }
 
 Communicator* BeginForwarded(Communicator& comm, cudaStream_t stream, Work work) {
-  if (work == Work::kCollective) comm.contacts().NoteCollective();
+  if (work == Work::kCollective) comm.connected_peers().NoteCollective();
   if (!comm.Begin({stream}).ok()) return nullptr;  // NCCL is left to answer for a bad stream.
   if (work == Work::kTransfer) comm.NoteTransfer(stream);
   return &comm;

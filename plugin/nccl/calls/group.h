@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "plugin/nccl/calls/batch.h"
-#include "plugin/nccl/calls/chores.h"
+#include "plugin/nccl/calls/continuation.h"
 #include "plugin/nccl/comm/registry.h"
 #include "plugin/nccl/library/errors.h"
 
@@ -21,7 +21,7 @@ struct Group {
   bool refused = false;              // That error is truesum's, so NCCL does not know of it.
   RecentCommunicators recent;
   Batch batch;
-  std::vector<Chore> chores;
+  std::vector<Continuation> continuations;
   std::vector<std::function<void()>> afterwards;
 };
 
@@ -38,8 +38,10 @@ inline ncclResult_t Noted(ncclResult_t result) {
 // Reports a call that truesum refuses, which drops its group as an error of NCCL's would.
 ncclResult_t Refuse(const Library& nccl, const Status& cause, int rank = -1);
 
-// Runs the chores now, or at the end of the open group. It returns `result`, NCCL's for the call.
-ncclResult_t Schedule(const Library& nccl, std::vector<Chore> chores, ncclResult_t result);
+// Runs the continuations now, or at the end of the open group. It returns `result`, NCCL's for the
+// call.
+ncclResult_t Schedule(const Library& nccl, std::vector<Continuation> continuations,
+                      ncclResult_t result);
 
 // Calls `work` now, or once the open group has ended.
 void AfterGroup(const Library& nccl, std::function<void()> work);

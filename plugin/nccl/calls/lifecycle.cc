@@ -98,7 +98,7 @@ ncclResult_t Destroy(const Library& nccl, decltype(&ncclCommDestroy) real, ncclC
 ncclResult_t Abort(const Library& nccl, decltype(&ncclCommAbort) real, ncclComm_t handle) {
   const CommunicatorPtr comm = Find(handle);
   if (comm == nullptr) return Noted(real(handle));
-  for (const CommunicatorPtr& relative : FamilyOf(*comm))
+  for (const CommunicatorPtr& relative : AbortedWith(*comm))
     relative->Stop(relative == comm ? Life::kFreed : Life::kStopped);
   // It stays known until NCCL has freed it, so that a call from another thread finds it stopped.
   const ncclResult_t result = real(handle);

@@ -21,7 +21,7 @@ void Part::UseStream(void* stream, Work work) {
 
 void HandOver(const Library& nccl, Communicator& comm, const Transfer& transfer, void* stream) {
   const auto& [outgoing, data, count, type, peer, own_stream] = transfer;
-  comm.contacts().NoteTransfer(peer, outgoing);
+  comm.connected_peers().NoteTransfer(peer, outgoing);
   if (outgoing) {
     nccl.ncclSend(data, count, type, peer, comm.handle(), static_cast<cudaStream_t>(stream));
   } else {

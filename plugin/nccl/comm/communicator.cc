@@ -29,15 +29,15 @@ Status Communicator::CheckReady() {
 
 void Communicator::Withdraw() {
   const std::lock_guard lock(work_);
-  set_up_.meeting().Withdraw();
+  set_up_.rendezvous().Withdraw();
 }
 
-void Communicator::Meet(const std::function<void(Meeting&)>& follow_parent) {
+void Communicator::Meet(const std::function<void(Rendezvous&)>& follow_parent) {
   static_cast<void>(team_.failure().Set(Exclusively([&]() -> Status {
     TRUESUM_TRY(set_up_.Open());
-    if (follow_parent) follow_parent(set_up_.meeting());
+    if (follow_parent) follow_parent(set_up_.rendezvous());
     TRUESUM_TRY(set_up_.Meet());
-    if (set_up_.meeting().has_met()) lineage_.AdoptKey(team_.membership().id());
+    if (set_up_.rendezvous().has_met()) family_.AdoptKey(team_.membership().id());
     return {};
   })));
   Withdraw();
@@ -220,7 +220,7 @@ void Communicator::Stop(Life life) {
   if (life_ < life) life_ = life;
   if (team_.failure().in_forked_child()) return;
   team_.Abort(/*revoked=*/life == Life::kStopped);
-  for (const CommunicatorPtr& child : lineage_.unfinished()) child->Stop(Life::kStopped);
+  for (const CommunicatorPtr& child : family_.unfinished()) child->Stop(Life::kStopped);
   // A thread inside a blocking call of NCCL's leaves only when NCCL is aborted, so this is bounded.
   for (int waited_ms = 0; waited_ms < 300; ++waited_ms, usleep(1000)) {
     const std::unique_lock lock(work_, std::try_to_lock);
@@ -232,7 +232,7 @@ void Communicator::Interrupt() {
   // A call that all ranks have made gets a moment to end.
   for (int waited_ms = 0; waited_ms < 50; ++waited_ms, usleep(1000)) {
     const std::unique_lock lock(work_, std::try_to_lock);
-    if (lock.owns_lock() && !busy() && lineage_.unfinished().empty() && team_.idle()) return;
+    if (lock.owns_lock() && !busy() && family_.unfinished().empty() && team_.idle()) return;
   }
   Stop(Life::kStopped);
 }

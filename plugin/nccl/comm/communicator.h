@@ -15,8 +15,8 @@
 
 #include "plugin/nccl/comm/audit.h"
 #include "plugin/nccl/comm/config.h"
-#include "plugin/nccl/comm/contacts.h"
-#include "plugin/nccl/comm/lineage.h"
+#include "plugin/nccl/comm/connected_peers.h"
+#include "plugin/nccl/comm/family.h"
 #include "plugin/nccl/comm/scaled_ops.h"
 #include "plugin/nccl/comm/set_up.h"
 #include "plugin/nccl/comm/windows.h"
@@ -35,7 +35,7 @@ enum class Life : uint8_t {
 class Communicator {
  public:
   Communicator(const Library& nccl, const Config& config, uint64_t key)
-      : nccl_(nccl), config_(config), lineage_(key), team_(SettingsFor(config)) {}
+      : nccl_(nccl), config_(config), family_(key), team_(SettingsFor(config)) {}
   ~Communicator() { team_.Close(); }
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -45,8 +45,8 @@ class Communicator {
   const Config& config() const { return config_; }
   Life life() const { return life_; }
   bool stopped() const { return life_ >= Life::kStopped; }
-  Lineage& lineage() { return lineage_; }
-  Contacts& contacts() { return contacts_; }
+  Family& family() { return family_; }
+  ConnectedPeers& connected_peers() { return connected_peers_; }
   Windows& windows() { return windows_; }
   ScaledOps& scaled_ops() { return scaled_ops_; }
   UnchosenCounts& unchosen() { return unchosen_; }
@@ -73,7 +73,7 @@ class Communicator {
   void Withdraw();
   // These run the steps of SetUp, and fail the team if they fail.
   // `follow_parent` comes first, once the team is open.
-  void Meet(const std::function<void(Meeting&)>& follow_parent = nullptr);
+  void Meet(const std::function<void(Rendezvous&)>& follow_parent = nullptr);
   Status CompleteSetUp(const Call* first_sum);
 
   // The team's failure, if the program is to see it. In audit mode and when off, results are NCCL's
@@ -150,8 +150,8 @@ class Communicator {
   std::atomic<Life> life_{Life::kRunning};
   std::atomic<int> background_tasks_{0};
   std::atomic<uint64_t> logged_sums_{0};
-  Lineage lineage_;
-  Contacts contacts_;
+  Family family_;
+  ConnectedPeers connected_peers_;
   ScaledOps scaled_ops_;
   UnchosenCounts unchosen_;
   Windows windows_;

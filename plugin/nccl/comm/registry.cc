@@ -37,14 +37,14 @@ CommunicatorPtr Find(ncclComm_t handle) {
   return found == Known().end() ? nullptr : found->second;
 }
 
-std::vector<CommunicatorPtr> FamilyOf(Communicator& comm) {
-  std::vector<CommunicatorPtr> family;
+std::vector<CommunicatorPtr> AbortedWith(Communicator& comm) {
+  std::vector<CommunicatorPtr> found;
   const std::lock_guard lock(mutex);
   for (const auto& [handle, other] : Known()) {
-    if (other->lineage().family() == comm.lineage().family() || other->OnOneNetworkWith(comm))
-      family.push_back(other);
+    if (other->family().resources() == comm.family().resources() || other->OnOneNetworkWith(comm))
+      found.push_back(other);
   }
-  return family;
+  return found;
 }
 
 void Forget(const CommunicatorPtr& comm) {

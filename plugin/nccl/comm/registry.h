@@ -44,7 +44,7 @@ CommunicatorPtr Find(ncclComm_t handle);
 
 // Gives those that must stop when `comm` is aborted, itself included. Its team's other ranks in
 // this process are among them if they sum over the network, where nothing else would tell them.
-std::vector<CommunicatorPtr> FamilyOf(Communicator& comm);
+std::vector<CommunicatorPtr> AbortedWith(Communicator& comm);
 
 // Does nothing if the handle's address has gone to another communicator already.
 void Forget(const CommunicatorPtr& comm);

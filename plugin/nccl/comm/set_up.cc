@@ -44,7 +44,7 @@ Status SetUp::Open() {
   stage_ = Stage::kUnjoined;
   if (!version.ok()) {
     Decline(version, team_.settings().strict);
-  } else if (!expects_meeting_) {
+  } else if (!expects_rendezvous_) {
     if (size == 1 && shared.mode != Mode::kOff) return Meet();
     Decline({TRUESUM_UNSUPPORTED, "it did not see this communicator being created"},
             team_.settings().strict);
@@ -56,7 +56,7 @@ Status SetUp::Meet() {
   TRUESUM_TRY(Open());
   if (stage_ != Stage::kUnjoined) return {};
   Status obstacle;
-  TRUESUM_TRY(meeting_.Hold(handle_, &obstacle));
+  TRUESUM_TRY(rendezvous_.Hold(handle_, &obstacle));
   if (!obstacle.ok()) {
     Decline(obstacle, team_.settings().strict);
     return {};
@@ -71,7 +71,7 @@ Status SetUp::Meet() {
 }
 
 Status SetUp::Join() {
-  const Allgather& allgather = meeting_.bootstrap().allgather;
+  const Allgather& allgather = rendezvous_.bootstrap().allgather;
   const Membership& membership = team_.membership();
   const bool off = team_.settings().shared.mode == Mode::kOff;
   Status outcome;
@@ -100,7 +100,7 @@ Status SetUp::OpenNetwork() {
                          config_.max_ctas, config_.graph_mixing,
                          config_.net_name, config_.traffic_class};
   TRUESUM_TRY(
-      OpenNetworkRoute(nccl_, parent, team_, meeting_.bootstrap(), reason_.message, &obstacle));
+      OpenNetworkRoute(nccl_, parent, team_, rendezvous_.bootstrap(), reason_.message, &obstacle));
   on_network_ = obstacle.ok();
   if (!obstacle.ok()) Decline(obstacle, team_.membership().strict());
   return {};
@@ -109,7 +109,7 @@ Status SetUp::OpenNetwork() {
 Status SetUp::Complete(const std::optional<Call>& first_sum) {
   if (stage_ != Stage::kJoined) return {};
   // Allocating can hold up the launches of ranks in this process, so all must have made theirs.
-  const Allgather& allgather = meeting_.bootstrap().allgather;
+  const Allgather& allgather = rendezvous_.bootstrap().allgather;
   Status all_here;
   TRUESUM_TRY(Agree({}, team_.size(), allgather, &all_here));
   if (team_.has_executor()) {

@@ -12,7 +12,7 @@
 #include <optional>
 
 #include "plugin/nccl/comm/config.h"
-#include "plugin/nccl/comm/meeting.h"
+#include "plugin/nccl/comm/rendezvous.h"
 #include "plugin/peer/node_route.h"
 
 namespace truesum::nccl {
@@ -36,15 +36,15 @@ class SetUp {
         config_(config),
         team_(team),
         buffers_(buffers),
-        meeting_(nccl, team, config.encrypted),
+        rendezvous_(nccl, team, config.encrypted),
         types_(team.settings().shared.types) {}
 
   // Says that truesum sees the communicator being created, so that Meet will follow.
-  Meeting& ExpectMeeting() {
-    expects_meeting_ = true;
-    return meeting_;
+  Rendezvous& ExpectRendezvous() {
+    expects_rendezvous_ = true;
+    return rendezvous_;
   }
-  Meeting& meeting() { return meeting_; }
+  Rendezvous& rendezvous() { return rendezvous_; }
 
   // Leaves kUnopened. NCCL must have finished creating the communicator.
   Status Open();
@@ -56,7 +56,7 @@ class SetUp {
 
   // Frees what set-up holds, once the team is closed and NCCL's kernels have ended.
   void Close() {
-    meeting_.Close();
+    rendezvous_.Close();
     warm_up_zeros_.reset();
   }
 
@@ -85,8 +85,8 @@ class SetUp {
   const Config& config_;
   Team& team_;
   const SharedBuffers& buffers_;
-  Meeting meeting_;
-  bool expects_meeting_ = false;
+  Rendezvous rendezvous_;
+  bool expects_rendezvous_ = false;
   std::atomic<Stage> stage_{Stage::kUnopened};
   std::atomic<bool> on_network_{false};
   std::atomic<TypeSet> types_;

@@ -13,7 +13,7 @@ constexpr size_t kRootOffset = 8;
 
 struct Mark {
   char name[8] = "truesum";
-  Ticket ticket = {};
+  StoreHandle store = {};
 };
 constexpr size_t kMarkOffset = sizeof(ncclUniqueId) - sizeof(Mark);
 static_assert(sizeof(Mark) == 48);
@@ -24,14 +24,14 @@ Address RootOf(const ncclUniqueId* id) {
   return Address::From(id == nullptr ? nullptr : id->internal + kRootOffset);
 }
 
-Ticket TicketOf(const ncclUniqueId* id) {
+StoreHandle StoreOf(const ncclUniqueId* id) {
   if (id == nullptr) return {};
   Mark mark;
   memcpy(&mark, id->internal + kMarkOffset, sizeof mark);
-  return memcmp(mark.name, Mark().name, sizeof mark.name) == 0 ? mark.ticket : Ticket{};
+  return memcmp(mark.name, Mark().name, sizeof mark.name) == 0 ? mark.store : StoreHandle{};
 }
 
-void AddTicket(ncclUniqueId* id, int vouched) {
+void AddStore(ncclUniqueId* id, int vouched) {
   // Under NCCL_COMM_ID each rank may make its own copy of the id, and all copies must be equal.
   if (PeekAtNcclVariables().fixed_id) return;
   Mark mark;
@@ -40,7 +40,7 @@ void AddTicket(ncclUniqueId* id, int vouched) {
                                            [](char byte) { return byte != 0; })) {
       return {TRUESUM_UNSUPPORTED, "this NCCL's ids have an unknown layout"};
     }
-    return OpenRoll(RootOf(id), vouched, &mark.ticket);
+    return OpenStore(RootOf(id), vouched, &mark.store);
   });
   if (status.ok()) {
     memcpy(id->internal + kMarkOffset, &mark, sizeof mark);

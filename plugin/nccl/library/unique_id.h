@@ -1,22 +1,23 @@
 // What truesum reads and writes in an ncclUniqueId. From 2.27 to 2.32, NCCL uses at most the first
 // 40 of its 128 bytes: a random number, the socket address of its bootstrap's root, and a count.
-// The rest is zeros, which NCCL only hashes. The last 48 bytes may therefore hold a ticket.
+// The rest is zeros, which NCCL only hashes. The last 48 bytes may therefore hold the handle of a
+// rendezvous store.
 
 #ifndef TRUESUM_PLUGIN_NCCL_LIBRARY_UNIQUE_ID_H_
 #define TRUESUM_PLUGIN_NCCL_LIBRARY_UNIQUE_ID_H_
 
 #include "nccl.h"
-#include "plugin/bootstrap/roll.h"
+#include "plugin/bootstrap/store.h"
 
 namespace truesum::nccl {
 
 // `id` may be null. Each of these gives what is not valid() if the id has no such thing.
 Address RootOf(const ncclUniqueId* id);
-Ticket TicketOf(const ncclUniqueId* id);
+StoreHandle StoreOf(const ncclUniqueId* id);
 
-// Opens a roll beside the id's root, and puts its ticket into the id. If that fails, the id stays
-// as it is. See OpenRoll for `vouched`.
-void AddTicket(ncclUniqueId* id, int vouched);
+// Opens a store beside the id's root, and puts its handle into the id. If that fails, the id stays
+// as it is. See OpenStore for `vouched`.
+void AddStore(ncclUniqueId* id, int vouched);
 
 // The address that NCCL's bootstrap has on this host. `root` need not be valid.
 Address BootstrapAddress(const Address& root);

@@ -1,4 +1,4 @@
-// What the ranks of a team have of each other without NCCL, once they have met.
+// A team's channel beside NCCL once its ranks have met, whether over Unix sockets or the TCP tree.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_BOOTSTRAP_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_BOOTSTRAP_H_

@@ -15,7 +15,7 @@ NetworkExecutor::NetworkExecutor(const Library& nccl, Team& team, const Bootstra
       clients_(rails_.ClientsOf(team.rank())),
       plan_(PlanNetworkRoute(team.membership().facts(), rails_, frugal)),
       node_(team, rails_.nodes()[place_.node], plan_),
-      wire_(nccl, team, bootstrap) {}
+      private_comm_(nccl, team, bootstrap) {}
 
 Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
   const Status own = Catching([&]() -> Status {
@@ -48,10 +48,10 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
     greetings.push_back({HalfOf(0).outgoing, 1, peer, true});
     greetings.push_back({HalfOf(0).incoming + greetings.size(), 1, peer, false});
   }
-  TRUESUM_TRY(wire_.Open(parent, rails_.CircleOf(team_.rank()), greetings, scratch_,
-                         &progress()->stop, obstacle));
+  TRUESUM_TRY(private_comm_.Open(parent, rails_.CircleOf(team_.rank()), greetings, scratch_,
+                                 &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
-  watch_.emplace(team_, bootstrap_, rails_, wire_, node_.executor(), progress());
+  watch_.emplace(team_, bootstrap_, rails_, private_comm_, node_.executor(), progress());
   return Agree(StartWatching(&*watch_), team_.size(), bootstrap_.allgather, obstacle);
 }
 
@@ -72,7 +72,7 @@ HeldMemory NetworkExecutor::held_memory() {
   HeldMemory held = node_.executor() != nullptr ? node_.executor()->held_memory() : HeldMemory{};
   (team_.device().captured() ? held.persistent : held.suspendable) +=
       ScratchBytes(team_.device(), plan_.network.bytes());
-  held.persistent += wire_.gpu_bytes();
+  held.persistent += private_comm_.gpu_bytes();
   return held;
 }
 
@@ -226,7 +226,7 @@ Status NetworkExecutor::RunSteps(void* stream) {
     AddSums(t - 2);
     const bool both = !jobs_.empty() && !packets_.empty();
     Status status = both && Overlaps(stream) ? device.Fork(stream, launch) : launch(stream);
-    if (status.ok() && !packets_.empty()) status = wire_.Transfer(packets_, stream);
+    if (status.ok() && !packets_.empty()) status = private_comm_.Transfer(packets_, stream);
     KeepFirst(&status, device.Join(stream));
     TRUESUM_TRY(status);
   }

@@ -10,7 +10,7 @@
 
 #include "plugin/nccl/network/network_watch.h"
 #include "plugin/nccl/network/node_team.h"
-#include "plugin/nccl/network/wire.h"
+#include "plugin/nccl/network/private_comm.h"
 #include "plugin/plan/steps.h"
 
 namespace truesum::nccl {
@@ -63,7 +63,7 @@ class NetworkExecutor final : public Executor {
   Memory scratch_;
   Memory progress_;
   NodeTeam node_;
-  Wire wire_;
+  PrivateComm private_comm_;
   std::optional<NetworkWatch> watch_;
 
   // These are kept between calls, to save allocating them.

@@ -7,8 +7,8 @@
 namespace truesum::nccl {
 namespace {
 
-// A rank allocates scratch only if this much stays free. NCCL needs GPU memory for the wire, and if
-// it lacked that, the sum might fail instead of going to NCCL.
+// A rank allocates scratch only if this much stays free. NCCL needs GPU memory for the private
+// communicator, and if it lacked that, the sum might fail instead of going to NCCL.
 constexpr size_t kSpareBytes = size_t{512} << 20;
 constexpr size_t kFrugalSpareBytes = size_t{128} << 20;
 

@@ -3,7 +3,7 @@
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_ROUTE_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_ROUTE_H_
 
-#include "plugin/nccl/network/wire.h"
+#include "plugin/nccl/network/private_comm.h"
 
 namespace truesum::nccl {
 

@@ -26,12 +26,12 @@ std::string Suspects(const Rails::Node& node) {
 
 }  // namespace
 
-NetworkWatch::NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails, Wire& wire,
-                           Executor* node, Progress* progress)
+NetworkWatch::NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails,
+                           PrivateComm& private_comm, Executor* node, Progress* progress)
     : team_(team),
       bootstrap_(bootstrap),
       rails_(rails),
-      wire_(wire),
+      private_comm_(private_comm),
       node_(node),
       progress_(progress),
       inexact_(&progress->inexact) {
@@ -87,7 +87,7 @@ Status NetworkWatch::CheckKernels() const {
 void NetworkWatch::Poll() {
   if (node_ != nullptr) node_->Poll();
   if (team_.failure().Set(CheckKernels()).ok())
-    static_cast<void>(team_.failure().Set(WithCulprit(wire_.status())));
+    static_cast<void>(team_.failure().Set(WithCulprit(private_comm_.status())));
 }
 
 // NCCL's kernel does not tell whom it waits for, but the headers that have arrived do. They also

@@ -9,7 +9,7 @@
 #include <future>
 #include <string>
 
-#include "plugin/nccl/network/wire.h"
+#include "plugin/nccl/network/private_comm.h"
 #include "plugin/report/counters.h"
 #include "plugin/team/watchdog.h"
 
@@ -18,8 +18,8 @@ namespace truesum::nccl {
 class NetworkWatch final : public Watched {
  public:
   // `node` is the executor of the node's team, or null.
-  NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails, Wire& wire,
-               Executor* node, Progress* progress);
+  NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails,
+               PrivateComm& private_comm, Executor* node, Progress* progress);
   ~NetworkWatch();
   NetworkWatch(const NetworkWatch&) = delete;
   NetworkWatch& operator=(const NetworkWatch&) = delete;
@@ -41,7 +41,7 @@ class NetworkWatch final : public Watched {
   Team& team_;
   const Bootstrap& bootstrap_;
   const Rails& rails_;
-  Wire& wire_;
+  PrivateComm& private_comm_;
   Executor* const node_;
   Progress* const progress_;
   const InexactCount inexact_;

@@ -25,16 +25,17 @@ Status NodeTeam::Listen() {
   const auto position = std::find(ranks_.begin(), ranks_.end(), whole_.rank()) - ranks_.begin();
   team_.Open(static_cast<int>(position), static_cast<int>(ranks_.size()), whole_.ordinal());
   TRUESUM_TRY(team_.device_status());
-  return team_.size() == 1 ? Status{} : team_.mesh().Listen(whole_.membership().id(), team_.rank());
+  return team_.size() == 1 ? Status{}
+                           : team_.bootstrap().Listen(whole_.membership().id(), team_.rank());
 }
 
 Status NodeTeam::Open(Status* obstacle) {
   if (team_.size() == 1) return {};
-  Mesh& mesh = team_.mesh();
-  TRUESUM_TRY(mesh.Connect(team_.rank(), team_.size(), team_.size(), obstacle));
-  if (obstacle->ok()) TRUESUM_TRY(team_.Join(mesh.AsAllgather(), {}, obstacle));
+  UnixBootstrap& bootstrap = team_.bootstrap();
+  TRUESUM_TRY(bootstrap.Connect(team_.rank(), team_.size(), team_.size(), obstacle));
+  if (obstacle->ok()) TRUESUM_TRY(team_.Join(bootstrap.AsAllgather(), {}, obstacle));
   if (!obstacle->ok()) return {};
-  return OpenNodeRoute(team_, mesh.AsAllgather(), no_buffers_, Growth::kAtOnce, obstacle,
+  return OpenNodeRoute(team_, bootstrap.AsAllgather(), no_buffers_, Growth::kAtOnce, obstacle,
                        plan_.network.staging_bytes);
 }
 

@@ -1,4 +1,4 @@
-// Ranks as threads, which meet through a roll on loopback.
+// Ranks as threads, which meet through a store on loopback.
 
 #ifndef TRUESUM_TESTS_PLUGIN_BOOTSTRAP_RANKS_H_
 #define TRUESUM_TESTS_PLUGIN_BOOTSTRAP_RANKS_H_
@@ -16,19 +16,19 @@ namespace truesum {
 inline Status Forever(const std::string& /*whom*/) { return {}; }
 
 struct SimulatedRank {
-  SimulatedRank(const Ticket& roll, int own_rank, int ranks)
-      : ticket(roll), rank(own_rank), size(ranks) {
-    EXPECT_EQ(Port::Reserve(ticket.keeper, &port).message, "");
-    EXPECT_EQ(listener.Open(*port, ticket.token).message, "");
-    EXPECT_EQ(CheckIn(ticket, rank, size, port->address(), 60).message, "");
+  SimulatedRank(const StoreHandle& store, int own_rank, int ranks)
+      : store(store), rank(own_rank), size(ranks) {
+    EXPECT_EQ(Port::Reserve(store.server, &port).message, "");
+    EXPECT_EQ(listener.Open(*port, store.token).message, "");
+    EXPECT_EQ(CheckIn(store, rank, size, port->address(), 60).message, "");
   }
 
   // As after NCCL's creation, every rank must have checked in, if it is going to.
   Status Meet() {
     Neighbours neighbours = {};
     Listener own = std::move(listener);
-    TRUESUM_TRY(AskRoll(ticket, rank, size, Forever, &neighbours));
-    tree = std::make_unique<Tree>(rank, size, ticket.token);
+    TRUESUM_TRY(AskStore(store, rank, size, Forever, &neighbours));
+    tree = std::make_unique<Tree>(rank, size, store.token);
     const Status status = tree->Connect(std::move(own), port->address(), neighbours, Forever);
     if (!status.ok()) tree.reset();
     return status;
@@ -48,7 +48,7 @@ struct SimulatedRank {
     return tree->Poll().value_or(Departure{});
   }
 
-  Ticket ticket;
+  StoreHandle store;
   int rank;
   int size;
   std::shared_ptr<const Port> port;

@@ -18,14 +18,14 @@ TEST(Bootstrap, Serves1024RanksWithinTheUsualLimitOnDescriptors) {
   test::RunProcesses(kProcesses, {}, [&](const test::Process& process) {
     const rlimit usual = {1024, 1024};
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
-    Ticket ticket = {};
+    StoreHandle store = {};
     if (process.rank == 0) {
-      ASSERT_EQ(OpenRoll(kLoopback, 0, &ticket).message, "");
+      ASSERT_EQ(OpenStore(kLoopback, 0, &store).message, "");
     }
-    process.Broadcast(&ticket, sizeof ticket);
+    process.Broadcast(&store, sizeof store);
     std::vector<std::unique_ptr<SimulatedRank>> ranks(kRanksEach);
     OnThreads(kRanksEach, [&](int i) {
-      ranks[i] = std::make_unique<SimulatedRank>(ticket, process.rank * kRanksEach + i, kRanks);
+      ranks[i] = std::make_unique<SimulatedRank>(store, process.rank * kRanksEach + i, kRanks);
     });
     process.Barrier();
     OnThreads(kRanksEach, [&](int i) {
@@ -33,7 +33,7 @@ TEST(Bootstrap, Serves1024RanksWithinTheUsualLimitOnDescriptors) {
       ranks[i]->ExpectAllgather(0);
     });
     process.Barrier();
-    EXPECT_TRUE(StopsListening(ticket.keeper));
+    EXPECT_TRUE(StopsListening(store.server));
     OnThreads(kRanksEach, [&](int i) {
       if (ranks[i]->rank == kLeaver) return ranks[i].reset();
       EXPECT_EQ(ranks[i]->AwaitDeparture().rank, kLeaver);

@@ -22,9 +22,9 @@ struct Machine {
   Machine(int gpus, int per_socket, Access access) : outlooks(gpus) {
     team.ranks = gpus;
     for (int gpu = 0; gpu < gpus; ++gpu) {
-      Seat& seat = outlooks[gpu].seat;
-      seat.numa_node = gpu / per_socket;
-      seat.knows_nvlinks = true;
+      GpuTopology& topology = outlooks[gpu].topology;
+      topology.numa_node = gpu / per_socket;
+      topology.knows_nvlinks = true;
       Move(gpu, StrFormat("root%d", gpu));
       for (int peer = 0; peer < gpus; ++peer)
         outlooks[gpu].access[peer] = peer == gpu ? Access::kSameMemory : access;
@@ -32,13 +32,13 @@ struct Machine {
   }
 
   void Move(int gpu, const std::string& ports) {
-    Seat& seat = outlooks[gpu].seat;
-    snprintf(seat.pci_path, sizeof seat.pci_path, "pci%d/%s/gpu%d", seat.numa_node, ports.c_str(),
-             gpu);
+    GpuTopology& topology = outlooks[gpu].topology;
+    snprintf(topology.pci_path, sizeof topology.pci_path, "pci%d/%s/gpu%d", topology.numa_node,
+             ports.c_str(), gpu);
   }
 
-  Machine& Each(const std::function<void(int gpu, Seat&)>& change) {
-    for (int gpu = 0; gpu < team.ranks; ++gpu) change(gpu, outlooks[gpu].seat);
+  Machine& Each(const std::function<void(int gpu, GpuTopology&)>& change) {
+    for (int gpu = 0; gpu < team.ranks; ++gpu) change(gpu, outlooks[gpu].topology);
     return *this;
   }
 
@@ -61,9 +61,9 @@ Machine OnOneSwitch(int gpus) {
 TEST(Links, ThroughNvswitchTakePeerMemoryUntimed) {
   // A container may hide the peers from CUDA, and NVML may be missing, but not both at once.
   Machine hidden(8, 4, Access::kHidden);
-  hidden.Each([](int, Seat& seat) { seat.on_nvswitch = true; });
+  hidden.Each([](int, GpuTopology& topology) { topology.on_nvswitch = true; });
   Machine without_nvml(8, 4, Access::kAtomics);
-  without_nvml.Each([](int, Seat& seat) { seat.knows_nvlinks = false; });
+  without_nvml.Each([](int, GpuTopology& topology) { topology.knows_nvlinks = false; });
   for (Machine* machine : {&hidden, &without_nvml}) {
     const Routing routing = machine->Choose();
     EXPECT_THAT(routing.candidates, ElementsAre(kPeer, kHost));
@@ -76,7 +76,7 @@ TEST(Links, ThroughNvswitchTakePeerMemoryUntimed) {
 
 TEST(Links, OfWhichNothingIsKnownAreTimed) {
   Machine machine(8, 4, Access::kHidden);
-  const Routing routing = machine.Each([](int, Seat& seat) { seat = {}; }).Choose();
+  const Routing routing = machine.Each([](int, GpuTopology& topology) { topology = {}; }).Choose();
   EXPECT_THAT(routing.candidates, ElementsAre(kPeer, kHost));
   EXPECT_TRUE(routing.timed && routing.hidden_peers);
 }
@@ -88,14 +88,16 @@ TEST(Links, ToHiddenPeersFailQuietlyOnlyIfCudaCannotMapThemOverPcie) {
   machine.outlooks[0].access[1] = machine.outlooks[1].access[0] = Access::kHidden;
   EXPECT_FALSE(machine.Choose().Surprises(unmapped));
   EXPECT_TRUE(machine.Choose().Surprises({TRUESUM_UNSUPPORTED, "a sum was wrong"}));
-  machine.Each([](int, Seat& seat) { seat.on_nvswitch = true; });
+  machine.Each([](int, GpuTopology& topology) { topology.on_nvswitch = true; });
   EXPECT_TRUE(machine.Choose().Surprises(unmapped));
   EXPECT_FALSE(machine.Choose().Surprises({}));
 }
 
 TEST(Links, InNvlinkPairsStillCrossTheHostBridge) {
   Machine machine(4, 4, Access::kPlain);
-  machine.Each([](int gpu, Seat& seat) { snprintf(seat.nvlink_ends[3], 16, "gpu%d", gpu ^ 1); });
+  machine.Each([](int gpu, GpuTopology& topology) {
+    snprintf(topology.nvlink_ends[3], 16, "gpu%d", gpu ^ 1);
+  });
   const Routing routing = machine.Choose();
   EXPECT_EQ(routing.links, "2 NVL, 4 PHB");
   EXPECT_THAT(routing.candidates, ElementsAre(kHost));
@@ -135,7 +137,7 @@ TEST(Links, AcrossSocketsNeedALevelOrAWish) {
 TEST(Links, OfTwoGpusOnAmdProcessorsMayCrossAnything) {
   const auto timed = [](int gpus) {
     Machine machine(gpus, 1, Access::kPlain);
-    return machine.Each([](int, Seat& seat) { seat.amd_cpu = true; }).Choose().timed;
+    return machine.Each([](int, GpuTopology& topology) { topology.amd_cpu = true; }).Choose().timed;
   };
   EXPECT_TRUE(timed(2));
   EXPECT_FALSE(timed(3));
@@ -146,7 +148,7 @@ TEST(Links, WithoutPeerAccessLeaveHostMemoryAlone) {
   Machine one_way = OnOneSwitch(3);
   one_way.outlooks[2].access[1] = Access::kNone;
   Machine mig(2, 2, Access::kHidden);
-  mig.Each([](int, Seat& seat) { seat.mig = seat.on_nvswitch = true; });
+  mig.Each([](int, GpuTopology& topology) { topology.mig = topology.on_nvswitch = true; });
   for (Machine* machine : {&one_way, &mig}) {
     const Routing routing = machine->Choose(RouteWish::kPeer);
     EXPECT_THAT(routing.candidates, ElementsAre(kHost));
@@ -163,8 +165,8 @@ TEST(Links, NeverOpenWhatIsForbiddenAndAlwaysGiveAReason) {
       return static_cast<int>(Hash(15, ++stream, trial) % bound);
     };
     Machine machine(2 + draw(15), 1 + draw(8), static_cast<Access>(draw(5)));
-    machine.Each([&](int gpu, Seat& seat) {
-      seat.on_nvswitch = trial % 3 == 0;
+    machine.Each([&](int gpu, GpuTopology& topology) {
+      topology.on_nvswitch = trial % 3 == 0;
       if (trial % 2 == 0) machine.Move(gpu, StrFormat("root/up/down%d/up/down%d", draw(2), gpu));
     });
     TeamFacts& team = machine.team;

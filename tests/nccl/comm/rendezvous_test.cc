@@ -61,7 +61,7 @@ void ExpectNoListener() {
   EXPECT_EQ(TcpListeners(), 0);
 }
 
-TEST(Meetings, WithARankThatLacksTruesumLeaveSumsToNcclAndNameIt) {
+TEST(Rendezvous, WithARankThatLacksTruesumLeaveSumsToNcclAndNameIt) {
   for (const char* nodes : {"aaa", "aba"}) {
     const auto logs = RunRanks(3, OnNodes(nodes), [](const Process& process) {
       ncclComm_t comm = nullptr;
@@ -74,7 +74,7 @@ TEST(Meetings, WithARankThatLacksTruesumLeaveSumsToNcclAndNameIt) {
   }
 }
 
-TEST(Meetings, WithARankThatIsOffAreAnErrorIfStrict) {
+TEST(Rendezvous, WithARankThatIsOffAreAnErrorIfStrict) {
   RunMembers(2, OnNodes("ab", {"0:TRUESUM_STRICT=1", "1:TRUESUM_MODE=off"}),
              [](const Process& process, Member& member) {
                if (process.rank == 0) {
@@ -86,7 +86,7 @@ TEST(Meetings, WithARankThatIsOffAreAnErrorIfStrict) {
              });
 }
 
-TEST(Meetings, OfChildrenOnOneNodeSucceedWithoutTheRankThatIsOff) {
+TEST(Rendezvous, OfChildrenOnOneNodeSucceedWithoutTheRankThatIsOff) {
   RunMembers(3, OnNodes("aab", {"2:TRUESUM_MODE=off"}), [](const Process& process, Member& member) {
     const Member child(Split(member, process.rank / 2));
     if (process.rank < 2) ExpectTakenAndRight(child);
@@ -94,7 +94,7 @@ TEST(Meetings, OfChildrenOnOneNodeSucceedWithoutTheRankThatIsOff) {
   });
 }
 
-TEST(Meetings, UnderAPlainIdSucceedOnOneNodeOnly) {
+TEST(Rendezvous, UnderAPlainIdSucceedOnOneNodeOnly) {
   RunRanks(2, {}, [](const Process& process) {
     ExpectTakenAndRight(Member(PlainId(process), process.rank, 2));
   });
@@ -104,7 +104,7 @@ TEST(Meetings, UnderAPlainIdSucceedOnOneNodeOnly) {
   for (const std::string& log : logs) ExpectOneWarning(log, "TRUESUM_EARLY_SET_UP=1");
 }
 
-TEST(Meetings, UnderAPlainIdSucceedAcrossNodesOnTheUsersWord) {
+TEST(Rendezvous, UnderAPlainIdSucceedAcrossNodesOnTheUsersWord) {
   RunRanks(3, OnNodes("aba", {"TRUESUM_EARLY_SET_UP=1", "NCCL_ALGO=Tree"}),
            [](const Process& process) {
              const Member member(PlainId(process), process.rank, 3);
@@ -118,7 +118,7 @@ TEST(Meetings, UnderAPlainIdSucceedAcrossNodesOnTheUsersWord) {
   ExpectOneWarning(logs[0], "rank 1: TRUESUM_MODE is off");
 }
 
-TEST(Meetings, ThatWaitInVainOnTheUsersWordSaySoWhileNcclWaits) {
+TEST(Rendezvous, ThatWaitInVainOnTheUsersWordSaySoWhileNcclWaits) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
   const auto logs = RunRanks(
       2, OnNodes("ab", {"0:TRUESUM_EARLY_SET_UP=1", "TRUESUM_TIMEOUT=1"}), [](const Process& own) {
@@ -131,7 +131,7 @@ TEST(Meetings, ThatWaitInVainOnTheUsersWordSaySoWhileNcclWaits) {
   EXPECT_THAT(LinesWith(logs[0], "WARN"), testing::Contains(HasSubstr("do all have truesum")));
 }
 
-TEST(Meetings, NeedNoRankToHaveMadeTheId) {
+TEST(Rendezvous, NeedNoRankToHaveMadeTheId) {
   RunRanks(3, OnNodes("abc"), [](const Process& process) {
     const ncclUniqueId id = NewId(process);
     if (process.rank > 0) ExpectTakenAndRight(Member(id, process.rank - 1, 2));
@@ -140,7 +140,7 @@ TEST(Meetings, NeedNoRankToHaveMadeTheId) {
   });
 }
 
-TEST(Meetings, WithSeveralIdsCloseAllListeners) {
+TEST(Rendezvous, WithSeveralIdsCloseAllListeners) {
   for (const char* nodes : {"aaa", "abc"}) {
     RunRanks(3, OnNodes(nodes), [](const Process& process) {
       ncclUniqueId ids[] = {PlainId(process), NewId(process), NewId(process)};
@@ -157,7 +157,7 @@ TEST(Meetings, WithSeveralIdsCloseAllListeners) {
   }
 }
 
-TEST(Meetings, OfSeveralSplitsMayShareAGroup) {
+TEST(Rendezvous, OfSeveralSplitsMayShareAGroup) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
   RunMembers(4, OnNodes("abab"), [](const Process& process, Member& member) {
     ncclComm_t children[3] = {};
@@ -179,7 +179,7 @@ TEST(Meetings, OfSeveralSplitsMayShareAGroup) {
   });
 }
 
-TEST(Meetings, OfSurvivorsSucceedWhenTheRootOfTheTreeHasDied) {
+TEST(Rendezvous, OfSurvivorsSucceedWhenTheRootOfTheTreeHasDied) {
   RunMembers(4, OnNodes("aabb"), [](const Process& process, Member& member) {
     ExpectTakenAndRight(member);
     process.Barrier();
@@ -192,7 +192,7 @@ TEST(Meetings, OfSurvivorsSucceedWhenTheRootOfTheTreeHasDied) {
   });
 }
 
-TEST(Meetings, LetOneNodeGrowToTwo) {
+TEST(Rendezvous, LetOneNodeGrowToTwo) {
   if (IF_PRESENT(ncclCommGrow) == nullptr) GTEST_SKIP() << "needs NCCL 2.29";
   for (const bool off : {false, true}) {
     RunRanks(3, OnNodes("aab", {off ? "2:TRUESUM_MODE=off" : "TRUESUM_MODE="}),
@@ -212,7 +212,7 @@ TEST(Meetings, LetOneNodeGrowToTwo) {
   }
 }
 
-TEST(Meetings, MakeNoPrivateCommunicatorWithoutACollective) {
+TEST(Rendezvous, MakeNoPrivateCommunicatorWithoutACollective) {
   RunMembers(2, OnNodes("ab"), [](const Process& process, Member& member) {
     const GuardedBuffer message(member.device, 8);
     cudaStream_t stream = member.stream.get();
@@ -230,7 +230,7 @@ TEST(Meetings, MakeNoPrivateCommunicatorWithoutACollective) {
 }
 
 // It needs no GPU, even with NCCL itself.
-TEST(Ids, GetATicketWhereNcclLeavesZeros) {
+TEST(Ids, GetAStoreHandleWhereNcclLeavesZeros) {
   RunProcesses(1, {"NCCL_SOCKET_IFNAME=lo"}, [](const Process& process) {
     const ncclUniqueId plain = PlainId(process);
     const int listeners = TcpListeners();

@@ -1,7 +1,7 @@
 // A communicator's key, under which its ranks find each other on their node, and its children.
 
-#ifndef TRUESUM_PLUGIN_NCCL_COMM_LINEAGE_H_
-#define TRUESUM_PLUGIN_NCCL_COMM_LINEAGE_H_
+#ifndef TRUESUM_PLUGIN_NCCL_COMM_FAMILY_H_
+#define TRUESUM_PLUGIN_NCCL_COMM_FAMILY_H_
 
 #include <cstdint>
 #include <map>
@@ -18,9 +18,9 @@ class Communicator;
 // The key of a communicator whose ranks have nothing in common to derive one from.
 constexpr uint64_t kNoKey = 0;
 
-class Lineage {
+class Family {
  public:
-  explicit Lineage(uint64_t key) : key_(key) {}
+  explicit Family(uint64_t key) : key_(key) {}
 
   // For ranks that had no key, once they have met.
   void AdoptKey(uint64_t key) {
@@ -30,12 +30,12 @@ class Lineage {
 
   // A number for the next call that makes children, which is the same on all ranks that take part
   // in it. `call` stands for the kind of call, and must be the same on just those ranks.
-  uint64_t NextBirth(uint64_t call) {
+  uint64_t NextChildKey(uint64_t call) {
     const std::lock_guard lock(mutex_);
     return key_ == kNoKey ? kNoKey : Mix(Mix(key_, call), calls_[call]);
   }
   // Once NCCL has accepted that call. One that it refuses may be one rank's alone.
-  void CountBirth(uint64_t call) {
+  void CountCall(uint64_t call) {
     const std::lock_guard lock(mutex_);
     ++calls_[call];
   }
@@ -55,13 +55,13 @@ class Lineage {
     return unfinished_;
   }
 
-  // Communicators that share NCCL's resources have the same family, and aborting one ends the
-  // kernels of all. A child joins its parent's before anyone else knows of it.
-  const std::shared_ptr<void>& family() const { return family_; }
-  void JoinFamilyOf(const Lineage& parent) { family_ = parent.family_; }
+  // Communicators that share NCCL's resources have the same token here, and aborting one ends the
+  // kernels of all. A child takes its parent's before anyone else knows of it.
+  const std::shared_ptr<void>& resources() const { return resources_; }
+  void ShareWith(const Family& parent) { resources_ = parent.resources_; }
 
  private:
-  std::shared_ptr<void> family_ = std::make_shared<char>();
+  std::shared_ptr<void> resources_ = std::make_shared<char>();
   std::mutex mutex_;
   uint64_t key_;
   std::map<uint64_t, uint64_t> calls_;
@@ -70,4 +70,4 @@ class Lineage {
 
 }  // namespace truesum::nccl
 
-#endif  // TRUESUM_PLUGIN_NCCL_COMM_LINEAGE_H_
+#endif  // TRUESUM_PLUGIN_NCCL_COMM_FAMILY_H_

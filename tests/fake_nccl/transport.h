@@ -1,8 +1,8 @@
 // The double's transport: one Unix socket for each pair of ranks. Waiting ranks sleep in poll, so
 // many fit on few cores, and abstract socket names leave nothing behind.
 
-#ifndef TRUESUM_TESTS_FAKE_NCCL_MESH_H_
-#define TRUESUM_TESTS_FAKE_NCCL_MESH_H_
+#ifndef TRUESUM_TESTS_FAKE_NCCL_TRANSPORT_H_
+#define TRUESUM_TESTS_FAKE_NCCL_TRANSPORT_H_
 
 #include <array>
 #include <atomic>
@@ -29,12 +29,12 @@ struct Aborted {};
 enum Channel : uint8_t { kBootstrap, kCollective, kPointToPoint, kReceipt, kChannels };
 
 // Used by one thread at a time.
-class Mesh {
+class Transport {
  public:
-  explicit Mesh(const std::atomic<bool>& aborted) : aborted_(aborted) {}
-  Mesh(const Mesh&) = delete;
-  Mesh& operator=(const Mesh&) = delete;
-  ~Mesh();
+  explicit Transport(const std::atomic<bool>& aborted) : aborted_(aborted) {}
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  ~Transport();
 
   // Returns once all ranks that use this `id` have called it.
   void Connect(const std::string& id, int rank, int size);
@@ -71,4 +71,4 @@ class Mesh {
 
 }  // namespace fake_nccl
 
-#endif  // TRUESUM_TESTS_FAKE_NCCL_MESH_H_
+#endif  // TRUESUM_TESTS_FAKE_NCCL_TRANSPORT_H_

@@ -1,4 +1,4 @@
-#include "plugin/device/seat.h"
+#include "plugin/device/topology.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -25,11 +25,12 @@ bool CallNvml(void* library, const char* name, Arguments... arguments) {
   return function != nullptr && function(arguments...) == 0;
 }
 
-void FindNvlinks(void* nvml, const std::string& devices, const char* bus_id, Seat* seat) {
+void FindNvlinks(void* nvml, const std::string& devices, const char* bus_id,
+                 GpuTopology* topology) {
   constexpr int kEndIsGpu = 0;
   void* gpu = nullptr;
-  seat->knows_nvlinks = CallNvml(nvml, "nvmlDeviceGetHandleByPciBusId_v2", bus_id, &gpu);
-  for (unsigned link = 0; link < kMostNvlinks && seat->knows_nvlinks; ++link) {
+  topology->knows_nvlinks = CallNvml(nvml, "nvmlDeviceGetHandleByPciBusId_v2", bus_id, &gpu);
+  for (unsigned link = 0; link < kMostNvlinks && topology->knows_nvlinks; ++link) {
     int active = 0;
     if (!CallNvml(nvml, "nvmlDeviceGetNvLinkState", gpu, link, &active) || active == 0) continue;
     // A virtual machine may not see what lies at the other end, which NCCL then takes for a switch.
@@ -40,17 +41,17 @@ void FindNvlinks(void* nvml, const std::string& devices, const char* bus_id, Sea
                         CallNvml(nvml, "nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &place);
     const std::string other = StrFormat("%04x:%02x:%02x.0", place.domain, place.bus, place.device);
     if (to_gpu && access((devices + other).c_str(), F_OK) == 0) {
-      other.copy(seat->nvlink_ends[link], sizeof seat->nvlink_ends[link] - 1);
+      other.copy(topology->nvlink_ends[link], sizeof topology->nvlink_ends[link] - 1);
     } else {
-      seat->on_nvswitch = true;
+      topology->on_nvswitch = true;
     }
   }
 }
 
 }  // namespace
 
-Seat SeatOfGpu(std::string bus_id, const std::string& sysfs, const char* nvml_library) {
-  Seat seat = {};
+GpuTopology TopologyOfGpu(std::string bus_id, const std::string& sysfs, const char* nvml_library) {
+  GpuTopology topology = {};
   for (char& c : bus_id) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   const std::string devices = sysfs + "/bus/pci/devices/";
   const std::string entry = devices + bus_id;
@@ -58,18 +59,18 @@ Seat SeatOfGpu(std::string bus_id, const std::string& sysfs, const char* nvml_li
   std::string path = realpath(entry.c_str(), resolved) != nullptr ? resolved : "";
   const size_t bridge = path.find("/pci", path.rfind("/devices/"));
   path = bridge == std::string::npos ? bus_id : path.substr(bridge + 1);
-  (path.size() < sizeof seat.pci_path ? path : bus_id)
-      .copy(seat.pci_path, sizeof seat.pci_path - 1);
-  std::ifstream(entry + "/numa_node") >> seat.numa_node;
-  seat.amd_cpu = __builtin_cpu_is("amd") != 0;
+  (path.size() < sizeof topology.pci_path ? path : bus_id)
+      .copy(topology.pci_path, sizeof topology.pci_path - 1);
+  std::ifstream(entry + "/numa_node") >> topology.numa_node;
+  topology.amd_cpu = __builtin_cpu_is("amd") != 0;
 
   // The library stays loaded, as NCCL keeps it. Its start and end are counted.
   void* nvml = dlopen(nvml_library, RTLD_LAZY);
   if (nvml != nullptr && CallNvml(nvml, "nvmlInit_v2")) {
-    FindNvlinks(nvml, devices, bus_id.c_str(), &seat);
+    FindNvlinks(nvml, devices, bus_id.c_str(), &topology);
     CallNvml(nvml, "nvmlShutdown");
   }
-  return seat;
+  return topology;
 }
 
 }  // namespace truesum

@@ -2,11 +2,12 @@
 // a rank would never answer a collective, so each rank makes itself known before it enters NCCL's
 // creation. Once NCCL returns, all have entered, and whoever cannot be found is not coming.
 //
-// Ranks on one node meet over Unix sockets; see team/mesh.h. Otherwise they form a TCP tree. For
-// that they get their neighbours' addresses from the id's roll, or from their parent communicator.
+// Ranks on one node meet over Unix sockets; see team/unix_bootstrap.h. Otherwise they form a TCP
+// tree. For that they get their neighbours' addresses from the id's store, or from their parent
+// communicator.
 
-#ifndef TRUESUM_PLUGIN_NCCL_COMM_MEETING_H_
-#define TRUESUM_PLUGIN_NCCL_COMM_MEETING_H_
+#ifndef TRUESUM_PLUGIN_NCCL_COMM_RENDEZVOUS_H_
+#define TRUESUM_PLUGIN_NCCL_COMM_RENDEZVOUS_H_
 
 #include <memory>
 #include <mutex>
@@ -21,27 +22,27 @@
 namespace truesum::nccl {
 
 // No step before Hold can fail. A rank that meets with trouble just cannot be found, and Hold then
-// gives every rank an obstacle. `birth` is what Lineage gives for the call that makes a child.
-class Meeting final : public Watched {
+// gives every rank an obstacle. `key` is what Family gives for the call that makes a child.
+class Rendezvous final : public Watched {
  public:
   // With `secret`, nothing that tells of the program's calls goes over TCP.
-  Meeting(const Library& nccl, Team& team, bool secret)
+  Rendezvous(const Library& nccl, Team& team, bool secret)
       : nccl_(nccl), team_(team), secret_(secret) {}
-  ~Meeting() { Close(); }
-  Meeting(const Meeting&) = delete;
-  Meeting& operator=(const Meeting&) = delete;
+  ~Rendezvous() { Close(); }
+  Rendezvous(const Rendezvous&) = delete;
+  Rendezvous& operator=(const Rendezvous&) = delete;
 
-  // These come before NCCL's creation. `root` is the id's, and the ticket need not be valid.
+  // These come before NCCL's creation. `root` is the id's, and `store` need not be valid.
   void ListenOnNode(uint64_t key, int slot, int slots);
-  void CheckIn(const Ticket& ticket, const Address& root, int rank, int size, bool may_wait);
-  void FollowShrink(Meeting& parent, uint64_t birth, std::vector<int> excluded);
+  void CheckIn(const StoreHandle& store, const Address& root, int rank, int size, bool may_wait);
+  void FollowShrink(Rendezvous& parent, uint64_t key, std::vector<int> excluded);
 
   // These come after it, and are collective for all of the parent's ranks. The team must be open,
   // unless this rank has no part in a split's children.
-  void FollowSplit(Meeting& parent, uint64_t birth, int color);
-  void FollowGrowth(Meeting& parent, uint64_t birth);
-  // Keeps the ticket of an id for growing this communicator, which only one of its ranks may see.
-  void KeepForGrowth(const Ticket& ticket);
+  void FollowSplit(Rendezvous& parent, uint64_t key, int color);
+  void FollowGrowth(Rendezvous& parent, uint64_t key);
+  // Keeps the store of an id for growing this communicator, which only one of its ranks may see.
+  void KeepForGrowth(const StoreHandle& store);
 
   // Collective, for an open team. Either all ranks then have a bootstrap, or all have an obstacle.
   Status Hold(ncclComm_t comm, Status* obstacle);
@@ -52,14 +53,14 @@ class Meeting final : public Watched {
   // Stops listening, which tells the ranks that have found this one that it is not coming.
   void Withdraw();
   // For a call that NCCL has refused, after which the program may try again with the same id.
-  void LeaveRollOpen() { ticket_ = {}; }
+  void LeaveStoreOpen() { store_ = {}; }
   void Close();
 
   void Tick() override { FirstDeparture(); }
 
  private:
   void ListenForTree(const Token& token, const Address& root);
-  KeepWaitingFor PatientWait();
+  KeepWaitingFor TimedWait();
   Status FindNeighbours(ncclComm_t comm, Neighbours* neighbours);
   Status FormTree(ncclComm_t comm);
   std::shared_ptr<Tree> tree();
@@ -70,9 +71,9 @@ class Meeting final : public Watched {
   const bool secret_;
   int slots_ = 0;
 
-  // These serve until the meeting is held.
+  // These serve until the rendezvous is held.
   Address root_ = {};
-  Ticket ticket_ = {};
+  StoreHandle store_ = {};
   std::vector<Address> addresses_;  // By rank, if they come from the parent.
   Status trouble_;                  // The first reason why this rank cannot be part of a tree.
   Token token_ = {};
@@ -85,9 +86,9 @@ class Meeting final : public Watched {
   std::shared_ptr<const Port> port_;  // The survivors of a shrink find each other here again.
   std::shared_ptr<Tree> tree_;
   std::optional<Departure> departure_;
-  Ticket growth_ticket_ = {};
+  StoreHandle growth_store_ = {};
 };
 
 }  // namespace truesum::nccl
 
-#endif  // TRUESUM_PLUGIN_NCCL_COMM_MEETING_H_
+#endif  // TRUESUM_PLUGIN_NCCL_COMM_RENDEZVOUS_H_

@@ -1,4 +1,4 @@
-#include "plugin/bootstrap/note.h"
+#include "plugin/bootstrap/frame.h"
 
 #include <algorithm>
 #include <utility>
@@ -12,48 +12,48 @@ uint32_t VersionDigest() {
   return static_cast<uint32_t>(std::hash<std::string_view>()("truesum " TRUESUM_VERSION));
 }
 
-bool SuitsItsKind(Note::Kind kind, uint64_t body_bytes, int size) {
+bool SuitsItsKind(Frame::Kind kind, uint64_t body_bytes, int size) {
   switch (kind) {
-    case Note::Kind::kAsk:
-    case Note::Kind::kDismiss:
-    case Note::Kind::kNoted:
-    case Note::Kind::kWait:
-    case Note::Kind::kAbsent:
-    case Note::Kind::kLink:
-    case Note::Kind::kLost:
+    case Frame::Kind::kAsk:
+    case Frame::Kind::kClose:
+    case Frame::Kind::kCheckedIn:
+    case Frame::Kind::kWait:
+    case Frame::Kind::kAbsent:
+    case Frame::Kind::kLink:
+    case Frame::Kind::kLost:
       return body_bytes == 0;
-    case Note::Kind::kCheckIn:
+    case Frame::Kind::kCheckIn:
       return body_bytes == sizeof(Address);
-    case Note::Kind::kNeighbours:
+    case Frame::Kind::kNeighbours:
       return body_bytes == sizeof(Neighbours);
-    case Note::Kind::kGathered:
+    case Frame::Kind::kGathered:
       return body_bytes <= size * kMostGatherBytesPerRank;
-    case Note::Kind::kGaveUp:
+    case Frame::Kind::kGaveUp:
       return body_bytes <= kLongestReason;
   }
   return false;
 }
 
 // Returns whether the addresses in the body are addresses. Its text becomes fit for a log.
-bool CheckBody(Note* note) {
-  if (note->kind == Note::Kind::kGaveUp) {
+bool CheckBody(Frame* frame) {
+  if (frame->kind == Frame::Kind::kGaveUp) {
     const auto unprintable = [](char letter) { return letter < ' ' || letter > '~'; };
-    std::replace_if(note->body.begin(), note->body.end(), unprintable, '?');
+    std::replace_if(frame->body.begin(), frame->body.end(), unprintable, '?');
   }
-  if (note->kind != Note::Kind::kCheckIn && note->kind != Note::Kind::kNeighbours) return true;
-  const auto addresses = note->BodyAs<Neighbours>();
+  if (frame->kind != Frame::Kind::kCheckIn && frame->kind != Frame::Kind::kNeighbours) return true;
+  const auto addresses = frame->BodyAs<Neighbours>();
   return std::all_of(addresses.begin(), addresses.end(),
                      [](const Address& one) { return one.family == 0 || one.valid(); });
 }
 
 }  // namespace
 
-std::string Note::Encode(const Token& token) const {
-  return BodyOf(NoteReader::Header{VersionDigest(), kind, rank, size, body.size(), tag, token}) +
+std::string Frame::Encode(const Token& token) const {
+  return BodyOf(FrameReader::Header{VersionDigest(), kind, rank, size, body.size(), tag, token}) +
          body;
 }
 
-bool NoteReader::Accepts(const Header& header) const {
+bool FrameReader::Accepts(const Header& header) const {
   // The time that this takes does not tell how much of the token was right.
   const uint64_t difference = (header.token[0] ^ token_[0]) | (header.token[1] ^ token_[1]);
   return difference == 0 && header.version == VersionDigest() && header.rank >= 0 &&
@@ -61,7 +61,7 @@ bool NoteReader::Accepts(const Header& header) const {
          SuitsItsKind(header.kind, header.body_bytes, header.size);
 }
 
-std::optional<Note> NoteReader::Feed(std::string_view bytes) {
+std::optional<Frame> FrameReader::Feed(std::string_view bytes) {
   bytes_ += bytes.substr(0, wanted());
   if (broken_ || bytes_.size() < expected_) return std::nullopt;
   Header header = {};
@@ -72,10 +72,10 @@ std::optional<Note> NoteReader::Feed(std::string_view bytes) {
   if (bytes_.size() < expected_) return std::nullopt;
 
   expected_ = sizeof header;
-  Note note = {header.kind, header.rank, header.size,
-               std::exchange(bytes_, {}).substr(sizeof header), header.tag};
-  broken_ = !CheckBody(&note);
-  return broken_ ? std::nullopt : std::optional(std::move(note));
+  Frame frame = {header.kind, header.rank, header.size,
+                 std::exchange(bytes_, {}).substr(sizeof header), header.tag};
+  broken_ = !CheckBody(&frame);
+  return broken_ ? std::nullopt : std::optional(std::move(frame));
 }
 
 }  // namespace truesum

@@ -1,8 +1,8 @@
-// The messages between nodes, which are called notes, and their parser. A note is a header and a
+// The frames that travel between nodes, and their parser. A frame is a header and a
 // body. Each carries a token, so whoever lacks that is refused after the few bytes of one header.
 
-#ifndef TRUESUM_PLUGIN_BOOTSTRAP_NOTE_H_
-#define TRUESUM_PLUGIN_BOOTSTRAP_NOTE_H_
+#ifndef TRUESUM_PLUGIN_BOOTSTRAP_FRAME_H_
+#define TRUESUM_PLUGIN_BOOTSTRAP_FRAME_H_
 
 #include <array>
 #include <cstdint>
@@ -25,14 +25,14 @@ using Neighbours = std::array<Address, 3>;
 constexpr size_t kMostGatherBytesPerRank = 1024;
 constexpr size_t kLongestReason = 256;
 
-struct Note {
+struct Frame {
   enum class Kind : uint32_t {
-    // These go to a roll; see roll.h.
+    // These go to a store; see store.h.
     kCheckIn,  // The body is the Address at which `rank` listens, if it does.
     kAsk,
-    kDismiss,
+    kClose,
     // These are its answers.
-    kNoted,
+    kCheckedIn,
     kWait,
     kAbsent,      // `rank` has not checked in.
     kNeighbours,  // The body is the Neighbours of `rank`.
@@ -63,22 +63,22 @@ struct Note {
   }
 };
 
-// Makes notes of a connection's bytes. Every field of a note that it gives is in range, and the
-// body suits the kind. Notes of another version of truesum count as rubbish.
-class NoteReader {
+// Makes frames of a connection's bytes. Every field of a frame that it gives is in range, and the
+// body suits the kind. Frames of another version of truesum count as rubbish.
+class FrameReader {
  public:
-  explicit NoteReader(const Token& token) : token_(token) {}
+  explicit FrameReader(const Token& token) : token_(token) {}
 
   // The most that the next Feed takes. It is 0 for good once there has been rubbish.
   size_t wanted() const { return broken_ ? 0 : expected_ - bytes_.size(); }
-  // Gives a note if these bytes complete one.
-  std::optional<Note> Feed(std::string_view bytes);
+  // Gives a frame if these bytes complete one.
+  std::optional<Frame> Feed(std::string_view bytes);
 
  private:
-  friend struct Note;
+  friend struct Frame;
   struct Header {
     uint32_t version;
-    Note::Kind kind;
+    Frame::Kind kind;
     int32_t rank;
     int32_t size;
     uint64_t body_bytes;
@@ -96,4 +96,4 @@ class NoteReader {
 
 }  // namespace truesum
 
-#endif  // TRUESUM_PLUGIN_BOOTSTRAP_NOTE_H_
+#endif  // TRUESUM_PLUGIN_BOOTSTRAP_FRAME_H_

@@ -1,9 +1,9 @@
-// A Unix socket between every two ranks of a team on one node. The sockets carry the steps of
-// set-up and the descriptors of shared memory. They then stay open, because their closing tells
-// that a rank is gone, in whatever way it went.
+// The bootstrap of a team on one node: a Unix socket between every two ranks. The sockets carry the
+// steps of set-up and the descriptors of shared memory. They then stay open, because their closing
+// tells that a rank is gone, in whatever way it went.
 
-#ifndef TRUESUM_PLUGIN_TEAM_MESH_H_
-#define TRUESUM_PLUGIN_TEAM_MESH_H_
+#ifndef TRUESUM_PLUGIN_TEAM_UNIX_BOOTSTRAP_H_
+#define TRUESUM_PLUGIN_TEAM_UNIX_BOOTSTRAP_H_
 
 #include <cstdint>
 #include <deque>
@@ -17,18 +17,18 @@
 
 namespace truesum {
 
-class Mesh {
+class UnixBootstrap {
  public:
   // Each channel keeps its own order, so one thread can use each at the same time.
   enum class Channel : uint8_t { kSetUp, kChildren };
   // Is called during a wait for `peer`, and can end that wait with an error.
   using KeepWaiting = std::function<Status(int peer)>;
 
-  // When the team fails, the mesh tells the peers why.
-  Mesh(const Settings& settings, Failure& failure);
-  ~Mesh() { failure_.Unlisten(this); }
-  Mesh(const Mesh&) = delete;
-  Mesh& operator=(const Mesh&) = delete;
+  // When the team fails, the bootstrap tells the peers why.
+  UnixBootstrap(const Settings& settings, Failure& failure);
+  ~UnixBootstrap() { failure_.Unlisten(this); }
+  UnixBootstrap(const UnixBootstrap&) = delete;
+  UnixBootstrap& operator=(const UnixBootstrap&) = delete;
 
   // The ranks of a team listen under one `key`, each in a `slot` of its own. A slot need not be the
   // rank's number, which may not be known yet.
@@ -75,4 +75,4 @@ class Mesh {
 
 }  // namespace truesum
 
-#endif  // TRUESUM_PLUGIN_TEAM_MESH_H_
+#endif  // TRUESUM_PLUGIN_TEAM_UNIX_BOOTSTRAP_H_

@@ -1,4 +1,4 @@
-#include "tests/fake_nccl/mesh.h"
+#include "tests/fake_nccl/transport.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -63,13 +63,13 @@ class Endpoint {
 
 }  // namespace
 
-Mesh::~Mesh() {
+Transport::~Transport() {
   for (const Link& link : links_) {
     if (link.socket >= 0) close(link.socket);
   }
 }
 
-void Mesh::Connect(const std::string& id, int rank, int size) {
+void Transport::Connect(const std::string& id, int rank, int size) {
   rank_ = rank;
   links_.resize(size);
   {
@@ -95,7 +95,7 @@ void Mesh::Connect(const std::string& id, int rank, int size) {
   AllGather(kBootstrap, "");
 }
 
-void Mesh::Post(int peer, Channel channel, std::string_view message) {
+void Transport::Post(int peer, Channel channel, std::string_view message) {
   if (links_.empty()) throw Failure(ncclInvalidUsage, "this communicator has no peers");
   Link& link = links_[peer];
   if (peer == rank_) {
@@ -107,11 +107,11 @@ void Mesh::Post(int peer, Channel channel, std::string_view message) {
   Write(link);
 }
 
-bool Mesh::Has(int peer, Channel channel) const {
+bool Transport::Has(int peer, Channel channel) const {
   return !links_.at(peer).messages[channel].empty();
 }
 
-std::string Mesh::Take(int peer, Channel channel) {
+std::string Transport::Take(int peer, Channel channel) {
   while (!Has(peer, channel)) Progress(peer);
   std::deque<std::string>& queue = links_[peer].messages[channel];
   std::string message = std::move(queue.front());
@@ -119,13 +119,13 @@ std::string Mesh::Take(int peer, Channel channel) {
   return message;
 }
 
-void Mesh::Flush() {
+void Transport::Flush() {
   for (size_t peer = 0; peer < links_.size(); ++peer) {
     while (!links_[peer].outgoing.empty()) Progress(static_cast<int>(peer));
   }
 }
 
-void Mesh::Progress(int awaited) {
+void Transport::Progress(int awaited) {
   ThrowIfAborted();
   if (links_[awaited].closed && std::getenv("FAKE_NCCL_SILENT") == nullptr)
     throw Failure(ncclRemoteError, "a remote process exited");
@@ -142,7 +142,7 @@ void Mesh::Progress(int awaited) {
   }
 }
 
-std::vector<std::string> Mesh::AllGather(Channel channel, std::string_view mine) {
+std::vector<std::string> Transport::AllGather(Channel channel, std::string_view mine) {
   std::vector<std::string> all(links_.size());
   const int size = static_cast<int>(links_.size());
   for (int peer = 0; peer < size; ++peer) Post(peer, channel, mine);
@@ -151,7 +151,7 @@ std::vector<std::string> Mesh::AllGather(Channel channel, std::string_view mine)
   return all;
 }
 
-void Mesh::Read(Link& link) {
+void Transport::Read(Link& link) {
   char block[1 << 16];
   const ssize_t bytes = recv(link.socket, block, sizeof(block), MSG_DONTWAIT);
   if (bytes <= 0) {
@@ -168,7 +168,7 @@ void Mesh::Read(Link& link) {
   }
 }
 
-void Mesh::Write(Link& link) {
+void Transport::Write(Link& link) {
   const ssize_t bytes = send(link.socket, link.outgoing.data() + link.written,
                              link.outgoing.size() - link.written, MSG_DONTWAIT | MSG_NOSIGNAL);
   if (bytes > 0) link.written += bytes;
@@ -178,7 +178,7 @@ void Mesh::Write(Link& link) {
   }
 }
 
-void Mesh::ThrowIfAborted() const {
+void Transport::ThrowIfAborted() const {
   if (aborted_) throw Aborted();
 }
 

@@ -1,4 +1,4 @@
-#include "plugin/nccl/network/wire.h"
+#include "plugin/nccl/network/private_comm.h"
 
 #include <algorithm>
 #include <future>
@@ -12,14 +12,14 @@ constexpr char kCreating[] = "making a communicator for the sums";
 constexpr std::chrono::milliseconds kGroupTime(100);
 
 // Nothing can safely interrupt NCCL while it creates or connects a blocking communicator, and one
-// that does not block starts a thread for every group. So set-up has a thread, which the wire may
-// leave behind. Both hold this, and the last to let go of it ends the communicator.
-struct Wire::Line {
-  Line(const Library& library, std::shared_ptr<Device> own_device, std::vector<int> ranks)
+// that does not block starts a thread for every group. So set-up has a thread, which PrivateComm
+// may leave behind. Both hold this, and the last to let go of it ends the communicator.
+struct PrivateComm::Handle {
+  Handle(const Library& library, std::shared_ptr<Device> own_device, std::vector<int> ranks)
       : nccl(library), device(std::move(own_device)), circle(std::move(ranks)) {}
-  ~Line() { End(nccl.ncclCommAbort); }
-  Line(const Line&) = delete;
-  Line& operator=(const Line&) = delete;
+  ~Handle() { End(nccl.ncclCommAbort); }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
 
   int IndexOf(int rank) const {
     return static_cast<int>(std::lower_bound(circle.begin(), circle.end(), rank) - circle.begin());
@@ -74,7 +74,7 @@ struct Wire::Line {
   }
 
   // Unlike an abort, this frees nothing, and so waits for no other kernel or graph. No other thread
-  // may end the line meanwhile.
+  // may end the handle meanwhile.
   bool Revoke() {
     const Inside guard(nccl);
     const Device::Scope scope(*device, true);
@@ -92,15 +92,15 @@ struct Wire::Line {
     end(ending);
   }
 
-  // Runs `work` on a thread that holds the line for as long as it takes.
-  static std::future<Status> InBackground(const std::shared_ptr<Line>& line,
-                                          std::function<Status(Line&)> work) {
+  // Runs `work` on a thread that holds the handle for as long as it takes.
+  static std::future<Status> InBackground(const std::shared_ptr<Handle>& handle,
+                                          std::function<Status(Handle&)> work) {
     const auto result = std::make_shared<std::promise<Status>>();
     std::future<Status> future = result->get_future();
-    const Status started = StartThread("truesum wire", [line, result, work = std::move(work)] {
-      const Inside guard(line->nccl);
-      const Device::Scope scope(*line->device, true);
-      result->set_value(Catching([&] { return work(*line); }));
+    const Status started = StartThread("truesum comm", [handle, result, work = std::move(work)] {
+      const Inside guard(handle->nccl);
+      const Device::Scope scope(*handle->device, true);
+      result->set_value(Catching([&] { return work(*handle); }));
     });
     if (!started.ok()) result->set_value(started);
     return future;
@@ -116,36 +116,36 @@ struct Wire::Line {
   std::atomic<bool> interrupted{false};
 };
 
-Status Wire::KeepWaiting(const Patience& patience) const {
+Status PrivateComm::KeepWaiting(const SetUpTimeout& timeout) const {
   TRUESUM_TRY(bootstrap_.CheckNobodyLeft());
-  return patience.KeepWaitingFor("NCCL to connect the ranks");
+  return timeout.KeepWaitingFor("NCCL to connect the ranks");
 }
 
-// Waits for a result for so many hundredths of a second, or until the patience ends.
-Status Wire::AwaitBriefly(const std::future<Status>& result, const Patience& patience,
-                          int hundredths, bool* done) const {
+// Waits for a result for so many hundredths of a second, or until the wait must end.
+Status PrivateComm::AwaitBriefly(const std::future<Status>& result, const SetUpTimeout& timeout,
+                                 int hundredths, bool* done) const {
   for (; hundredths > 0 && !*done; --hundredths) {
-    TRUESUM_TRY(KeepWaiting(patience));
+    TRUESUM_TRY(KeepWaiting(timeout));
     *done = result.wait_for(std::chrono::milliseconds(10)) == std::future_status::ready;
   }
   return {};
 }
 
-Status Wire::Split(ncclComm_t parent) {
+Status PrivateComm::Split(ncclComm_t parent) {
   const Inside guard(nccl_);
-  const Patience patience(team_.settings(), team_.failure(), team_.rank());
+  const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
   const ncclResult_t result =
-      nccl_.ncclCommSplit(parent, line_->circle[0], team_.rank(), &line_->comm, nullptr);
+      nccl_.ncclCommSplit(parent, handle_->circle[0], team_.rank(), &handle_->comm, nullptr);
   TRUESUM_TRY(Completed(nccl_, result, kCreating, [&](ncclResult_t* state) {
-    const Status waiting = KeepWaiting(patience);
+    const Status waiting = KeepWaiting(timeout);
     if (waiting.ok()) *state = StateOf(nccl_, parent);
     return waiting;
   }));
-  return line_->Complete(ncclInProgress, kCreating);
+  return handle_->Complete(ncclInProgress, kCreating);
 }
 
 // NCCL leaves the other ranks waiting if one of them fails, so they ask each other every second.
-Status Wire::Create(const Parent& parent, Status* obstacle) {
+Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
   struct Report {
     PackedStatus status;
     ncclUniqueId id;
@@ -161,7 +161,7 @@ Status Wire::Create(const Parent& parent, Status* obstacle) {
     *obstacle = FirstFailure(statuses);
     return {};
   };
-  const int leader = line_->circle[0];
+  const int leader = handle_->circle[0];
   mine.fixed_id = GlobalNcclVariables().fixed_id ? 1 : 0;
   if (team_.rank() == leader && mine.fixed_id == 0)
     mine.status =
@@ -180,13 +180,12 @@ Status Wire::Create(const Parent& parent, Status* obstacle) {
   }
 
   std::future<Status> created =
-      Line::InBackground(line_, [parent, id = all[leader].id, rank = team_.rank()](Line& line) {
-        return line.Init(parent, id, rank);
-      });
-  const Patience patience(team_.settings(), team_.failure(), team_.rank());
+      Handle::InBackground(handle_, [parent, id = all[leader].id, rank = team_.rank()](
+                                        Handle& handle) { return handle.Init(parent, id, rank); });
+  const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
   bool done = false;
   do {
-    TRUESUM_TRY(AwaitBriefly(created, patience, 100, &done));
+    TRUESUM_TRY(AwaitBriefly(created, timeout, 100, &done));
     mine.done = done ? 1 : 0;
     if (done && created.valid()) mine.status = PackedStatus::Of(created.get());
     TRUESUM_TRY(exchange());
@@ -195,25 +194,27 @@ Status Wire::Create(const Parent& parent, Status* obstacle) {
   return {};
 }
 
-Status Wire::Open(const Parent& parent, std::vector<int> circle, const std::vector<Packet>& packets,
-                  const Memory& memory, uint32_t* stop, Status* obstacle) {
-  line_ = std::make_shared<Line>(nccl_, team_.shared_device(), std::move(circle));
-  line_->memory = memory;
+Status PrivateComm::Open(const Parent& parent, std::vector<int> circle,
+                         const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
+                         Status* obstacle) {
+  handle_ = std::make_shared<Handle>(nccl_, team_.shared_device(), std::move(circle));
+  handle_->memory = memory;
   TRUESUM_TRY(Create(parent, obstacle));
   if (!obstacle->ok()) return {};
 
-  std::future<Status> connected = Line::InBackground(
-      line_, [packets](Line& line) { return line.Transfer(packets, line.device->own_stream()); });
-  const Patience patience(team_.settings(), team_.failure(), team_.rank());
+  std::future<Status> connected = Handle::InBackground(handle_, [packets](Handle& handle) {
+    return handle.Transfer(packets, handle.device->own_stream());
+  });
+  const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
   bool done = false;
-  TRUESUM_TRY(AwaitBriefly(connected, patience, INT32_MAX, &done));
+  TRUESUM_TRY(AwaitBriefly(connected, timeout, INT32_MAX, &done));
   // The peers may be waiting in NCCL, so no agreement could follow a failure here.
   TRUESUM_TRY(connected.get());
   TRUESUM_TRY(team_.device().AwaitOwnStream([&]() -> Status {
-    TRUESUM_TRY(KeepWaiting(patience));
+    TRUESUM_TRY(KeepWaiting(timeout));
     return status();
   }));
-  line_->memory.reset();
+  handle_->memory.reset();
   open_ = true;
   team_.failure().Listen(this, [this, stop](const Status& /*cause*/) {
     __atomic_store_n(stop, 1, __ATOMIC_SEQ_CST);
@@ -223,44 +224,44 @@ Status Wire::Open(const Parent& parent, std::vector<int> circle, const std::vect
 }
 
 // Aborting waits for the GPU, and for any graph that holds the communicator.
-void Wire::StartInterruption() {
+void PrivateComm::StartInterruption() {
   const auto interrupt = [this] {
-    line_->interrupted = true;
+    handle_->interrupted = true;
     // A group that is under way gets a moment to end. One that NCCL has blocked needs the abort.
-    if (line_->launching.try_lock_until(std::chrono::system_clock::now() + kGroupTime))
-      line_->launching.unlock();
-    if (!team_.revoked() || !line_->Revoke()) line_->End(nccl_.ncclCommAbort);
+    if (handle_->launching.try_lock_until(std::chrono::system_clock::now() + kGroupTime))
+      handle_->launching.unlock();
+    if (!team_.revoked() || !handle_->Revoke()) handle_->End(nccl_.ncclCommAbort);
   };
   static_cast<void>(StartThread("truesum abort", interrupt, &aborter_));
 }
 
-Wire::~Wire() {
+PrivateComm::~PrivateComm() {
   team_.failure().Unlisten(this);
   if (aborter_.joinable()) aborter_.join();
   // Unlike an abort, this lets out what finished kernels have left for the network.
-  if (open_ && team_.failure().Get().ok() && status().ok()) line_->End(nccl_.ncclCommDestroy);
+  if (open_ && team_.failure().Get().ok() && status().ok()) handle_->End(nccl_.ncclCommDestroy);
 }
 
-Status Wire::Transfer(const std::vector<Packet>& packets, void* stream) {
+Status PrivateComm::Transfer(const std::vector<Packet>& packets, void* stream) {
   TRUESUM_TRY(team_.failure().Get());
   // After a network error nothing empties NCCL's queue, and a call that finds it full never ends.
   TRUESUM_TRY(status());
-  return line_->Transfer(packets, stream);
+  return handle_->Transfer(packets, stream);
 }
 
-Status Wire::status() {
+Status PrivateComm::status() {
   ncclResult_t state = ncclSuccess;
-  if (!line_->State(&state).ok() || state == ncclInProgress) return {};
+  if (!handle_->State(&state).ok() || state == ncclInProgress) return {};
   return FromResult(nccl_, state, "sending through NCCL");
 }
 
-size_t Wire::gpu_bytes() {
+size_t PrivateComm::gpu_bytes() {
   const Inside guard(nccl_);
-  const std::lock_guard lock(line_->mutex);
+  const std::lock_guard lock(handle_->mutex);
   uint64_t bytes = 0;
   // NCCL refuses the question during a group, and keeps that as the communicator's error.
-  if (line_->comm != nullptr && StateOf(nccl_, line_->comm) == ncclSuccess)
-    nccl_.ncclCommMemStats(line_->comm, ncclStatGpuMemTotal, &bytes);
+  if (handle_->comm != nullptr && StateOf(nccl_, handle_->comm) == ncclSuccess)
+    nccl_.ncclCommMemStats(handle_->comm, ncclStatGpuMemTotal, &bytes);
   return bytes;
 }
 

@@ -1,8 +1,8 @@
 // Work that follows a call of NCCL's and waits for other ranks. One thread may drive several ranks,
-// so the chores of a group run at the same time.
+// so the continuations of a group run at the same time.
 
-#ifndef TRUESUM_PLUGIN_NCCL_CALLS_CHORES_H_
-#define TRUESUM_PLUGIN_NCCL_CALLS_CHORES_H_
+#ifndef TRUESUM_PLUGIN_NCCL_CALLS_CONTINUATION_H_
+#define TRUESUM_PLUGIN_NCCL_CALLS_CONTINUATION_H_
 
 #include <functional>
 #include <vector>
@@ -11,9 +11,9 @@
 
 namespace truesum::nccl {
 
-struct Chore {
+struct Continuation {
   // The communicator that the program asks whether the call is done. If it is non-blocking, the
-  // chore runs in the background and keeps it busy.
+  // continuation runs in the background and keeps it busy.
   CommunicatorPtr owner;
   // If the status that it is given is a failure, the work must not wait for other ranks.
   std::function<void(const Status&)> work;
@@ -21,9 +21,10 @@ struct Chore {
   bool done_on_success = false;
 };
 
-// `result` is that of the call or the group that the chores follow.
-void RunChores(const Library& nccl, const std::vector<Chore>& chores, ncclResult_t result);
+// `result` is that of the call or the group that the continuations follow.
+void RunContinuations(const Library& nccl, const std::vector<Continuation>& continuations,
+                      ncclResult_t result);
 
 }  // namespace truesum::nccl
 
-#endif  // TRUESUM_PLUGIN_NCCL_CALLS_CHORES_H_
+#endif  // TRUESUM_PLUGIN_NCCL_CALLS_CONTINUATION_H_

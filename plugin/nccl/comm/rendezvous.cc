@@ -1,8 +1,8 @@
-#include "plugin/nccl/comm/meeting.h"
+#include "plugin/nccl/comm/rendezvous.h"
 
 #include <algorithm>
 
-#include "plugin/nccl/comm/ticket_relay.h"
+#include "plugin/nccl/comm/store_relay.h"
 #include "plugin/nccl/library/unique_id.h"
 
 namespace truesum::nccl {
@@ -14,11 +14,11 @@ Token TokenOfChild(const Token& parent, uint64_t key) {
 
 }  // namespace
 
-void Meeting::ListenOnNode(uint64_t key, int slot, int slots) {
-  if (Catching([&] { return team_.mesh().Listen(key, slot); }).ok()) slots_ = slots;
+void Rendezvous::ListenOnNode(uint64_t key, int slot, int slots) {
+  if (Catching([&] { return team_.bootstrap().Listen(key, slot); }).ok()) slots_ = slots;
 }
 
-void Meeting::ListenForTree(const Token& token, const Address& root) {
+void Rendezvous::ListenForTree(const Token& token, const Address& root) {
   token_ = token;
   KeepFirst(&trouble_, Catching([&]() -> Status {
     if (port_ == nullptr) TRUESUM_TRY(Port::Reserve(BootstrapAddress(root), &port_));
@@ -26,18 +26,18 @@ void Meeting::ListenForTree(const Token& token, const Address& root) {
   }));
 }
 
-void Meeting::CheckIn(const Ticket& ticket, const Address& root, int rank, int size,
-                      bool may_wait) {
+void Rendezvous::CheckIn(const StoreHandle& store, const Address& root, int rank, int size,
+                         bool may_wait) {
   root_ = root;
-  ticket_ = ticket;
-  if (!ticket.valid() || size == 1 || size > kMaxAddends || rank < 0 || rank >= size) return;
-  ListenForTree(ticket.token, ticket.keeper);
-  // The keeper may have the note even if its answer is late, so only the roll's verdict counts.
+  store_ = store;
+  if (!store.valid() || size == 1 || size > kMaxAddends || rank < 0 || rank >= size) return;
+  ListenForTree(store.token, store.server);
+  // The server may have the frame even if its answer is late, so only the store's verdict counts.
   static_cast<void>(truesum::CheckIn(
-      ticket, rank, size, trouble_.ok() ? port_->address() : Address{}, may_wait ? 15 : 4));
+      store, rank, size, trouble_.ok() ? port_->address() : Address{}, may_wait ? 15 : 4));
 }
 
-void Meeting::FollowShrink(Meeting& parent, uint64_t birth, std::vector<int> excluded) {
+void Rendezvous::FollowShrink(Rendezvous& parent, uint64_t key, std::vector<int> excluded) {
   const std::lock_guard lock(parent.mutex_);
   if (parent.tree_ == nullptr) return;
   std::sort(excluded.begin(), excluded.end());
@@ -47,10 +47,10 @@ void Meeting::FollowShrink(Meeting& parent, uint64_t birth, std::vector<int> exc
       addresses_.push_back(all[rank]);
   }
   port_ = parent.port_;
-  ListenForTree(TokenOfChild(parent.tree_->token(), birth), {});
+  ListenForTree(TokenOfChild(parent.tree_->token(), key), {});
 }
 
-void Meeting::FollowSplit(Meeting& parent, uint64_t birth, int color) {
+void Rendezvous::FollowSplit(Rendezvous& parent, uint64_t key, int color) {
   const std::shared_ptr<Tree> theirs = parent.tree();
   if (theirs == nullptr) return;
   struct Entry {
@@ -59,12 +59,12 @@ void Meeting::FollowSplit(Meeting& parent, uint64_t birth, int color) {
     Address address;
   } mine = {color, team_.rank(), {}};
   if (team_.size() > 1) {
-    ListenForTree(TokenOfChild(theirs->token(), Mix(birth, color)),
+    ListenForTree(TokenOfChild(theirs->token(), Mix(key, color)),
                   theirs->addresses()[parent.team_.rank()]);
     if (trouble_.ok()) mine.address = port_->address();
   }
   std::vector<Entry> all(theirs->addresses().size());
-  KeepFirst(&trouble_, theirs->Allgather(birth, &mine, all.data(), sizeof mine, PatientWait()));
+  KeepFirst(&trouble_, theirs->Allgather(key, &mine, all.data(), sizeof mine, TimedWait()));
   addresses_.resize(team_.size());
   for (const Entry& entry : all) {
     if (entry.color == color && entry.rank >= 0 && entry.rank < team_.size())
@@ -72,36 +72,36 @@ void Meeting::FollowSplit(Meeting& parent, uint64_t birth, int color) {
   }
 }
 
-void Meeting::KeepForGrowth(const Ticket& ticket) {
+void Rendezvous::KeepForGrowth(const StoreHandle& store) {
   const std::lock_guard lock(mutex_);
-  growth_ticket_ = ticket;
+  growth_store_ = store;
 }
 
 // The new ranks have the id, and have checked in already.
-void Meeting::FollowGrowth(Meeting& parent, uint64_t birth) {
+void Rendezvous::FollowGrowth(Rendezvous& parent, uint64_t key) {
   if (!parent.has_met()) return;
   std::unique_lock lock(parent.mutex_);
-  const Ticket mine = std::exchange(parent.growth_ticket_, {});
+  const StoreHandle mine = std::exchange(parent.growth_store_, {});
   lock.unlock();
-  std::vector<Ticket> all(parent.team_.size());
-  const KeepWaitingFor wait = PatientWait();
+  std::vector<StoreHandle> all(parent.team_.size());
+  const KeepWaitingFor wait = TimedWait();
   if (const std::shared_ptr<Tree> theirs = parent.tree()) {
-    trouble_ = theirs->Allgather(birth, &mine, all.data(), sizeof mine, wait);
-  } else if (const std::shared_ptr<Mesh> mesh = parent.team_.shared_mesh()) {
+    trouble_ = theirs->Allgather(key, &mine, all.data(), sizeof mine, wait);
+  } else if (const std::shared_ptr<UnixBootstrap> bootstrap = parent.team_.shared_bootstrap()) {
     const auto wait_for = [&](int peer) { return wait(StrFormat("rank %d", peer)); };
-    trouble_ =
-        mesh->AsAllgather(Mesh::Channel::kChildren, wait_for)(&mine, all.data(), sizeof mine);
+    trouble_ = bootstrap->AsAllgather(UnixBootstrap::Channel::kChildren, wait_for)(
+        &mine, all.data(), sizeof mine);
   }
-  const auto found = std::find_if(all.begin(), all.end(), std::mem_fn(&Ticket::valid));
-  if (found != all.end()) CheckIn(*found, found->keeper, team_.rank(), team_.size(), true);
+  const auto found = std::find_if(all.begin(), all.end(), std::mem_fn(&StoreHandle::valid));
+  if (found != all.end()) CheckIn(*found, found->server, team_.rank(), team_.size(), true);
 }
 
-KeepWaitingFor Meeting::PatientWait() {
-  return [patience = Patience(team_.settings(), team_.failure(), team_.rank())](
-             const std::string& whom) { return patience.KeepWaitingFor(whom); };
+KeepWaitingFor Rendezvous::TimedWait() {
+  return [timeout = SetUpTimeout(team_.settings(), team_.failure(), team_.rank())](
+             const std::string& whom) { return timeout.KeepWaitingFor(whom); };
 }
 
-Status Meeting::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
+Status Rendezvous::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
   const int rank = team_.rank();
   const int size = team_.size();
   if (size > kMaxAddends) {
@@ -114,16 +114,16 @@ Status Meeting::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
     *neighbours = NeighboursOf(rank, addresses_);
     return trouble_;
   }
-  if (!ticket_.valid() && team_.settings().shared.early_set_up) {
-    Ticket ticket = {};
-    if (rank == 0) trouble_ = OpenRoll(BootstrapAddress(root_), size, &ticket);
-    TRUESUM_TRY(team_.failure().Set(RelayTicket(nccl_, comm, team_, &relay_staging_, &ticket)));
-    CheckIn(ticket, root_, rank, size, true);
+  if (!store_.valid() && team_.settings().shared.early_set_up) {
+    StoreHandle store = {};
+    if (rank == 0) trouble_ = OpenStore(BootstrapAddress(root_), size, &store);
+    TRUESUM_TRY(team_.failure().Set(RelayStoreHandle(nccl_, comm, team_, &relay_staging_, &store)));
+    CheckIn(store, root_, rank, size, true);
   }
-  if (ticket_.valid()) {
-    const Status answer = AskRoll(ticket_, rank, size, PatientWait(), neighbours);
-    // The roll closes by itself once all ranks have asked.
-    if (answer.ok() || answer.code == TRUESUM_PEER_LOST) ticket_ = {};
+  if (store_.valid()) {
+    const Status answer = AskStore(store_, rank, size, TimedWait(), neighbours);
+    // The store closes by itself once all ranks have asked.
+    if (answer.ok() || answer.code == TRUESUM_PEER_LOST) store_ = {};
     KeepFirst(&trouble_, answer);
     return trouble_;
   }
@@ -135,20 +135,20 @@ Status Meeting::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
       "communicator lacked it; if all ranks have it, set TRUESUM_EARLY_SET_UP=1"};
 }
 
-Status Meeting::FormTree(ncclComm_t comm) {
+Status Rendezvous::FormTree(ncclComm_t comm) {
   Neighbours neighbours = {};
   TRUESUM_TRY(FindNeighbours(comm, &neighbours));
   auto formed = std::make_shared<Tree>(team_.rank(), team_.size(), token_);
   TRUESUM_TRY(
-      formed->Connect(std::exchange(listener_, {}), port_->address(), neighbours, PatientWait()));
+      formed->Connect(std::exchange(listener_, {}), port_->address(), neighbours, TimedWait()));
   team_.failure().Listen(this, [formed, secret = secret_](const Status& cause) {
     formed->GiveUp(secret ? "" : cause.message);
   });
   bootstrap_.allgather = [this](const void* mine, void* all, size_t bytes) {
-    const KeepWaitingFor patient = PatientWait();
+    const KeepWaitingFor timed = TimedWait();
     return tree()->Allgather(0, mine, all, bytes, [&](const std::string& whom) -> Status {
       TRUESUM_TRY(bootstrap_.CheckNobodyLeft());
-      return patient(whom);
+      return timed(whom);
     });
   };
   const std::lock_guard lock(mutex_);
@@ -156,12 +156,12 @@ Status Meeting::FormTree(ncclComm_t comm) {
   return {};
 }
 
-Status Meeting::Hold(ncclComm_t comm, Status* obstacle) {
-  bootstrap_ = {team_.mesh().AsAllgather(), [this] { return FirstDeparture(); }};
+Status Rendezvous::Hold(ncclComm_t comm, Status* obstacle) {
+  bootstrap_ = {team_.bootstrap().AsAllgather(), [this] { return FirstDeparture(); }};
   if (team_.size() <= kMaxPeerRanks)
-    TRUESUM_TRY(team_.mesh().Connect(team_.rank(), team_.size(), slots_, obstacle));
-  if (team_.mesh().connected()) {
-    if (team_.rank() != 0) ticket_ = {};  // It is enough that one rank dismisses the roll.
+    TRUESUM_TRY(team_.bootstrap().Connect(team_.rank(), team_.size(), slots_, obstacle));
+  if (team_.bootstrap().connected()) {
+    if (team_.rank() != 0) store_ = {};  // It is enough that one rank closes the store.
   } else {
     *obstacle = Catching([&] { return FormTree(comm); });
     TRUESUM_TRY(obstacle->code == TRUESUM_TIMED_OUT ? *obstacle : team_.failure().Get());
@@ -173,16 +173,16 @@ Status Meeting::Hold(ncclComm_t comm, Status* obstacle) {
   return {};
 }
 
-void Meeting::Withdraw() {
-  if (!team_.closed()) team_.mesh().StopListening();
+void Rendezvous::Withdraw() {
+  if (!team_.closed()) team_.bootstrap().StopListening();
   listener_ = {};
   addresses_ = {};
-  if (ticket_.valid()) DismissRoll(std::exchange(ticket_, {}));
+  if (store_.valid()) CloseStore(std::exchange(store_, {}));
   const std::lock_guard lock(mutex_);
   if (tree_ == nullptr) port_.reset();
 }
 
-void Meeting::Close() {
+void Rendezvous::Close() {
   if (team_.failure().in_forked_child()) return;
   StopWatching(this);
   team_.failure().Unlisten(this);
@@ -192,17 +192,17 @@ void Meeting::Close() {
   port_.reset();
 }
 
-std::shared_ptr<Tree> Meeting::tree() {
+std::shared_ptr<Tree> Rendezvous::tree() {
   const std::lock_guard lock(mutex_);
   return tree_;
 }
 
-std::optional<Departure> Meeting::FirstDeparture() {
+std::optional<Departure> Rendezvous::FirstDeparture() {
   const std::lock_guard lock(mutex_);
   if (tree_ != nullptr) return tree_->Poll();
   for (int peer = 0; peer < team_.size() && !departure_; ++peer) {
     if (peer == team_.rank()) continue;
-    if (const std::optional<Status> why = team_.mesh().Departure(peer))
+    if (const std::optional<Status> why = team_.bootstrap().Departure(peer))
       departure_ = {peer, !why->ok(), why->message};
   }
   return departure_;

@@ -1,4 +1,4 @@
-#include "plugin/team/mesh.h"
+#include "plugin/team/unix_bootstrap.h"
 
 #include <cinttypes>
 #include <cstring>
@@ -20,7 +20,8 @@ Status OutOfReach() { return {TRUESUM_PEER_LOST, "some ranks cannot be reached b
 
 }  // namespace
 
-Mesh::Mesh(const Settings& settings, Failure& failure) : settings_(settings), failure_(failure) {
+UnixBootstrap::UnixBootstrap(const Settings& settings, Failure& failure)
+    : settings_(settings), failure_(failure) {
   failure.Listen(this, [this](const Status& cause) {
     const PackedStatus packed = PackedStatus::Of(cause);
     const std::lock_guard lock(mutex_);
@@ -31,7 +32,7 @@ Mesh::Mesh(const Settings& settings, Failure& failure) : settings_(settings), fa
   });
 }
 
-Status Mesh::Listen(uint64_t key, int slot) {
+Status UnixBootstrap::Listen(uint64_t key, int slot) {
   uint64_t node = 0;
   TRUESUM_TRY(IdentifyNode(settings_, &node));
   address_ = StrFormat("truesum-%016" PRIx64 "-", Mix(key, node));
@@ -42,7 +43,7 @@ Status Mesh::Listen(uint64_t key, int slot) {
 
 // Every rank calls every other, which shows at once whether all are there. Of the two connections
 // between a pair, the one that the higher slot made is kept, and the other goes to `spare`.
-Status Mesh::FindPeers(int rank, int size, int slots, std::vector<Socket>* spare) {
+Status UnixBootstrap::FindPeers(int rank, int size, int slots, std::vector<Socket>* spare) {
   std::map<int, Socket> called;  // By slot.
   const Hello own = {rank, slot_};
   const auto others = static_cast<size_t>(size - 1);
@@ -56,7 +57,7 @@ Status Mesh::FindPeers(int rank, int size, int slots, std::vector<Socket>* spare
   if (called.size() < others) return OutOfReach();
 
   std::deque<Peer> peers(size);
-  const Patience patience(settings_, failure_, rank);
+  const SetUpTimeout timeout(settings_, failure_, rank);
   for (Socket caller; !called.empty();) {
     if (!caller.valid()) TRUESUM_TRY(caller.Accept(listener_));
     bool closed = false;
@@ -64,7 +65,7 @@ Status Mesh::FindPeers(int rank, int size, int slots, std::vector<Socket>* spare
     if (!message) {
       for (const auto& peer : called) closed = closed || peer.second.HungUp();
       if (closed) return OutOfReach();
-      TRUESUM_TRY(patience.KeepWaitingFor("the other ranks of this node"));
+      TRUESUM_TRY(timeout.KeepWaitingFor("the other ranks of this node"));
       (caller.valid() ? caller : listener_).AwaitInput();
       continue;
     }
@@ -81,7 +82,7 @@ Status Mesh::FindPeers(int rank, int size, int slots, std::vector<Socket>* spare
   return {};
 }
 
-Status Mesh::Connect(int rank, int size, int slots, Status* obstacle) {
+Status UnixBootstrap::Connect(int rank, int size, int slots, Status* obstacle) {
   rank_ = rank;
   // A peer takes any closed socket for a rank that has dropped out, until it has found all ranks.
   // So the spare ones stay open until all have passed a barrier.
@@ -102,7 +103,7 @@ Status Mesh::Connect(int rank, int size, int slots, Status* obstacle) {
   return status.code == TRUESUM_TIMED_OUT ? status : failure_.Get();
 }
 
-void Mesh::Collect(Peer& peer) {
+void UnixBootstrap::Collect(Peer& peer) {
   while (std::optional<Message> message = peer.socket.Receive(&peer.closed)) {
     if (message->tag == kFarewell) {
       PackedStatus cause = {};
@@ -115,13 +116,13 @@ void Mesh::Collect(Peer& peer) {
   if (peer.closed && !peer.departure) peer.departure = Status{};
 }
 
-Status Mesh::Gather(Channel channel, const void* mine, size_t size, int file,
-                    const KeepWaiting& keep_waiting, std::vector<Message>* by_rank) {
+Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int file,
+                             const KeepWaiting& keep_waiting, std::vector<Message>* by_rank) {
   for (const Peer& peer : peers_) {
     if (peer.socket.valid())
       TRUESUM_TRY(peer.socket.Send(static_cast<char>(channel), mine, size, file));
   }
-  const Patience patience(settings_, failure_, rank_);
+  const SetUpTimeout timeout(settings_, failure_, rank_);
   for (int rank = 0; rank < static_cast<int>(peers_.size()); ++rank) {
     if (rank == rank_) {
       by_rank->push_back({0, std::string(static_cast<const char*>(mine), size)});
@@ -140,7 +141,7 @@ Status Mesh::Gather(Channel channel, const void* mine, size_t size, int file,
       }
       lock.unlock();
       TRUESUM_TRY(keep_waiting ? keep_waiting(rank)
-                               : patience.KeepWaitingFor(StrFormat("rank %d", rank)));
+                               : timeout.KeepWaitingFor(StrFormat("rank %d", rank)));
       peer.socket.AwaitInput();
       lock.lock();
     }
@@ -151,7 +152,7 @@ Status Mesh::Gather(Channel channel, const void* mine, size_t size, int file,
   return {};
 }
 
-Allgather Mesh::AsAllgather(Channel channel, KeepWaiting keep_waiting) {
+Allgather UnixBootstrap::AsAllgather(Channel channel, KeepWaiting keep_waiting) {
   return [this, channel, keep_waiting = std::move(keep_waiting)](const void* mine, void* all,
                                                                  size_t size) -> Status {
     std::vector<Message> messages;
@@ -163,7 +164,7 @@ Allgather Mesh::AsAllgather(Channel channel, KeepWaiting keep_waiting) {
   };
 }
 
-std::optional<Status> Mesh::Departure(int peer) {
+std::optional<Status> UnixBootstrap::Departure(int peer) {
   const std::lock_guard lock(mutex_);
   Collect(peers_[peer]);
   return peers_[peer].departure;

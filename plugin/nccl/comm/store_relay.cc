@@ -1,4 +1,4 @@
-#include "plugin/nccl/comm/ticket_relay.h"
+#include "plugin/nccl/comm/store_relay.h"
 
 #include <cstring>
 
@@ -12,54 +12,54 @@ namespace {
 constexpr char kAllRanks[] = "all ranks to join; do all have truesum and TRUESUM_EARLY_SET_UP?";
 
 // A blocking communicator's first send waits inside NCCL until its peer has come. So the watchdog
-// asks the patience meanwhile, and fails the team when that runs out.
+// checks the timeout meanwhile, and fails the team when that runs out.
 class Vigil final : public Watched {
  public:
-  Vigil(Team& team, const Patience& patience) : team_(team), patience_(patience) {}
+  Vigil(Team& team, const SetUpTimeout& timeout) : team_(team), timeout_(timeout) {}
   ~Vigil() { StopWatching(this); }
   Vigil(const Vigil&) = delete;
   Vigil& operator=(const Vigil&) = delete;
 
   void Tick() override {
-    const Status cause = team_.failure().Set(patience_.KeepWaitingFor(kAllRanks));
+    const Status cause = team_.failure().Set(timeout_.KeepWaitingFor(kAllRanks));
     if (cause.code == TRUESUM_TIMED_OUT) LogOnce(LogLevel::kWarn, team_.rank(), cause.message);
   }
 
  private:
   Team& team_;
-  const Patience& patience_;
+  const SetUpTimeout& timeout_;
 };
 
 }  // namespace
 
-Status RelayTicket(const Library& nccl, ncclComm_t comm, Team& team, Memory* staging,
-                   Ticket* ticket) {
+Status RelayStoreHandle(const Library& nccl, ncclComm_t comm, Team& team, Memory* staging,
+                        StoreHandle* store) {
   if (!team.has_device()) return team.device_status();
   Device& device = team.device();
   const Device::Scope scope(device, true);
-  TRUESUM_TRY(device.AllocatePinned(sizeof *ticket, staging));
-  memcpy(staging->get(), ticket, sizeof *ticket);
-  const Patience patience(team.settings(), team.failure(), team.rank());
-  Vigil vigil(team, patience);
+  TRUESUM_TRY(device.AllocatePinned(sizeof *store, staging));
+  memcpy(staging->get(), store, sizeof *store);
+  const SetUpTimeout timeout(team.settings(), team.failure(), team.rank());
+  Vigil vigil(team, timeout);
   static_cast<void>(StartWatching(&vigil));
 
-  // In each round, the ranks that have the ticket send it to as many that do not.
+  // In each round, the ranks that have the handle send it to as many that do not.
   auto* stream = static_cast<cudaStream_t>(device.own_stream());
   const int rank = team.rank();
   for (int have = 1; have < team.size(); have *= 2) {
     ncclResult_t result = ncclSuccess;
     if (rank < have && rank + have < team.size()) {
-      result = nccl.ncclSend(staging->get(), sizeof *ticket, ncclUint8, rank + have, comm, stream);
+      result = nccl.ncclSend(staging->get(), sizeof *store, ncclUint8, rank + have, comm, stream);
     } else if (rank >= have && rank < 2 * have) {
-      result = nccl.ncclRecv(staging->get(), sizeof *ticket, ncclUint8, rank - have, comm, stream);
+      result = nccl.ncclRecv(staging->get(), sizeof *store, ncclUint8, rank - have, comm, stream);
     }
     TRUESUM_TRY(AwaitNccl(nccl, comm, team.failure(), result));
   }
   TRUESUM_TRY(device.AwaitOwnStream([&]() -> Status {
-    TRUESUM_TRY(patience.KeepWaitingFor(kAllRanks));
+    TRUESUM_TRY(timeout.KeepWaitingFor(kAllRanks));
     return AwaitNccl(nccl, comm, team.failure(), ncclInProgress);
   }));
-  memcpy(ticket, staging->get(), sizeof *ticket);
+  memcpy(store, staging->get(), sizeof *store);
   return team.failure().Get();  // An aborted kernel of NCCL's just ends.
 }
 

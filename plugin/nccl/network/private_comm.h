@@ -3,8 +3,8 @@
 // abort it. It is made from a new id where that is possible, since a split would share whatever its
 // parent shares, and no timeout could end the wait for it.
 
-#ifndef TRUESUM_PLUGIN_NCCL_NETWORK_WIRE_H_
-#define TRUESUM_PLUGIN_NCCL_NETWORK_WIRE_H_
+#ifndef TRUESUM_PLUGIN_NCCL_NETWORK_PRIVATE_COMM_H_
+#define TRUESUM_PLUGIN_NCCL_NETWORK_PRIVATE_COMM_H_
 
 #include <future>
 #include <memory>
@@ -25,7 +25,7 @@ struct Packet {
   bool outgoing;
 };
 
-// The program's communicator, and what the wire inherits of its ncclConfig_t.
+// The program's communicator, and what the private communicator inherits of its ncclConfig_t.
 struct Parent {
   ncclComm_t handle;
   bool shares_with_splits;
@@ -35,14 +35,15 @@ struct Parent {
   int traffic_class;
 };
 
-// When the team fails, the wire is aborted or revoked, which ends its waiting kernels.
-class Wire {
+// When the team fails, the private communicator is aborted or revoked, which ends its waiting
+// kernels.
+class PrivateComm {
  public:
-  Wire(const Library& nccl, Team& team, const Bootstrap& bootstrap)
+  PrivateComm(const Library& nccl, Team& team, const Bootstrap& bootstrap)
       : nccl_(nccl), team_(team), bootstrap_(bootstrap) {}
-  ~Wire();
-  Wire(const Wire&) = delete;
-  Wire& operator=(const Wire&) = delete;
+  ~PrivateComm();
+  PrivateComm(const PrivateComm&) = delete;
+  PrivateComm& operator=(const PrivateComm&) = delete;
 
   // Collective for the whole team. It joins the ranks of `circle`, and has NCCL connect them by
   // transferring `packets`, whose data lies in `memory`. After that, no transfer between the same
@@ -58,23 +59,23 @@ class Wire {
   size_t gpu_bytes();
 
  private:
-  struct Line;
+  struct Handle;
 
   Status Create(const Parent& parent, Status* obstacle);
-  Status KeepWaiting(const Patience& patience) const;
-  Status AwaitBriefly(const std::future<Status>& result, const Patience& patience, int hundredths,
-                      bool* done) const;
+  Status KeepWaiting(const SetUpTimeout& timeout) const;
+  Status AwaitBriefly(const std::future<Status>& result, const SetUpTimeout& timeout,
+                      int hundredths, bool* done) const;
   Status Split(ncclComm_t parent);
   void StartInterruption();
 
   const Library& nccl_;
   Team& team_;
   const Bootstrap& bootstrap_;
-  std::shared_ptr<Line> line_;
+  std::shared_ptr<Handle> handle_;
   bool open_ = false;
   std::thread aborter_;
 };
 
 }  // namespace truesum::nccl
 
-#endif  // TRUESUM_PLUGIN_NCCL_NETWORK_WIRE_H_
+#endif  // TRUESUM_PLUGIN_NCCL_NETWORK_PRIVATE_COMM_H_

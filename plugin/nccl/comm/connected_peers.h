@@ -2,15 +2,15 @@
 // transfer and all ranks at their first collective, and the host waits for the others while it
 // does.
 
-#ifndef TRUESUM_PLUGIN_NCCL_COMM_CONTACTS_H_
-#define TRUESUM_PLUGIN_NCCL_COMM_CONTACTS_H_
+#ifndef TRUESUM_PLUGIN_NCCL_COMM_CONNECTED_PEERS_H_
+#define TRUESUM_PLUGIN_NCCL_COMM_CONNECTED_PEERS_H_
 
 #include <set>
 #include <utility>
 
 namespace truesum::nccl {
 
-class Contacts {
+class ConnectedPeers {
  public:
   void NoteCollective() { had_collective_ = true; }
   void NoteTransfer(int peer, bool outgoing) {
@@ -30,4 +30,4 @@ class Contacts {
 
 }  // namespace truesum::nccl
 
-#endif  // TRUESUM_PLUGIN_NCCL_COMM_CONTACTS_H_
+#endif  // TRUESUM_PLUGIN_NCCL_COMM_CONNECTED_PEERS_H_
