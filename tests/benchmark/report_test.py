@@ -26,16 +26,26 @@ class Report(unittest.TestCase):
         return DOCUMENT.read_text()
 
     def test_a_table_has_the_times_their_ratios_and_the_command(self):
-        text = self.render(page("table files=demo.json collective=all_reduce size=1K"))
+        table = "table files=demo.json collective=all_reduce size=1K"
+        text = self.render(page(table, "commands files=demo.json"))
         results = json.loads(Path("demo.json").read_text())["results"]
         ours, theirs = (result.get("graph_us", result["eager_us"]) for result in results[:2])
-        self.assertRegex(text, rf"\| 1 KiB \|\n.*\n\| truesum \| [\d.]+ \|\n.*{theirs / ours:.2f}x")
-        self.assertIn("--compact -e 512K --json demo.json", text)
+        self.assertRegex(text, rf"\| 1 KiB \|\n.*\n\| .* \| [\d.]+ \(\**{theirs / ours:.2f}x")
+        self.assertRegex(text, "- demo: `.*-e 512K`")
         self.assertNotIn("stale", text)
 
+    def test_a_shared_cell_shows_the_worst_ratio_and_marks_a_loss(self):
+        run = json.loads(Path("demo.json").read_text())
+        times = {"truesum": 2, "sglang_push": 3, "sglang_push2": 1}
+        run["results"] = [{**run["results"][0], "side": s, "graph_us": t} for s, t in times.items()]
+        Path("peers.json").write_text(json.dumps(run))
+        text = self.render(page("table files=peers.json"))
+        self.assertIn("| SGLang push | 2.0 (**0.50x**) |", text)
+
     def test_a_second_run_changes_nothing(self):
-        text = self.render(page("table files=*.json measure=misrounded", "plot files=demo.json"))
-        self.assertIn("| all-reduce | truesum | 0 | 0 | 0 | 0 |", text)
+        table = "table files=d*.json side=truesum measure=misrounded"
+        text = self.render(page(table, "plot files=demo.json"))
+        self.assertIn("| all-reduce | 0% | 0% | 0% | 0% |", text)
         plot = Path("benchmarks.svg").read_text()
         self.assertIn("reduce-scatter", "".join(ElementTree.fromstring(plot).itertext()))
         self.assertEqual(self.render(text), text)

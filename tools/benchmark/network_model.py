@@ -1,4 +1,4 @@
-"""Prints the table of modelled times in docs/network.md, which also states the model."""
+"""Prints modelled times across nodes. docs/network.md states the model and shows some."""
 
 from __future__ import annotations
 

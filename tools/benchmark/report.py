@@ -1,21 +1,19 @@
-"""Rewrites a document's tables and plots from the benchmark's JSON files.
+"""Rewrites a document's tables, plots and commands from the benchmark's JSON files.
 
 Each lies between two markers, of which the first says what to show:
 
-    <!-- benchmark table files=results/np*.json collective=all_reduce side=truesum,nccl -->
+    <!-- benchmark table files=results/np*.json side=truesum,nccl size=1K,4M -->
     <!-- end -->
-    <!-- benchmark plot files=results/np8.json output=benchmarks.svg -->
-    <!-- end -->
+
+A cell of a `table` has the first side's time, and in brackets another side's time over that. Of
+several results for one cell, it shows the least favourable to the first side. A `plot` writes
+benchmarks.svg, and `commands` lists the files' hardware and flags.
 
     files      patterns, relative to the document
     collective, type, op, data, layout, side, size
-               the values to keep, in the order to show them; by default all
-    measure    graph_us (the default; on the host eager_us), eager_us, host_us, misrounded or
-               rms_relative_error
-    ratio      side (the default): each time over the first side's; series: over the same side's in
-               the first type, op, data and layout; none
-    source     no: leave out the hardware, versions and commands
-    output     a plot's file, relative to the document
+               the values to keep; by default all
+    rows       some of ranks, nodes, collective, case and against; by default those that vary
+    measure    graph_us (the default; on the host eager_us), eager_us, host_us or misrounded
 """
 
 from __future__ import annotations
@@ -25,29 +23,27 @@ import json
 import re
 import shlex
 import sys
-from dataclasses import dataclass
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
+Options = dict[str, list[str]]
 
 _BLOCK = re.compile(
     r"(<!-- benchmark (\w+)([^>]*)-->\n)(?:(?!<!-- benchmark ).)*?(<!-- end -->)", re.S
 )
-_FIELDS = ("collective", "type", "op", "data", "layout", "side")
-_KEYS = (*_FIELDS, "files", "size", "measure", "ratio", "source", "output")
-_MEASURES = ("graph_us", "eager_us", "host_us", "misrounded", "rms_relative_error")
-_LABELS = ("ranks", "nodes", *_FIELDS)
-_SHOWN_NCCL_SETTINGS = (
-    "NCCL_MAX_CTAS",
-    "NCCL_ALGO",
-    "NCCL_PROTO",
-    "NCCL_CUMEM_ENABLE",
-    "NCCL_P2P_DISABLE",
-    "NCCL_P2P_NET_CHUNKSIZE",
-    "NCCL_SOCKET_NTHREADS",
-    "NCCL_NSOCKS_PERTHREAD",
+_USUAL = {"type": "bfloat16", "op": "sum", "data": "normal", "layout": "aligned"}
+_FILTERS = ("collective", *_USUAL, "side", "size")
+_KEYS = (*_FILTERS, "files", "rows", "measure")
+_CHOICES = {
+    "rows": ("ranks", "nodes", "collective", "case", "against"),
+    "measure": ("graph_us", "eager_us", "host_us", "misrounded"),
+}
+_SHOWN_SETTING = re.compile(
+    r"TRUESUM_(?!TIMEOUT).*|NCCL_(MAX_CTAS|ALGO|PROTO|CUMEM_ENABLE|P2P_.*|.*THREADS?)"
 )
+_HIDDEN_FLAG = re.compile(r" --compact| (-T|-J|--json|--output_file|--nccl|--sglang) ('.*?'|\S+)")
 SIDE_NAMES = {
     "nccl": "NCCL",
     "nccl_window": "NCCL, registered windows",
@@ -57,23 +53,14 @@ SIDE_NAMES = {
     "api_buffers": "truesum, team buffers",
     "atomic_cas": "atomic, compare-and-swap",
     "atomic_buffers": "atomic, team buffers",
-    "sglang_push": "SGLang, one-shot push",
-    "sglang_push2": "SGLang, two-shot push",
-    "sglang_pull": "SGLang, one-shot pull",
-    "sglang_pull2": "SGLang, two-shot pull",
+    "sglang_push": "SGLang push",  # Sides of one name share a row.
+    "sglang_push2": "SGLang push",
+    "sglang_pull": "SGLang pull",
+    "sglang_pull2": "SGLang pull",
     "mpi": "MPI",
     "empty": "floor: empty kernel",
     "copy": "floor: copy",
 }
-
-
-@dataclass
-class Line:
-    """One side of one series in one run."""
-
-    run: Json
-    labels: dict[str, str]
-    results: dict[str, Json]  # By size.
 
 
 def size_name(size: int) -> str:
@@ -90,103 +77,93 @@ def with_unit(size: str) -> str:
     return f"{size[:-1]} {size[-1]}iB" if size[-1] in "KMG" else f"{size} B"
 
 
-class Selection:
-    def __init__(self, arguments: str, directory: Path) -> None:
-        self.options: dict[str, list[str]] = {}
-        for word in shlex.split(arguments):
-            key, _, value = word.partition("=")
-            if key not in _KEYS or not value:
-                raise ValueError(f"{word!r} is not KEY=VALUE with a key of {', '.join(_KEYS)}")
-            self.options[key] = value.split(",")
-        runs = [json.loads(path.read_text()) for path in self._paths(directory)]
-        for result in (result for run in runs for result in run["results"]):
-            result.setdefault("type", "bfloat16")  # Files from before there were others lack it.
-        self.runs = sorted(runs, key=lambda run: run["ranks"])
-        self.lines = [line for run in self.runs for line in self._lines(run)]
-        if not self.lines:
-            raise ValueError("no result matches")
-        # Sides that were timed in separate runs still stand together.
-        groups = [[line.labels[key] for key in _LABELS[:-1]] for line in self.lines]
-        self.lines.sort(key=lambda line: groups.index([line.labels[key] for key in _LABELS[:-1]]))
-        results = [result for line in self.lines for result in line.results.values()]
-        results.sort(key=lambda result: result["bytes"])
-        self.sizes = list(dict.fromkeys(size_name(result["bytes"]) for result in results))
-        default = "graph_us" if "graph_us" in results[0] else "eager_us"
-        self.measure = self.choice("measure", _MEASURES, default)
-        if not any(self.measure in result for result in results):
-            raise ValueError(f"no result has {self.measure}")
-
-    def choice(self, key: str, allowed: tuple[str, ...], default: str) -> str:
-        value = ",".join(self.options.get(key, [default]))
-        if value not in allowed:
-            raise ValueError(f"{key} takes {', '.join(allowed)}, not {value!r}")
-        return value
-
-    def varying_labels(self) -> list[str]:
-        return [key for key in _LABELS if len({line.labels[key] for line in self.lines}) > 1]
-
-    def _paths(self, directory: Path) -> list[Path]:
-        paths = []
-        for pattern in self.options.get("files", []):
-            if not (matches := sorted(directory.glob(pattern))):
-                raise ValueError(f"no file matches {directory / pattern}")
-            paths += matches
-        return paths
-
-    def _lines(self, run: Json) -> list[Line]:
-        lines: dict[tuple[str, ...], Line] = {}
-        for result in run["results"]:
-            size = size_name(result["bytes"])
-            fields = {key: result[key] for key in _FIELDS}
-            if all(v in self.options.get(k, [v]) for k, v in {**fields, "size": size}.items()):
-                nodes = run["simulated_nodes"] or run["hardware"]["hosts"]
-                labels = {"ranks": str(run["ranks"]), "nodes": str(nodes), **fields}
-                lines.setdefault(tuple(fields.values()), Line(run, labels, {})).results[size] = (
-                    result
-                )
-
-        def place(line: Line) -> list[int]:
-            orders = [self.options.get(key) or [r[key] for r in run["results"]] for key in _FIELDS]
-            return [order.index(line.labels[key]) for key, order in zip(_FIELDS, orders)]
-
-        return sorted(lines.values(), key=place)
+def _parse(arguments: str) -> Options:
+    options = {}
+    for word in shlex.split(arguments):
+        key, _, value = word.partition("=")
+        if key not in _KEYS or not value:
+            raise ValueError(f"{word!r} is not KEY=VALUE with a key of {', '.join(_KEYS)}")
+        options[key] = value.split(",")
+        if not set(options[key]) <= set(_CHOICES.get(key, options[key])):
+            raise ValueError(f"{key} takes {', '.join(_CHOICES[key])}, not {value!r}")
+    return options
 
 
-def _label(line: Line, key: str) -> str:
-    value = line.labels[key]
-    if key == "side":
-        return SIDE_NAMES.get(value, value)
-    return value.replace("_", "-" if key == "collective" else " ")
+def _load(options: Options, directory: Path) -> list[Json]:
+    """The chosen results, each with its run and its labels."""
+    results = []
+    for pattern in options.get("files", []):
+        if not (paths := sorted(directory.glob(pattern))):
+            raise ValueError(f"no file matches {directory / pattern}")
+        for path in paths:
+            run = {**json.loads(path.read_text()), "name": path.stem}
+            for raw in run["results"]:
+                result = {**_USUAL, **raw, "size": size_name(raw["bytes"]), "run": run}
+                if all(result[key] in options.get(key, [result[key]]) for key in _FILTERS):
+                    unusual = [result[key] for key in _USUAL if result[key] != _USUAL[key]]
+                    result["ranks"] = str(run["ranks"])
+                    result["nodes"] = str(run["simulated_nodes"] or run["hardware"]["hosts"])
+                    result["collective"] = raw["collective"].replace("_", "-")
+                    result["case"] = ", ".join(unusual) or "baseline"
+                    result["against"] = SIDE_NAMES.get(raw["side"], raw["side"])
+                    results.append(result)
+    if not results:
+        raise ValueError("no result matches")
+    return sorted(results, key=lambda result: int(result["ranks"]))
 
 
-def _value(result: Json | None, measure: str) -> float | None:
-    if result is None or result.get(measure) is None:
-        return None
-    return float(result[measure]) * (100 / result["elements"] if measure == "misrounded" else 1)
+def _measure(result: Json, options: Options) -> float:
+    name = options.get("measure", ["graph_us" if "graph_us" in result else "eager_us"])[0]
+    return float(result[name]) * (100 / result["elements"] if name == "misrounded" else 1)
 
 
-def _cell(measure: str, value: float | None, base: float | None) -> str:
-    if value is None:
+def _counterpart(result: Json, candidates: list[Json]) -> Json:
+    """The first side's result for the same call, from the same run if that has one."""
+    keys = ("ranks", "nodes", "collective", "case", "size")
+    same = [other for other in candidates if all(other[key] == result[key] for key in keys)]
+    if not same:
+        raise ValueError(f"the first side lacks a result that {result['run']['name']} has")
+    return min(same, key=lambda other: other["run"] is not result["run"])
+
+
+def _cell(pairs: list[tuple[Json, Json]], options: Options) -> str:
+    if not pairs:
         return ""
-    if measure == "misrounded":
-        return f"{value:.3g}%" if value else "0"
-    if measure == "rms_relative_error":
-        return f"{value:.2e}"
-    text = f"{value:.1f}" if value < 100 else f"{value:.0f}"
-    return f"{text} ({value / base:.2f}x)" if base else text
+    if options.get("measure") == ["misrounded"]:
+        return f"{max(_measure(theirs, options) for _, theirs in pairs):.3g}%"
+    times = [(_measure(ours, options), _measure(theirs, options)) for ours, theirs in pairs]
+    time, other = min(times, key=lambda pair: (pair[1] / pair[0], -pair[0]))
+    text = f"{time:.1f}" if time < 100 else f"{time:.0f}"
+    if pairs[0][0] is pairs[0][1]:
+        return text
+    ratio = round(other / time, 2)
+    return f"{text} (**{ratio:.2f}x**)" if ratio < 1 else f"{text} ({ratio:.2f}x)"
 
 
-def _base(selection: Selection, line: Line) -> Line | None:
-    ratio = selection.choice("ratio", ("side", "series", "none"), "side")
-    if ratio == "none":
-        return None
-    same = ("ranks", "nodes", *(_FIELDS[:-1] if ratio == "side" else ("collective", "side")))
-    first = next(
-        other
-        for other in selection.lines
-        if all(other.labels[key] == line.labels[key] for key in same)
-    )
-    return None if first is line else first
+def table(results: list[Json], options: Options) -> str:
+    first = options.get("side", [results[0]["side"]])[0]
+    ours = [result for result in results if result["side"] == first]
+    pairs = [(_counterpart(r, ours), r) for r in results if r["side"] != first]
+    pairs = pairs or [(result, result) for result in ours]
+    varying = [key for key in _CHOICES["rows"] if len({theirs[key] for _, theirs in pairs}) > 1]
+    keys = options.get("rows", varying or ["against"])
+    sizes = list(dict.fromkeys(r["size"] for r in sorted(results, key=lambda r: int(r["bytes"]))))
+    cells: dict[tuple[str, ...], dict[str, list[tuple[Json, Json]]]] = {}
+    for pair in pairs:
+        labels = tuple(pair[1][key] for key in keys)
+        cells.setdefault(labels, defaultdict(list))[pair[1]["size"]].append(pair)
+
+    def place(labels: tuple[str, ...]) -> list[int]:
+        """Rows that begin alike stand together, and otherwise keep their order."""
+        return [[row[:n] for row in cells].index(labels[:n]) for n in range(1, len(keys) + 1)]
+
+    rows = [[*keys, *map(with_unit, sizes)], ["---"] * len(keys) + ["--:"] * len(sizes)]
+    above: tuple[str, ...] = ()
+    for labels in sorted(cells, key=place):
+        shown = ["" if labels[: i + 1] == above[: i + 1] else x for i, x in enumerate(labels)]
+        rows.append(shown + [_cell(cells[labels][size], options) for size in sizes])
+        above = labels
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def _describe(run: Json) -> str:
@@ -199,77 +176,47 @@ def _describe(run: Json) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _command(run: Json) -> str:
-    program, *flags = run["command"]
-    for index, flag in enumerate(flags[:-1]):
-        if flag in ("-J", "--json", "--output_file", "--nccl", "--sglang"):
-            flags[index + 1] = Path(flags[index + 1]).name
-    start = f"{program} --ranks {run['ranks']}"
-    if "mpi" in run["versions"]:
-        start = f"mpirun -np {run['ranks']} {shlex.quote(Path(program).name)}"
+def _flags(run: Json) -> str:
+    """The settings and flags that bear on a run's figures, less the benchmark's own block limit."""
+    usual = ("NCCL_MAX_CTAS", str(128 // run["ranks"]))
     settings = [
         f"{name}={shlex.quote(value)}"
         for name, value in run["environment"].items()
-        if name in _SHOWN_NCCL_SETTINGS or (name.startswith("TRUESUM_") and "TIMEOUT" not in name)
+        if _SHOWN_SETTING.fullmatch(name) and (name, value) != usual
     ]
-    return " ".join([*settings, start, shlex.join(flags)]).rstrip()
+    flags = _HIDDEN_FLAG.sub("", " " + shlex.join(run["command"][1:]))
+    return " ".join(settings + flags.split())
 
 
-def _sources(selection: Selection) -> str:
-    if selection.choice("source", ("yes", "no"), "yes") == "no":
-        return ""
-    machines = "; ".join(dict.fromkeys(map(_describe, selection.runs)))
-    commands = "".join(f"    {' '.join(_command(run).splitlines())}\n" for run in selection.runs)
-    return f"\nMeasured on {machines}:\n\n{commands}"
+def commands(results: list[Json]) -> str:
+    machines: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, run in sorted({r["run"]["name"]: r["run"] for r in results}.items()):
+        machines[_describe(run)][_flags(run)].append(name)
+    return "\n".join(
+        f"On {machine}:\n\n"
+        + "".join(f"- {', '.join(names)}: `{flags}`\n" for flags, names in runs.items())
+        for machine, runs in machines.items()
+    )
 
 
-def table(selection: Selection) -> str:
-    keys = selection.varying_labels() or ["side"]
-    sizes = [with_unit(size) for size in selection.sizes]
-    rows = [["" if key == "side" else key for key in keys] + sizes]
-    rows.append(["---"] * len(keys) + ["--:"] * len(sizes))
-    above: list[str] = []
-    for line in selection.lines:
-        base = _base(selection, line)
-        cells = [
-            _cell(
-                selection.measure,
-                _value(line.results.get(size), selection.measure),
-                _value(base.results.get(size), selection.measure) if base else None,
-            )
-            for size in selection.sizes
-        ]
-        if any(cells):
-            labels = [_label(line, key) for key in keys]
-            shown = ["" if labels[: i + 1] == above[: i + 1] else x for i, x in enumerate(labels)]
-            rows.append(shown + cells)
-            above = labels
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-
-def plot(selection: Selection, directory: Path) -> str:
+def plot(results: list[Json], options: Options, directory: Path) -> str:
     """Time above error, with a column for each collective."""
     import matplotlib  # type: ignore[import-not-found]
     from matplotlib.figure import Figure  # type: ignore[import-not-found]
 
-    output = ",".join(selection.options.get("output", ["benchmarks.svg"]))
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "truesum"})
-    collectives = list(dict.fromkeys(_label(line, "collective") for line in selection.lines))
-    keys = [key for key in selection.varying_labels() if key != "collective"] or ["side"]
+    keys = [key for key in ("ranks", "case") if len({result[key] for result in results}) > 1]
+    columns: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        name = ", ".join(result[key] for key in ("side", *keys))
+        columns[result["collective"]][name].append(result)
     figure = Figure(figsize=(10, 7), layout="constrained")
-    axes = figure.subplots(2, len(collectives), sharex=True, sharey="row", squeeze=False)
-    colours: dict[str, str] = {}
-    for line in selection.lines:
-        column = collectives.index(_label(line, "collective"))
-        name = ", ".join(_label(line, k) + f" {k}" * (k in ("ranks", "nodes")) for k in keys)
-        colour = colours.setdefault(name, f"C{len(colours)}")
-        style = ":" if line.labels["side"] in ("empty", "copy") else "o-"
-        results = list(line.results.values())
-        sizes = [result["bytes"] for result in results]
-        for row, measure in enumerate((selection.measure, "rms_relative_error")):
-            values = [_value(result, measure) for result in results]
-            axes[row][column].plot(sizes, values, style, color=colour, label=name, markersize=4)
-    for (time, error), collective in zip(axes.T, collectives):
+    axes = figure.subplots(2, len(columns), sharex=True, sharey="row", squeeze=False)
+    for (time, error), (collective, lines) in zip(axes.T, columns.items()):
+        for name, line in lines.items():
+            sizes = [result["bytes"] for result in line]
+            time.plot(sizes, [_measure(result, options) for result in line], "o-", label=name)
+            error.plot(sizes, [result.get("rms_relative_error") for result in line], "o-")
         time.set(title=collective, yscale="log")
         error.set_xscale("log", base=2)
         error.set(xlabel="bytes a rank", ylim=(0, 1.1 * error.get_ylim()[1]))
@@ -279,23 +226,27 @@ def plot(selection: Selection, directory: Path) -> str:
     axes[0][0].set_ylabel("microseconds a call")
     axes[1][0].set_ylabel("RMS error over RMS result")
     axes[0][0].legend()
-    ranks = ", ".join(dict.fromkeys(line.labels["ranks"] for line in selection.lines))
-    figure.suptitle(f"{ranks} ranks on {_describe(selection.runs[0])}", parse_math=False)
-    figure.savefig(directory / output, metadata={"Date": None})
-    return f"![Time and error against size]({output})\n"
+    ranks = ", ".join(dict.fromkeys(result["ranks"] for result in results))
+    figure.suptitle(f"{ranks} ranks on {_describe(results[0]['run'])}", parse_math=False)
+    figure.savefig(directory / "benchmarks.svg", metadata={"Date": None})
+    return "![Time and error against size](benchmarks.svg)\n"
 
 
 def render(text: str, directory: Path) -> str:
     def fill(block: re.Match[str]) -> str:
         start, kind, arguments, end = block.groups()
         try:
-            if kind not in ("table", "plot"):
-                raise ValueError(f"{kind!r} is neither table nor plot")
-            selection = Selection(arguments, directory)
-            body = table(selection) if kind == "table" else plot(selection, directory)
-            return f"{start}\n{body}{_sources(selection)}\n{end}"
+            options = _parse(arguments)
+            results = _load(options, directory)
+            if kind == "table":
+                return f"{start}\n{table(results, options)}\n{end}"
+            if kind == "plot":
+                return f"{start}\n{plot(results, options, directory)}\n{end}"
+            if kind == "commands":
+                return f"{start}\n{commands(results)}\n{end}"
+            raise ValueError(f"{kind!r} is not table, plot or commands")
         except (KeyError, TypeError) as error:
-            raise ValueError(f"{start.strip()}: not the benchmark's JSON: {error}") from error
+            raise ValueError(f"{start.strip()}: the JSON lacks what is needed: {error}") from error
         except ValueError as error:
             raise ValueError(f"{start.strip()}: {error}") from error
 
