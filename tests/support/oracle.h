@@ -1,5 +1,5 @@
-// The reference that results are compared with. It computes in integers, shares no code with the
-// product, and does not depend on the floating-point environment.
+// The reference that bf16 results are compared with. It shares no code with the product, and does
+// not depend on the floating-point environment.
 
 #ifndef TRUESUM_TESTS_SUPPORT_ORACLE_H_
 #define TRUESUM_TESTS_SUPPORT_ORACLE_H_

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <cstring>
 
@@ -114,6 +115,15 @@ TEST(RationalSum, AgreesWithTheProcessorOnFp32) {
     if (!std::isnan(fused)) std::memcpy(&bits, &fused, sizeof bits);
     ASSERT_EQ(RationalSum(fp32, {data.At(0, i), data.At(2, i)}, {data.At(1, i), fp32.one()}), bits)
         << i;
+  }
+}
+
+TEST(RationalSum, IgnoresTheRoundingMode) {
+  const TypedData data = {kFloatTypes[2], kScaledSum, 6, 1};
+  const Values32 expected = data.Expected(5000);
+  for (const int mode : {FE_DOWNWARD, FE_UPWARD, FE_TOWARDZERO, FE_TONEAREST}) {
+    std::fesetround(mode);
+    EXPECT_EQ(data.Expected(5000), expected);
   }
 }
 

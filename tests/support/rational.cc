@@ -1,111 +1,75 @@
 #include "tests/support/rational.h"
 
+#include <mpfr.h>
+
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <cstring>
 
 namespace truesum::test {
 namespace {
 
-// The value mantissa * 2^exponent.
-struct Term {
-  int64_t mantissa;
-  int exponent;
-};
+// Products of fp32 values span 554 bits, so their sum is exact. Its quotient by an int is then
+// either exact, or too precise to land on a tie.
+constexpr mpfr_prec_t kSumBits = 640;
 
-// This also continues the type's values past the largest, as rounding needs.
-Term Decode(const FloatType& type, uint32_t bits) {
-  const auto field = static_cast<int>((bits & ~type.sign()) >> type.fraction_bits);
-  const int64_t leading_one = int64_t{1} << type.fraction_bits;
-  const int64_t size = bits % leading_one + (field == 0 ? 0 : leading_one);
-  const auto bias = static_cast<int>(type.one() >> type.fraction_bits);
-  return {(bits & type.sign()) != 0 ? -size : size, std::max(field, 1) - bias - type.fraction_bits};
+int Bias(const FloatType& type) { return static_cast<int>(type.one() >> type.fraction_bits); }
+
+double PowerOfTwo(int exponent) {
+  const uint64_t bits = static_cast<uint64_t>(exponent + 1023) << 52;
+  double power = 0;
+  std::memcpy(&power, &bits, sizeof power);
+  return power;
 }
 
-// A whole number of 2^kLeast, in digits of any sign and size.
-class Numerator {
- public:
-  void Add(Term term) {
-    const int at = term.exponent - kLeast;
-    for (int digit = at / kBits; term.mantissa != 0; ++digit, term.mantissa /= kBase)
-      digits_.at(digit) += term.mantissa % kBase * (int64_t{1} << at % kBits);
-  }
-
-  int Sign() const {
-    int64_t carry = 0;
-    bool any = false;
-    for (const int64_t digit : digits_) {
-      any |= ((carry + digit) & (kBase - 1)) != 0;
-      carry = (carry + digit) >> kBits;
-    }
-    return carry < 0 ? -1 : (carry > 0 || any ? 1 : 0);
-  }
-
- private:
-  static constexpr int kLeast = -300;
-  static constexpr int kBits = 24;
-  static constexpr int64_t kBase = int64_t{1} << kBits;
-  std::array<int64_t, 25> digits_ = {};
-};
-
-// The result is the first magnitude whose midpoint with the next one is not exceeded.
-uint32_t Search(const FloatType& type, const Numerator& sum, int divisor) {
-  const int sign = sum.Sign();
-  uint32_t low = 0;
-  for (uint32_t high = type.largest + (type.saturates ? 0 : 1); low < high;) {
-    const uint32_t middle = low + (high - low) / 2;
-    const Term value = Decode(type, middle);
-    Numerator excess = sum;
-    excess.Add({-sign * (2 * value.mantissa + 1) * divisor, value.exponent - 1});
-    const int side = excess.Sign() * sign;
-    if (side > 0 || (side == 0 && middle % 2 == 1)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low | (sign < 0 ? type.sign() : 0);
+// Overwrites `value`.
+uint32_t Round(const FloatType& type, mpfr_ptr value) {
+  if (mpfr_nan_p(value)) return type.nan();
+  const uint32_t sign = mpfr_signbit(value) ? type.sign() : 0;
+  const uint64_t overflow = type.largest + (type.saturates ? 0 : 1);
+  if (mpfr_zero_p(value)) return sign;
+  if (mpfr_inf_p(value)) return sign | overflow;
+  // Scales the last place to 1. A significand that rounds up carries into the exponent's field.
+  const int64_t field = std::max<int64_t>(mpfr_get_exp(value) - 1 + Bias(type), 1);
+  mpfr_mul_2si(value, value, Bias(type) + type.fraction_bits - field, MPFR_RNDN);
+  const uint64_t significand = std::abs(mpfr_get_si(value, MPFR_RNDN));
+  return sign | std::min(((field - 1) << type.fraction_bits) + significand, overflow);
 }
 
 }  // namespace
 
 double FloatType::ValueOf(uint32_t bits) const {
   const uint32_t magnitude = bits & ~sign();
-  const Term term = Decode(*this, magnitude);
-  double size = std::ldexp(static_cast<double>(term.mantissa), term.exponent);
+  const int field = std::max(static_cast<int>(magnitude >> fraction_bits), 1);
+  const uint32_t significand = magnitude - ((field - 1) << fraction_bits);
+  double size = significand * PowerOfTwo(field - Bias(*this) - fraction_bits);
   if (magnitude > largest) size = has_infinity && magnitude == largest + 1 ? INFINITY : NAN;
   return bits == magnitude ? size : -size;
 }
 
 uint32_t FloatType::Nearest(double finite) const {
-  int exponent = 0;
-  const auto mantissa = static_cast<int64_t>(std::ldexp(std::frexp(finite, &exponent), 53));
-  Numerator value;
-  value.Add({mantissa, exponent - 53});
-  return finite == 0 ? (std::signbit(finite) ? sign() : 0) : Search(*this, value, 1);
+  MPFR_DECL_INIT(value, 53);
+  mpfr_set_d(value, finite, MPFR_RNDN);
+  return Round(*this, value);
 }
 
 uint32_t RationalSum(const FloatType& type, const Values32& addends, const Values32& scalars,
                      int divisor) {
-  Numerator sum;
-  double not_finite = 0;
-  bool all_negative = true;
+  MPFR_DECL_INIT(sum, kSumBits);
+  mpfr_set_zero(sum, -1);  // -0 changes no addend.
+  // A double holds each product exactly. For speed, it also adds them for as long as it is exact
+  // and no zero arises, so that the floating-point environment does not matter.
+  double partial = -0.0;
   for (size_t i = 0; i < addends.size(); ++i) {
-    const uint32_t scalar = scalars.empty() ? type.one() : scalars[i];
-    all_negative &= ((addends[i] ^ scalar) & type.sign()) != 0;
-    if (std::max(addends[i] & ~type.sign(), scalar & ~type.sign()) > type.largest) {
-      not_finite += type.ValueOf(addends[i]) * type.ValueOf(scalar);
-      continue;
-    }
-    const Term a = Decode(type, addends[i]);
-    const Term b = Decode(type, scalar);
-    sum.Add({a.mantissa * b.mantissa, a.exponent + b.exponent});
+    const double term = type.ValueOf(addends[i]) * (scalars.empty() ? 1 : type.ValueOf(scalars[i]));
+    const double next = partial + term;
+    const bool exact = next != 0 && next - partial == term && next - term == partial;
+    if (!exact) mpfr_add_d(sum, sum, partial, MPFR_RNDN);
+    partial = exact ? next : term;
   }
-  if (std::isnan(not_finite)) return type.nan();
-  if (not_finite != 0)
-    return (type.largest + (type.saturates ? 0 : 1)) | (not_finite < 0 ? type.sign() : 0);
-  if (sum.Sign() == 0) return all_negative ? type.sign() : 0;
-  return Search(type, sum, divisor);
+  mpfr_add_d(sum, sum, partial, MPFR_RNDN);
+  if (divisor != 1) mpfr_div_si(sum, sum, divisor, MPFR_RNDN);
+  return Round(type, sum);
 }
 
 }  // namespace truesum::test

@@ -1,6 +1,5 @@
-// The reference for every type, for means and for scaled sums. It holds the real result as a
-// fraction of long integers, and searches the type's values for the nearest. So it has no rounding
-// arithmetic that could share a fault with the product's.
+// The reference for every type, for means and for scaled sums. MPFR holds the real result and
+// rounds it, so no arithmetic here could share a fault with the product's.
 
 #ifndef TRUESUM_TESTS_SUPPORT_RATIONAL_H_
 #define TRUESUM_TESTS_SUPPORT_RATIONAL_H_
