@@ -1,5 +1,6 @@
 #include "command/benchmark.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -97,9 +98,9 @@ class Benchmark {
     }
     std::vector<Row> rows;
     for (const size_t bytes : options_->sizes) {
-      ShowProgress(Format("%zu/%zu %s %s", rows_.size() + rows.size() + 1,
-                          options_->series.size() * options_->sizes.size(),
-                          Name(series.collective).c_str(), FormatBytes(bytes).c_str()));
+      ShowProgress(fmt::format("{}/{} {} {}", rows_.size() + rows.size() + 1,
+                               options_->series.size() * options_->sizes.size(),
+                               Name(series.collective), FormatBytes(bytes)));
       rows.push_back(RunRow(series, bytes));
     }
     ShowProgress("");
@@ -119,8 +120,7 @@ class Benchmark {
     const size_t slices = series.collective == Collective::kReduceScatter ? world_.size() : 1;
     row.bytes = slices * row.count * Encoding::Of(series.type).bytes;
     for (const Side& side : sides_->all()) {
-      doing_ =
-          Format(" (%s, %zu bytes, side %s)", Title(series).c_str(), row.bytes, side.name.c_str());
+      doing_ = fmt::format(" ({}, {} bytes, side {})", Title(series), row.bytes, side.name);
       row.results.push_back(Measure(*options_, world_, *device_, side, row, product_));
       sides_->CheckHealth();
       if (const std::string fault = FindFault(row, row.results.back()); !fault.empty()) {
@@ -137,9 +137,9 @@ class Benchmark {
       out_ << "# In the last team, " << route << '\n';
     if (options_->check) {
       out_ << "# Verified every element: "
-           << (faults_ == 0 ? "OK" : Format("%d results FAILED", faults_)) << '\n';
+           << (faults_ == 0 ? "OK" : fmt::format("{} results FAILED", faults_)) << '\n';
     }
-    out_ << Format("# Took %.1f s\n", stopwatch_.Seconds());
+    out_ << fmt::format("# Took {:.1f} s\n", stopwatch_.Seconds());
     if (options_->thresholds) {
       const Thresholds best = BestThresholds(rows_);
       out_ << "TRUESUM_ONE_SHOT_BYTES=" << FormatBytes(best.one_shot_bytes) << '\n'
@@ -190,8 +190,8 @@ int RunBenchmark(const std::vector<std::string>& command, World& world) {
   try {
     return benchmark.Run(command);
   } catch (const std::exception& error) {
-    std::cerr << Format("truesum bench: rank %d: %s%s\n", world.rank(), error.what(),
-                        benchmark.doing().c_str());
+    std::cerr << fmt::format("truesum bench: rank {}: {}{}\n", world.rank(), error.what(),
+                             benchmark.doing());
     benchmark.Abort();
     std::_Exit(1);  // An orderly end would wait for the other ranks.
   }

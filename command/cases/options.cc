@@ -1,5 +1,6 @@
 #include "command/cases/options.h"
 
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <CLI/CLI.hpp>
@@ -8,7 +9,6 @@
 #include <regex>
 
 #include "command/cases/element.h"
-#include "command/output/format.h"
 #include "plugin/base/type_names.h"
 #include "truesum.h"
 
@@ -75,7 +75,7 @@ std::vector<int> NodeOfRank(const std::string& text, int ranks) {
   }
   if (nodes.size() != static_cast<size_t>(ranks)) {
     throw UsageError(
-        Format("--nodes %s needs %zu ranks, but there are %d", text.c_str(), nodes.size(), ranks));
+        fmt::format("--nodes {} needs {} ranks, but there are {}", text, nodes.size(), ranks));
   }
   return nodes;
 }
@@ -124,7 +124,7 @@ std::vector<Type> TypesNamed(const std::vector<std::string>& lists) {
       if (strcasecmp(spelling.name, name.c_str()) == 0) named = spelling.types;
       known.append(known.empty() ? "" : ", ").append(spelling.name);
     }
-    if (named == 0) throw UsageError(Format("-d takes %s, not '%s'", known.c_str(), name.c_str()));
+    if (named == 0) throw UsageError(fmt::format("-d takes {}, not '{}'", known, name));
     chosen |= named;
   }
   std::vector<Type> types;

@@ -1,4 +1,5 @@
 #include <cuda_runtime.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -8,7 +9,6 @@
 
 #include "command/cases/element.h"
 #include "command/device/gpu.h"
-#include "command/output/format.h"
 
 #define CHECK_CUDA(call) CheckCuda(call, #call)
 
@@ -22,7 +22,7 @@ constexpr unsigned kRowVectors = 256;  // Of the matrix of ProductKernel.
 
 void CheckCuda(cudaError_t error, const char* call) {
   if (error != cudaSuccess) {
-    throw std::runtime_error(Format("%s: %s", call, cudaGetErrorString(error)));
+    throw std::runtime_error(fmt::format("{}: {}", call, cudaGetErrorString(error)));
   }
 }
 
@@ -128,7 +128,8 @@ class CudaGpu : public Gpu {
         return;
       }
       if (stopwatch.Seconds() > timeout_seconds_) {
-        throw std::runtime_error(Format("the GPU is still busy after -T %d s", timeout_seconds_));
+        throw std::runtime_error(
+            fmt::format("the GPU is still busy after -T {} s", timeout_seconds_));
       }
       sched_yield();
     }
@@ -239,7 +240,7 @@ class CudaGpu : public Gpu {
   static std::shared_ptr<T> Malloc(size_t count) {
     T* memory = nullptr;
     CheckCuda(cudaMalloc(&memory, count * sizeof(T)),
-              Format("allocating %zu bytes", count * sizeof(T)).c_str());
+              fmt::format("allocating {} bytes", count * sizeof(T)).c_str());
     return {memory, cudaFree};
   }
 
@@ -276,7 +277,7 @@ std::string FormatUuid(const cudaUUID_t& uuid) {
   std::string text = "GPU";
   for (size_t index = 0; index < sizeof(uuid.bytes); ++index) {
     if (index % 2 == 0 && index != 2 && index <= 10) text += '-';
-    text += Format("%02x", static_cast<unsigned char>(uuid.bytes[index]));
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[index]));
   }
   return text;
 }

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
@@ -5,7 +7,6 @@
 
 #include "command/cases/element.h"
 #include "command/device/device.h"
-#include "command/output/format.h"
 
 namespace truesum::bench {
 namespace {
@@ -18,7 +19,7 @@ class HostDevice : public Device {
   Buffer Allocate(size_t bytes) override {
     void* memory = nullptr;
     if (posix_memalign(&memory, 4096, bytes) != 0) {
-      throw std::runtime_error(Format("cannot allocate %zu bytes of host memory", bytes));
+      throw std::runtime_error(fmt::format("cannot allocate {} bytes of host memory", bytes));
     }
     return {memory, std::free};
   }

@@ -1,12 +1,13 @@
 #include "command/measure/measurement.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
 #include <vector>
 
 #include "command/device/gpu.h"
-#include "command/output/format.h"
 #include "command/ranks/team.h"
 
 namespace truesum::bench {
@@ -96,8 +97,8 @@ class Measurement {
     result_.algorithm = witness.Algorithm();
     const bool expected = side_.kind == Side::Kind::kTruesum;
     if (result_.algorithm.empty() == expected) {
-      throw std::runtime_error(Format("by its counters, truesum %s the call of side %s",
-                                      expected ? "did not see" : "took", side_.name.c_str()));
+      throw std::runtime_error(fmt::format("by its counters, truesum {} the call of side {}",
+                                           expected ? "did not see" : "took", side_.name));
     }
   }
 
@@ -175,8 +176,8 @@ Result Measure(const Options& options, World& world, Device& device, const Side&
 std::string FindFault(const Row& row, const Result& result) {
   if (!result.errors) return {};
   if (IsExact(result.algorithm) && result.errors->misrounded > 0) {
-    return Format("%zu of %zu elements are wrong", result.errors->misrounded,
-                  result.errors->elements);
+    return fmt::format("{} of {} elements are wrong", result.errors->misrounded,
+                       result.errors->elements);
   }
   // Rounded partial sums of the slow path's huge terms may overflow.
   if (row.series.data < Data::kSlowPath && !std::isfinite(result.errors->squared_error)) {

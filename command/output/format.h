@@ -1,20 +1,12 @@
-// Text for tables and messages.
+// Sizes as text.
 
 #ifndef TRUESUM_COMMAND_OUTPUT_FORMAT_H_
 #define TRUESUM_COMMAND_OUTPUT_FORMAT_H_
 
 #include <cstddef>
-#include <cstdio>
 #include <string>
 
 namespace truesum::bench {
-
-template <typename... Arguments>
-std::string Format(const char* format, Arguments... arguments) {
-  std::string text(std::snprintf(nullptr, 0, format, arguments...), '\0');
-  std::snprintf(text.data(), text.size() + 1, format, arguments...);
-  return text;
-}
 
 // "64K" for 65536, as the flags and the settings take it.
 inline std::string FormatBytes(size_t bytes) {

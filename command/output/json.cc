@@ -1,9 +1,10 @@
+#include <fmt/format.h>
+
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <thread>
 
-#include "command/output/format.h"
 #include "command/output/output.h"
 #include "truesum.h"
 
@@ -17,7 +18,7 @@ std::string Dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-std::string CudaVersion(int code) { return Format("%d.%d", code / 1000, code % 1000 / 10); }
+std::string CudaVersion(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
 
 Json ToJson(const GpuFacts& gpu) {
   Json links = Json::array();

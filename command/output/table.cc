@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <optional>
 
@@ -35,8 +37,7 @@ class Grid {
     for (size_t index = 0; index < lines_.size(); ++index) {
       text += index < 2 ? '#' : ' ';
       for (size_t column = 0; column < widths.size(); ++column) {
-        const std::string& cell = lines_[index][column];
-        text.append(widths[column] + 2 - cell.size(), ' ').append(cell);
+        text += fmt::format("  {:>{}}", lines_[index][column], widths[column]);
       }
       text.erase(text.find_last_not_of(' ') + 1) += '\n';
     }
@@ -49,11 +50,11 @@ class Grid {
 };
 
 std::string Figure(double value) {
-  return Format("%.*f", value < 10 ? 2 : value < 1000 ? 1 : 0, value);
+  return fmt::format("{:.{}f}", value, value < 10 ? 2 : value < 1000 ? 1 : 0);
 }
 
 std::string RmsError(const Result& result) {
-  return result.errors ? Format("%.2e", result.errors->RmsRelative()) : "N/A";
+  return result.errors ? fmt::format("{:.2e}", result.errors->RmsRelative()) : "N/A";
 }
 
 void AddSpeed(const char* launch, std::optional<double> time_us, const Row& row, int ranks,
@@ -61,7 +62,7 @@ void AddSpeed(const char* launch, std::optional<double> time_us, const Row& row,
   if (!time_us) return;
   const double gigabytes_per_second = static_cast<double>(row.bytes) / *time_us / 1e3;
   const double passes = row.series.collective == Collective::kAllReduce ? 2 : 1;
-  grid.Add(Format("%s time", launch), "(us)", Figure(*time_us));
+  grid.Add(fmt::format("{} time", launch), "(us)", Figure(*time_us));
   grid.Add("algbw", "(GB/s)", Figure(gigabytes_per_second));
   const double share = row.series.collective == Collective::kReduce ? 1 : (ranks - 1.0) / ranks;
   grid.Add("busbw", "(GB/s)", Figure(gigabytes_per_second * passes * share));
@@ -74,7 +75,7 @@ void AddTimes(const char* heading, std::optional<double> Result::* time_us, cons
   grid.Add(heading, first.side, Figure(*(first.*time_us)));
   for (auto other = row.results.begin() + 1; other != row.results.end(); ++other) {
     const double time = *((*other).*time_us);
-    grid.Add("", other->side, Figure(time) + Format(" %5.2fx", time / *(first.*time_us)));
+    grid.Add("", other->side, Figure(time) + fmt::format(" {:5.2f}x", time / *(first.*time_us)));
   }
 }
 
@@ -83,7 +84,7 @@ void AddErrors(const Row& row, Grid& grid) {
   for (const Result& result : row.results) {
     if (!result.errors) continue;
     const double percent = 100 * result.errors->MisroundedShare();
-    grid.Add(heading, result.side, percent == 0 ? "0" : Format("%.3g%%", percent));
+    grid.Add(heading, result.side, percent == 0 ? "0" : fmt::format("{:.3g}%", percent));
     heading = "";
   }
   heading = "RMS error";
@@ -97,17 +98,18 @@ void AddErrors(const Row& row, Grid& grid) {
 }  // namespace
 
 std::string Preamble(const Machine& machine, const std::vector<Side>& sides) {
-  std::string text = Format("# truesum %s, %d ranks on ", truesum_version(), machine.ranks);
+  std::string text = fmt::format("# truesum {}, {} ranks on ", truesum_version(), machine.ranks);
   if (const GpuFacts* gpu = machine.gpu()) {
-    text += Format("%d x %s", machine.gpus_in_use, gpu->name.c_str());
+    text += fmt::format("{} x {}", machine.gpus_in_use, gpu->name);
   } else {
     text += "the host back end (" + machine.cpu + ")";
   }
   if (machine.nccl) text += ", NCCL " + machine.nccl->version();
-  if (machine.simulated_nodes > 0) text += Format(", %d simulated nodes", machine.simulated_nodes);
+  if (machine.simulated_nodes > 0)
+    text += fmt::format(", {} simulated nodes", machine.simulated_nodes);
   text += "\n#";
   for (const auto& [name, value] : RelevantEnvironment()) {
-    text += Format(" %s=%s", name.c_str(), value.c_str());
+    text += fmt::format(" {}={}", name, value);
   }
   text += '\n';
   if (machine.nccl && machine.ranks_per_gpu > 1 && !machine.nccl->AcceptsSharedGpus()) {

@@ -1,12 +1,11 @@
 #include "command/ranks/communicator.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <link.h>
 
 #include <stdexcept>
 #include <utility>
-
-#include "command/output/format.h"
 
 #define CALL_NCCL(name, ...) Check(TRUESUM_NCCL(library_, name)(__VA_ARGS__), #name)
 
@@ -25,14 +24,15 @@ NcclLibrary::NcclLibrary(const std::string& name) : handle_(dlopen(name.c_str(),
   link_map* map = nullptr;
   if (handle_ == nullptr || dlinfo(handle_, RTLD_DI_LINKMAP, &map) != 0) {
     throw std::runtime_error(
-        Format("cannot load NCCL (%s); name the library with --nccl", dlerror()));
+        fmt::format("cannot load NCCL ({}); name the library with --nccl", dlerror()));
   }
   path_ = map->l_name;
   TRUESUM_REAL_NCCL(*this, ncclGetVersion)(&version_code_);
 }
 
 std::string NcclLibrary::version() const {
-  return Format("%d.%d.%d", version_code_ / 10000, version_code_ / 100 % 100, version_code_ % 100);
+  return fmt::format("{}.{}.{}", version_code_ / 10000, version_code_ / 100 % 100,
+                     version_code_ % 100);
 }
 
 void* NcclLibrary::FindSymbol(const char* name) const {
@@ -116,9 +116,9 @@ ncclRedOp_t Communicator::OpFor(const Call& call) const {
 
 void Communicator::Check(ncclResult_t result, const char* what) const {
   if (result == ncclSuccess) return;
-  throw std::runtime_error(Format("%s failed: %s: %s", what,
-                                  TRUESUM_NCCL(library_, ncclGetErrorString)(result),
-                                  TRUESUM_NCCL(library_, ncclGetLastError)(comm_)));
+  throw std::runtime_error(fmt::format("{} failed: {}: {}", what,
+                                       TRUESUM_NCCL(library_, ncclGetErrorString)(result),
+                                       TRUESUM_NCCL(library_, ncclGetLastError)(comm_)));
 }
 
 }  // namespace truesum::bench

@@ -3,6 +3,7 @@
 #ifndef TRUESUM_COMMAND_RANKS_SOCKET_WORLD_H_
 #define TRUESUM_COMMAND_RANKS_SOCKET_WORLD_H_
 
+#include <fmt/format.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -11,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "command/output/format.h"
 #include "command/ranks/world.h"
 
 namespace truesum::bench {
@@ -44,7 +44,7 @@ class SocketWorld : public World {
     for (size_t done = 0; done < bytes;) {
       const ssize_t moved = move(socket, data + done, bytes - done, MSG_NOSIGNAL);
       if (moved < 0 && errno == EINTR) continue;
-      if (moved <= 0) throw std::runtime_error(Format("rank %d is gone", peer));
+      if (moved <= 0) throw std::runtime_error(fmt::format("rank {} is gone", peer));
       done += moved;
     }
   }

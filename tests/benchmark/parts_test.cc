@@ -121,7 +121,7 @@ TEST(MakePattern, ExpectsWhatTheOracleGives) {
         const int ranks = std::array{1, 3, 6}[series_count / 3 % 3];
         const Series series = {
             {}, static_cast<Op>(series_count % 3), data, {}, static_cast<Type>(type)};
-        SCOPED_TRACE(Format("%d ranks, %s", ranks, Title(series).c_str()));
+        SCOPED_TRACE(fmt::format("{} ranks, {}", ranks, Title(series)));
         std::vector<Pattern> patterns(ranks);
         for (int rank = 0; rank < ranks; ++rank) patterns[rank] = MakePattern(series, rank, ranks);
         const test::Values32 scalars(series.op == Op::kScaled ? ranks : 0, ScalarOf(series.type));

@@ -1,6 +1,6 @@
 #include "tests/support/same_bits.h"
 
-#include <sstream>
+#include <fmt/format.h>
 
 namespace truesum::test {
 
@@ -13,13 +13,12 @@ testing::AssertionResult SameBits(const Elements& actual, const Elements& expect
   for (size_t i = 0; i < actual.size(); ++i) {
     if (actual[i] != expected[i]) wrong.push_back(i);
   }
-  std::ostringstream text;
-  text << wrong.size() << " of " << actual.size() << " elements differ" << std::showbase;
+  std::string text = fmt::format("{} of {} elements differ", wrong.size(), actual.size());
   for (const size_t i : {wrong.front(), wrong.back()}) {
-    text << "; [" << std::dec << i << "] is " << std::hex << actual[i] << " ("
-         << FromBf16(actual[i]) << "), not " << expected[i] << " (" << FromBf16(expected[i]) << ")";
+    text += fmt::format("; [{}] is {:#x} ({}), not {:#x} ({})", i, actual[i], FromBf16(actual[i]),
+                        expected[i], FromBf16(expected[i]));
   }
-  return testing::AssertionFailure() << text.str();
+  return testing::AssertionFailure() << text;
 }
 
 }  // namespace truesum::test

@@ -1,5 +1,7 @@
 #include "tests/support/typed_call.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -97,13 +99,12 @@ testing::AssertionResult TypedCall::Holds(const Values32& period) const {
   uint32_t words[2] = {};
   memcpy(&words[0], &got[at], bytes);
   memcpy(&words[1], &expected[at], bytes);
-  return testing::AssertionFailure()
-         << (testing::Message() << data_.type.name << ", collective " << spec_.collective << ", op "
-                                << spec_.op << ", count " << spec_.count << ", root " << spec_.root
-                                << ", seed " << spec_.seed << (spec_.in_place ? ", in place" : "")
-                                << ", rank " << rank_ << ": element "
-                                << static_cast<int64_t>(at - output_at_) / data_.type.bytes
-                                << " is " << std::hex << words[0] << ", not " << words[1]);
+  return testing::AssertionFailure() << fmt::format(
+             "{}, collective {}, op {}, count {}, root {}, seed {}{}, rank {}: element {} is {:x}, "
+             "not {:x}",
+             data_.type.name, fmt::underlying(spec_.collective), fmt::underlying(spec_.op),
+             spec_.count, spec_.root, spec_.seed, spec_.in_place ? ", in place" : "", rank_,
+             static_cast<int64_t>(at - output_at_) / data_.type.bytes, words[0], words[1]);
 }
 
 }  // namespace truesum::test
