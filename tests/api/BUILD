@@ -124,6 +124,7 @@ cc_binary(
     deps = [
         ":harness",
         "//tests/support:ballast",
+        "//tests/support:processes",
         "//third_party:gtest_main",
     ],
 )

@@ -1,6 +1,8 @@
 // Ranks as forked processes, which may die, leave, or have an environment of their own. The parent
 // calls neither the library nor CUDA, so each child starts fresh.
 
+#include "tests/support/processes.h"
+
 #include <malloc.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -27,13 +29,6 @@ using testing::HasSubstr;
 
 constexpr int kRanks = 3;
 constexpr int kVictim = 1;
-constexpr int kSkipped = 77;
-
-// Ends the rank at once, with no destructor and no meeting.
-[[noreturn]] void Exit() {
-  std::fflush(nullptr);
-  _exit(testing::Test::HasFailure() ? 1 : 0);
-}
 
 class Processes : public testing::TestWithParam<Variant> {
  protected:
@@ -45,31 +40,14 @@ class Processes : public testing::TestWithParam<Variant> {
   // The rank `killed`, if any, must end by SIGKILL.
   void Fork(const RankBody& body, int killed = -1) const {
     Rendezvous rendezvous(kRanks);
-    std::fflush(nullptr);
-    std::vector<pid_t> children;
-    for (int index = 0; index < kRanks; ++index) {
-      children.push_back(fork());
-      ASSERT_GE(children.back(), 0);
-      if (children.back() != 0) continue;
+    const auto run = [&](const Process& process) {
       alarm(100);
-      PrepareChild(index);
-      if (GetParam().on_gpu && GpuCount() == 0) _exit(kSkipped);
-      RunRank(rendezvous.RankAt(index, 1), GetParam().on_gpu, body);
-      Exit();
-    }
-    // In rank order, so that rank 0 must notice a death that nobody has reaped.
-    int skips = 0;
-    for (int index = 0; index < kRanks; ++index) {
-      int status = 0;
-      ASSERT_EQ(waitpid(children[index], &status, 0), children[index]);
-      if (status == W_EXITCODE(kSkipped, 0)) {
-        ++skips;
-      } else {
-        EXPECT_EQ(status, W_EXITCODE(0, index == killed ? SIGKILL : 0)) << "rank " << index;
-      }
-    }
-    if (skips == kRanks) GTEST_SKIP() << "needs a GPU";
-    EXPECT_EQ(skips, 0);
+      PrepareChild(process.rank);
+      if (GetParam().on_gpu && GpuCount() == 0) Process::Skip();
+      RunRank(rendezvous.RankAt(process.rank, 1), GetParam().on_gpu, body);
+      Process::Vanish();
+    };
+    RunProcesses(kRanks, {}, run, killed);
   }
 };
 
@@ -81,13 +59,13 @@ TEST_P(Departure, BeforeACallIsNamedWithinFiveSeconds) {
     ASSERT_TRUE(member.Check(Call{TRUESUM_ALL_REDUCE, 5000}));
     const Job job = member.Prepare({TRUESUM_ALL_REDUCE, 5000});
     rank.Barrier();
-    if (rank.index == kVictim) Exit();
+    if (rank.index == kVictim) Process::Vanish();
     const Stopwatch watch;
     EXPECT_TRUE(FailedWith(member.Run(job), TRUESUM_PEER_LOST, {"rank 1"}));
     EXPECT_LT(watch.Seconds(), 5);
     EXPECT_EQ(job.Result(), Elements(5000, kNanBits));
     EXPECT_EQ(member.Run(job), TRUESUM_PEER_LOST);
-    Exit();
+    Process::Vanish();
   });
 }
 
@@ -96,11 +74,11 @@ TEST_P(Departure, AfterTheLastCallIsNoError) {
     {
       Member member(rank, route());
       EXPECT_TRUE(member.Check(Call{TRUESUM_REDUCE_SCATTER, 300'000}));
-      if (rank.index == kVictim) Exit();  // Another rank destroys its team first.
+      if (rank.index == kVictim) Process::Vanish();  // Another rank destroys its team first.
       if (rank.index == 0) SleepMs(500);
       EXPECT_TRUE(Succeeded(member.Finish()));
     }
-    Exit();
+    Process::Vanish();
   });
 }
 
@@ -136,7 +114,7 @@ TEST_P(Death, InACallIsNamedAndLeavesNoWrongSum) {
           if (result[i] != expected[i] && result[i] != kNanBits) ++wrong;
         }
         EXPECT_EQ(wrong, 0);
-        Exit();
+        Process::Vanish();
       },
       kVictim);
 }
@@ -353,7 +331,7 @@ TEST_P(SetUpTrouble, InAForkedChildIsAnErrorThatSparesTheParent) {
       EXPECT_TRUE(
           FailedWith(job.Issue(member.team(), member.stream()), TRUESUM_UNSUPPORTED, {"fork"}));
       EXPECT_TRUE(Succeeded(truesum_team_destroy(member.team())));
-      Exit();
+      Process::Vanish();
     }
     int status = -1;
     waitpid(child, &status, 0);

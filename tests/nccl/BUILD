@@ -17,14 +17,6 @@ cc_library(
 )
 
 cc_library(
-    name = "processes",
-    srcs = ["processes.cc"],
-    hdrs = ["processes.h"],
-    visibility = ["//tests/plugin:__pkg__"],
-    deps = ["//third_party:gtest"],
-)
-
-cc_library(
     name = "harness",
     srcs = ["harness.cc"],
     hdrs = [
@@ -88,7 +80,7 @@ cc_library(
     hdrs = ["scenario.h"],
     deps = [
         ":harness",
-        ":processes",
+        "//tests/support:processes",
         "//third_party:gtest_main",
     ],
     alwayslink = True,
@@ -325,7 +317,7 @@ cc_binary(
     srcs = ["interpose/loading_test.cc"],
     deps = [
         ":counters",
-        ":processes",
+        "//tests/support:processes",
         "//tests/fake_nccl:headers",
         "//third_party:gtest_main",
     ],

@@ -4,7 +4,7 @@
 #define TRUESUM_TESTS_NCCL_SCENARIO_H_
 
 #include "tests/nccl/harness.h"
-#include "tests/nccl/processes.h"
+#include "tests/support/processes.h"
 
 namespace truesum::test {
 

@@ -38,7 +38,7 @@ cc_test(
     deps = [
         "//plugin/bootstrap",
         "//plugin/nccl/library",
-        "//tests/nccl:processes",
+        "//tests/support:processes",
         "//third_party:gtest_main",
     ],
 )

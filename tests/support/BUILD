@@ -9,8 +9,15 @@ package(default_visibility = [
 
 cc_library(
     name = "oracle",
-    srcs = ["oracle.cc"],
-    hdrs = ["oracle.h"],
+    srcs = [
+        "oracle.cc",
+        "rational.cc",
+    ],
+    hdrs = [
+        "oracle.h",
+        "rational.h",
+    ],
+    deps = ["//third_party:mpfr"],
 )
 
 cc_library(
@@ -22,14 +29,8 @@ cc_library(
 
 cc_library(
     name = "typed_data",
-    srcs = [
-        "rational.cc",
-        "typed_data.cc",
-    ],
-    hdrs = [
-        "rational.h",
-        "typed_data.h",
-    ],
+    srcs = ["typed_data.cc"],
+    hdrs = ["typed_data.h"],
     deps = [":data"],
 )
 
@@ -41,6 +42,7 @@ cc_library(
     deps = [
         ":buffer",
         ":typed_data",
+        "//third_party:fmt",
         "//third_party:gtest",
     ],
 )
@@ -84,6 +86,7 @@ cc_library(
     hdrs = ["same_bits.h"],
     deps = [
         ":oracle",
+        "//third_party:fmt",
         "//third_party:gtest",
     ],
 )
@@ -97,6 +100,14 @@ cc_library(
         "//third_party:gtest",
         "//third_party:mpi",
     ],
+)
+
+cc_library(
+    name = "processes",
+    testonly = True,
+    srcs = ["processes.cc"],
+    hdrs = ["processes.h"],
+    deps = ["//third_party:gtest"],
 )
 
 cc_test(

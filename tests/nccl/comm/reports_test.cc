@@ -111,7 +111,7 @@ std::vector<std::string> AtomicAlgorithms(const char* setting) {
         int major = 0;
         CHECK_CUDA(
             cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, member.device));
-        if (major < 9) Process::Skip();
+        if (major < 9) Process::Skip("needs compute capability 9.0");
         std::cerr << Counter("calls.atomic_native") << " native, " << Counter("calls.atomic_cas")
                   << " cas";
       });

@@ -286,7 +286,7 @@ TEST(SetUp, LeavesAnOldNcclAlone) {
   const auto logs = RunRanks(2, {"FAKE_NCCL_VERSION=22602"}, [](const Process& process) {
     int version = 0;
     CHECK_NCCL(ncclGetVersion(&version));
-    if (version >= NCCL_VERSION(2, 27, 3)) Process::Skip();
+    if (version >= NCCL_VERSION(2, 27, 3)) Process::Skip("needs an NCCL before 2.27.3");
     ncclConfig_t config = NonBlocking();
     ExpectForwardedAndRight(Member(NewId(process), process.rank, 2));
     ExpectForwardedAndRight(Member(NewId(process), process.rank, 2, &config));

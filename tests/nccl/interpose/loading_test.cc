@@ -5,7 +5,7 @@
 
 #include "tests/fake_nccl/fake_nccl.h"
 #include "tests/nccl/counters.h"
-#include "tests/nccl/processes.h"
+#include "tests/support/processes.h"
 
 #define FIND(library, name) reinterpret_cast<decltype(&(name))>(dlsym(library, #name))
 

@@ -159,7 +159,7 @@ TEST(Parity, ADependentLaunchWithoutItsWaitSeesTheResults) {
     RunMembers(2, {route, "NCCL_MAX_CTAS=8"}, [](const Process&, Member& member) {
       int major = 0;
       CHECK_CUDA(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, member.device));
-      if (major < 9) Process::Skip();
+      if (major < 9) Process::Skip("needs compute capability 9.0");
       const GuardedBuffer stale(member.device, 1);
       stale.Write({0});
       cudaStream_t stream = member.stream.get();

@@ -4,8 +4,8 @@
 
 #include <deque>
 
-#include "tests/nccl/processes.h"
 #include "tests/plugin/bootstrap/ranks.h"
+#include "tests/support/processes.h"
 
 namespace truesum {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/nccl/processes.h"
+#include "tests/support/processes.h"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -55,7 +56,7 @@ std::string Contents(std::FILE* file) {
   return text;
 }
 
-void SkipTest() { GTEST_SKIP() << "needs a GPU, or another NCCL"; }
+void SkipTest(const std::string& log) { GTEST_SKIP() << log.substr(log.rfind('\n') + 1); }
 
 }  // namespace
 
@@ -79,10 +80,13 @@ void Process::Vanish() {
   _exit(testing::Test::HasFailure() ? 1 : 0);
 }
 
-void Process::Skip() { _exit(kSkipped); }
+void Process::Skip(const char* reason) {
+  std::fputs(reason, stderr);
+  _exit(kSkipped);
+}
 
 std::vector<std::string> RunProcesses(int size, const std::vector<std::string>& settings,
-                                      const std::function<void(const Process&)>& body) {
+                                      const std::function<void(const Process&)>& body, int killed) {
   void* page =
       mmap(nullptr, sizeof(SharedPage), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   auto* shared = new (page) SharedPage{};
@@ -103,21 +107,22 @@ std::vector<std::string> RunProcesses(int size, const std::vector<std::string>& 
   }
   std::vector<std::string> logs;
   int skipped = 0;
+  // In rank order, so that rank 0 must notice a death that nobody has reaped.
   for (const auto& [child, log] : children) {
+    const int rank = static_cast<int>(logs.size());
     int status = 0;
     waitpid(child, &status, 0);
     logs.push_back(Contents(log));
     std::fclose(log);
     if (WIFEXITED(status) && WEXITSTATUS(status) == kSkipped) {
       ++skipped;
-    } else if (status != 0) {
-      ADD_FAILURE() << "rank " << logs.size() - 1 << " failed with wait status " << status
-                    << ", and wrote:\n"
+    } else if (status != W_EXITCODE(0, rank == killed ? SIGKILL : 0)) {
+      ADD_FAILURE() << "rank " << rank << " ended with wait status " << status << ", and wrote:\n"
                     << logs.back();
     }
   }
   munmap(page, sizeof(SharedPage));
-  if (skipped == size) SkipTest();
+  if (skipped == size) SkipTest(logs[0]);
   EXPECT_TRUE(skipped == 0 || skipped == size) << "only some ranks skipped";
   return logs;
 }

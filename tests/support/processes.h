@@ -1,8 +1,8 @@
 // Ranks as forked processes, for tests in which settings differ, ranks die, or output matters. The
 // parent must not have used truesum, NCCL or CUDA.
 
-#ifndef TRUESUM_TESTS_NCCL_PROCESSES_H_
-#define TRUESUM_TESTS_NCCL_PROCESSES_H_
+#ifndef TRUESUM_TESTS_SUPPORT_PROCESSES_H_
+#define TRUESUM_TESTS_SUPPORT_PROCESSES_H_
 
 #include <functional>
 #include <string>
@@ -19,7 +19,7 @@ struct Process {
   // Ends the process as a crash would: no destructor or exit handler runs.
   [[noreturn]] static void Vanish();
   // Skips the test. All processes must call it.
-  [[noreturn]] static void Skip();
+  [[noreturn]] static void Skip(const char* reason = "needs a GPU");
 
   int rank;
   int size;
@@ -28,10 +28,11 @@ struct Process {
 
 // Runs `body` in `size` processes, which then call exit(). A failure in any fails the test. Gives
 // what each wrote to standard error. `settings` holds "NAME=value" for all ranks, or "1:NAME=value"
-// for rank 1. An empty value removes the variable.
+// for rank 1. An empty value removes the variable. The rank `killed`, if any, must end by SIGKILL.
 std::vector<std::string> RunProcesses(int size, const std::vector<std::string>& settings,
-                                      const std::function<void(const Process&)>& body);
+                                      const std::function<void(const Process&)>& body,
+                                      int killed = -1);
 
 }  // namespace truesum::test
 
-#endif  // TRUESUM_TESTS_NCCL_PROCESSES_H_
+#endif  // TRUESUM_TESTS_SUPPORT_PROCESSES_H_
