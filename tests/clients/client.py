@@ -30,16 +30,21 @@ COUNTS = (1, 1001, 700_001)
 NETWORK_ROUTE = ("exchange", "chunked", "node_sums", "compact")
 
 
+def skip():
+    print("skipped: needs a GPU")
+    sys.exit(77)
+
+
 def gpu_or_skip():
     """This rank's GPU ordinal."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        sys.exit(77)
+        skip()
     count = ctypes.c_int()
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     if status in (34, 100):  # A stub for a driver; no device.
-        sys.exit(77)
+        skip()
     if status != 0:
         raise RuntimeError(f"the CUDA driver returned {status}")
     return RANK % count.value

@@ -71,7 +71,7 @@ def main(framework, set_up, ranks):
     try:
         versions = [f"{name} {metadata.version(name)}" for name in (*PACKAGES[framework], "torch")]
     except metadata.PackageNotFoundError as error:
-        report(f"{error.name} is not installed")
+        print(f"skipped: {error.name} is not installed")
         return 77
     report(", ".join(versions))
 

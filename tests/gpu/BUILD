@@ -19,6 +19,7 @@ bundle(
     name = "bundle",
     srcs = PARTS + [
         "runs.sh",
+        "//python:sources",
         "//tests:mpi_launch.sh",
     ],
     top = [
@@ -36,6 +37,7 @@ sh_test(
         "run",
         "runs.sh",
         ":sample_cases",
+        "//python:sources",
         "//tests:mpi_launch.sh",
     ],
 )

@@ -39,33 +39,26 @@ count_gpus() {
   fi
 }
 
-mps_control() {
-  CUDA_MPS_PIPE_DIRECTORY=$work/mps CUDA_MPS_LOG_DIRECTORY=$logs \
-    timeout 20 env --unset=CUDA_VISIBLE_DEVICES nvidia-cuda-mps-control "$@"
+# Usage: mps FLAG
+mps() {
+  CUDA_MPS_PIPE_DIRECTORY=$work/mps CUDA_MPS_LOG_DIRECTORY=$logs PYTHONPATH=$bundle/python \
+    env --unset=CUDA_VISIBLE_DEVICES python3 -B -m truesum.mps "$1" >>"$logs/mps.log" 2>&1
 }
 
 start_mps() {
   if $mps_started; then return; fi
   mkdir -p "$work/mps"
-  mps_control -d >>"$logs/mps.log" 2>&1 || die "cannot start MPS: $(<"$logs/mps.log")"
+  mps --start || die "cannot start MPS: $(<"$logs/mps.log")"
   mps_started=true
 }
 
 stop_mps() {
-  if $mps_started; then mps_control <<<quit || true; fi
+  if $mps_started; then mps --stop || true; fi
   mps_started=false
 }
 
-# Killing a client while its kernel runs can break MPS, so MPS ends the kernels first.
 end_running() {
-  local server client
-  if $mps_started; then
-    for server in $(mps_control <<<get_server_list); do
-      for client in $(mps_control <<<"get_client_list $server"); do
-        mps_control <<<"terminate_client $server $client" >/dev/null || true
-      done
-    done
-  fi
+  if $mps_started; then mps --end-kernels || true; fi
   kill "$running" 2>/dev/null || true
   wait "$running" || true
   running=''
@@ -86,13 +79,15 @@ begin_runs() {
 run_suite() {
   if ((gpus == 0)); then
     record "$1" 0 0 1 "needs a GPU"
+    echo "needs a GPU" >>"$work/skips"
   else
     "suite_$1" || record "$1" 0 1 0 "ended with status $?"
   fi
 }
 
 end_runs() {
-  ((passed + failed + skipped > 0)) || record "the selection" 0 1 0 "no test matches"
+  ((passed + failed > 0)) || record "the selection" 0 1 0 "no test ran"
+  ((skipped == 0)) || sort "$work/skips" | uniq --count | sort -rn | sed 's/[0-9] /&skipped: /'
   echo "$passed passed, $failed failed, $skipped skipped"
   ((failed == 0))
 }
@@ -150,12 +145,20 @@ log_tail() {
 # Usage: count_cases VERDICT
 count_cases() { grep --text --count --extended-regexp "\[ +$1 +\] .* \([0-9]+ ms\)" "$log" || true; }
 
+# GoogleTest prints a reason on the line after "FILE:LINE: Skipped".
+skip_reasons() {
+  awk '/\[ +SKIPPED +\] .* \([0-9]+ ms\)/ { print (reason ? reason : "no reason given") }
+    /\[ +RUN +\]/ { reason = "" }
+    { if (follows) reason = $0; follows = /: Skipped$/ }' "$log"
+}
+
 # Usage: run_gtest LABEL RANKS [VAR=VALUE]... PROGRAM [ARGUMENT]...
 run_gtest() {
   local patterns=${filter:-$cases} failures
   if [[ $patterns == *-* ]]; then patterns+=":$exclude"; else patterns+="-$exclude"; fi
   launch "$1" "$2" "GTEST_FILTER=$patterns" "${@:3}"
   failures=$(count_cases FAILED)
+  skip_reasons >>"$work/skips"
   record "$1 np$2" "$(count_cases OK)" $((failures == 0 && status != 0 ? 1 : failures)) \
     "$(count_cases SKIPPED)" "$outcome"
   if ((failures > 0)); then
@@ -166,11 +169,15 @@ run_gtest() {
 }
 
 record_status() {
+  if ((status == 77)); then
+    awk '/^skipped: / { reason = substr($0, 10) } END { print (reason ? reason : "no reason given") }' \
+      "$log" >>"$work/skips"
+  fi
   record "$1 np$2" $((status == 0)) $((status != 0 && status != 77)) $((status == 77)) "$outcome"
 }
 
 # Usage: run_command LABEL RANKS [VAR=VALUE]... COMMAND...
-# One test: exit status 0 passes it, and 77 skips it.
+# One test: exit status 0 passes it, and 77 skips it, with a line "skipped: REASON".
 run_command() {
   launch "$@"
   record_status "$@"

@@ -11,7 +11,7 @@ TEST(Sample, Passes) { EXPECT_LT(WorldRank(), WorldSize()); }
 
 TEST(Sample, FailsOnTheLastRank) { EXPECT_NE(WorldRank(), WorldSize() - 1); }
 
-TEST(Sample, Skips) { GTEST_SKIP(); }
+TEST(Sample, Skips) { GTEST_SKIP() << "needs luck"; }
 
 }  // namespace
 }  // namespace truesum::test
