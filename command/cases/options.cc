@@ -1,7 +1,7 @@
 #include "command/cases/options.h"
 
 #include <fmt/format.h>
-#include <strings.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -112,21 +112,9 @@ class EnumFlag {
   size_t in_all_;
 };
 
-std::vector<Type> TypesNamed(const std::vector<std::string>& lists) {
-  std::string words;
-  for (const std::string& list : lists) words += list + ' ';
-  std::istringstream names(words);
-  uint32_t chosen = 0;
-  for (std::string name; names >> name || chosen == 0;) {
-    std::string known;
-    uint32_t named = 0;
-    for (const TypeName& spelling : kTypeSpellings) {
-      if (strcasecmp(spelling.name, name.c_str()) == 0) named = spelling.types;
-      known.append(known.empty() ? "" : ", ").append(spelling.name);
-    }
-    if (named == 0) throw UsageError(fmt::format("-d takes {}, not '{}'", known, name));
-    chosen |= named;
-  }
+std::vector<Type> Types(const std::string& list) {
+  const uint32_t chosen = TypesNamed(list);
+  if (chosen == 0) throw UsageError(fmt::format("-d takes {}, not '{}'", TypeChoices(), list));
   std::vector<Type> types;
   for (int type = 0; chosen >> type != 0; ++type) {
     if ((chosen >> type & 1) != 0) types.push_back(static_cast<Type>(type));
@@ -226,7 +214,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
   if (options.thresholds && factor->empty()) sizes.factor = 2;
   options.sizes = Sizes(sizes);
   if (!nodes.empty()) options.node_of_rank = NodeOfRank(nodes, ranks);
-  for (const Type type : TypesNamed(types)) {
+  for (const Type type : Types(fmt::to_string(fmt::join(types, ",")))) {
     for (const Data kind : data.values()) {
       for (const Op op : ops.values()) {
         for (const Layout layout : layouts.values()) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/protocol/scratch.h"
-#include "plugin/base/type_names.h"
 
 namespace truesum {
 namespace {
@@ -22,12 +21,6 @@ void ReadSummarySettings(VariableReader& read, Settings* settings) {
   read.Choice("TRUESUM_SUMMARY", formats, &settings->summary);
 }
 
-void ReadTypes(VariableReader& read, TypeSet* types) {
-  std::vector<std::pair<std::string, TypeSet>> names;
-  for (const TypeName& spelling : kTypeSpellings) names.emplace_back(spelling.name, spelling.types);
-  read.Set("TRUESUM_TYPES", names, types);
-}
-
 Settings ReadSettings(VariableReader& read) {
   constexpr int64_t kAnySize = int64_t{1} << 40;
   Settings settings;
@@ -40,7 +33,7 @@ Settings ReadSettings(VariableReader& read) {
   for (const char* name : kRouteWishNames)
     routes.emplace_back(name, static_cast<RouteWish>(routes.size()));
   read.Choice("TRUESUM_ROUTE", routes, &shared.route);
-  ReadTypes(read, &shared.types);
+  read.Types("TRUESUM_TYPES", &shared.types);
   read.Switch("TRUESUM_CHECK_CALLS", &shared.check_calls);
   read.Switch("TRUESUM_EARLY_SET_UP", &shared.early_set_up);
   read.Integer("TRUESUM_AUDIT_EVERY", 1, INT32_MAX, &shared.audit_every);

@@ -8,6 +8,8 @@
 #include <numeric>
 #include <optional>
 
+#include "plugin/base/type_names.h"
+
 namespace truesum {
 namespace {
 
@@ -86,30 +88,11 @@ void VariableReader::Switch(const std::string& name, bool* value) {
   if (word < 8) *value = word < 4;
 }
 
-void VariableReader::Set(const std::string& name,
-                         const std::vector<std::pair<std::string, uint32_t>>& choices,
-                         uint32_t* bits) {
+void VariableReader::Types(const std::string& name, uint32_t* bits) {
   const std::string text = Text(name);
-  const std::string words = Lower(text);
-  const char* separators = ", \t";
-  uint32_t all = 0;
-  bool valid = true;
-  for (size_t begin = words.find_first_not_of(separators); begin != std::string::npos;) {
-    const size_t end = words.find_first_of(separators, begin);
-    const auto found = std::find_if(choices.begin(), choices.end(), [&](const auto& choice) {
-      return choice.first == words.substr(begin, end - begin);
-    });
-    valid = valid && found != choices.end();
-    if (valid) all |= found->second;
-    begin = words.find_first_not_of(separators, end);
-  }
-  if (valid && all != 0) {
-    *bits = all;
-    return;
-  }
-  std::string good;
-  for (const auto& choice : choices) good += (good.empty() ? "a list of " : ", ") + choice.first;
-  Reject(name, text, good);
+  const uint32_t types = TypesNamed(text);
+  if (types == 0) return Reject(name, text, TypeChoices());
+  *bits = types;
 }
 
 void VariableReader::Integer(const std::string& name, int64_t least, int64_t most, int64_t* value) {

@@ -42,9 +42,8 @@ class VariableReader {
     if (chosen < choices.size()) *value = choices[chosen].second;
   }
 
-  // Reads words that commas or spaces separate, and gives the union of their bits.
-  void Set(const std::string& name, const std::vector<std::pair<std::string, uint32_t>>& choices,
-           uint32_t* bits);
+  // Reads a list of types, as a bit for each.
+  void Types(const std::string& name, uint32_t* bits);
 
   // Describes the first invalid value, and lists the valid ones.
   const Status& error() const { return error_; }
