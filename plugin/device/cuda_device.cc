@@ -1,13 +1,13 @@
 // A GPU as a Device.
 
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <mutex>
 #include <optional>
 
 #include "kernels/launch/run_cuda.h"
+#include "plugin/base/poll.h"
 #include "plugin/device/cuda_driver.h"
 #include "plugin/device/cuda_memory.h"
 #include "plugin/device/device.h"
@@ -138,10 +138,13 @@ class CudaDevice final : public Device {
 
   Status AwaitOwnStream(const std::function<Status()>& keep_waiting) override {
     cudaError_t state = cudaErrorNotReady;
-    while ((state = cudaStreamQuery(streams_->own())) == cudaErrorNotReady) {
-      if (keep_waiting) TRUESUM_TRY(keep_waiting());
-      usleep(20);
-    }
+    Status stop;
+    PollUntil([&] {
+      state = cudaStreamQuery(streams_->own());
+      if (state == cudaErrorNotReady && keep_waiting) stop = keep_waiting();
+      return state != cudaErrorNotReady || !stop.ok();
+    });
+    TRUESUM_TRY(stop);
     return state == cudaSuccess ? Status{} : CudaFailure(state, "cudaStreamQuery");
   }
 

@@ -9,6 +9,7 @@
 
 #include "plugin/base/descriptor.h"
 #include "plugin/base/output.h"
+#include "plugin/base/poll.h"
 #include "plugin/base/process.h"
 
 namespace truesum {
@@ -25,10 +26,10 @@ std::string ReadAt(int file, off_t offset, size_t bytes) {
 
 // Returns false if another process keeps the lock. A file system without locks is used without.
 bool LockSoon(int file) {
-  for (int waited_ms = 0; waited_ms < 3000; ++waited_ms, usleep(1000)) {
-    if (flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
-  }
-  return false;
+  const auto locked = [file] {
+    return flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+  };
+  return PollUntil(locked, std::chrono::seconds(3));
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 #include "plugin/team/team.h"
 
 #include <nvtx3/nvToolsExt.h>
-#include <unistd.h>
 
 #include <cstring>
 
 #include "plugin/base/log.h"
+#include "plugin/base/poll.h"
 #include "plugin/report/counters.h"
 #include "plugin/report/reporter.h"
 
@@ -147,7 +147,7 @@ std::shared_ptr<UnixBootstrap> Team::shared_bootstrap() {
 }
 
 void Team::AwaitCalls() {
-  while (!CallsDone()) usleep(50);
+  PollUntil([this] { return CallsDone(); });
   if (!has_run_ || failure_.in_forked_child()) return;
   std::unique_lock lock(mutex_);
   if (!has_device() || !device_->has_unseen_replays()) return;

@@ -19,6 +19,7 @@ cc_test(
         "//plugin/base",
         "//plugin/bootstrap",
         "//plugin/device",
+        "//plugin/nccl/calls",
         "//plugin/nccl/library",
         "//plugin/plan",
         "//plugin/report",

@@ -4,6 +4,9 @@ load("//plugin:folder.bzl", "folder_library")
 
 folder_library(
     name = "calls",
-    visibility = ["//plugin/nccl/interpose:__pkg__"],
+    visibility = [
+        "//plugin/nccl/interpose:__pkg__",
+        "//tests/plugin:__pkg__",
+    ],
     deps = ["//plugin/nccl/comm"],
 )

@@ -14,7 +14,7 @@ void Run(const Library& nccl, const Continuation& continuation, const Status& st
     continuation.work(status);
     return Status{};
   }));
-  if (!blocking) continuation.owner->AddBackgroundTasks(-1);
+  if (!blocking) continuation.owner->lifecycle.AddBackgroundThreads(-1);
 }
 
 }  // namespace
@@ -24,9 +24,9 @@ void RunContinuations(const Library& nccl, const std::vector<Continuation>& cont
   std::vector<std::thread> threads(continuations.size());
   for (size_t i = 0; i < continuations.size(); ++i) {
     const Continuation& continuation = continuations[i];
-    const bool blocking = continuation.owner->config().blocking ||
+    const bool blocking = continuation.owner->config.blocking ||
                           (continuation.done_on_success && result == ncclSuccess);
-    if (!blocking) continuation.owner->AddBackgroundTasks(1);
+    if (!blocking) continuation.owner->lifecycle.AddBackgroundThreads(1);
     Status status = Failed(result) ? WithResult(result, "NCCL has failed") : Status{};
     if (status.ok() && (!blocking || i + 1 < continuations.size())) {
       status = StartThread(

@@ -35,27 +35,32 @@ uint64_t KeyOf(const ncclUniqueId* id) {
 CommunicatorPtr NewCommunicator(const Library& nccl, const Config& config, uint64_t key, int slot,
                                 int slots) {
   auto comm = std::make_shared<Communicator>(nccl, config, key);
-  Rendezvous& rendezvous = comm->set_up().ExpectRendezvous();
-  if (key != kNoKey && slots > 1) rendezvous.ListenOnNode(key, slot, slots);
+  if (key != kNoKey && slots > 1) comm->set_up.rendezvous().ListenOnNode(key, slot, slots);
   return comm;
 }
 
 // Waits for NCCL to finish creating `comm`, which it reports on `owner`. Returns whether it has.
 bool AwaitCreation(Communicator& owner, Communicator& comm, const Status& status) {
-  if (!status.ok()) comm.Withdraw();
-  const bool failed = IsNcclResult(status) || (!owner.config().blocking && !owner.AwaitNccl().ok());
-  if (failed) comm.Withdraw();
+  if (!status.ok()) comm.set_up.Withdraw();
+  const bool failed =
+      IsNcclResult(status) || (!owner.config.blocking && !owner.lifecycle.AwaitNccl().ok());
+  if (failed) comm.set_up.Withdraw();
   return !failed;
+}
+
+void Meet(Communicator& comm, const FollowParent& follow_parent) {
+  if (comm.set_up.Meet(follow_parent).ok() && comm.set_up.rendezvous().has_met())
+    comm.family.AdoptKey(comm.team.membership().id());
 }
 
 // For the functions that give out the handle at once, before the communicator is ready.
 void Expect(const CommunicatorPtr& comm, ncclComm_t handle, const FollowParent& follow_parent,
             std::vector<Continuation>* continuations) {
   if (handle == nullptr) return;
-  *comm->handle_slot() = handle;
+  comm->handle = handle;
   Adopt(comm);
   continuations->push_back({comm, [comm, follow_parent](const Status& status) {
-                              if (AwaitCreation(*comm, *comm, status)) comm->Meet(follow_parent);
+                              if (AwaitCreation(*comm, *comm, status)) Meet(*comm, follow_parent);
                             }});
 }
 
@@ -67,7 +72,7 @@ ncclResult_t Create(const Library& nccl, const ncclComm_t* out, const Config& co
   PrepareGpu();
   const CommunicatorPtr comm =
       NewCommunicator(nccl, config, key, rank, ranks <= kMaxPeerRanks ? ranks : 0);
-  Rendezvous& rendezvous = comm->set_up().rendezvous();
+  Rendezvous& rendezvous = comm->set_up.rendezvous();
   rendezvous.CheckIn(StoreOf(id), RootOf(id), rank, ranks, config.blocking);
   const ncclResult_t result = init();
   std::vector<Continuation> continuations;
@@ -92,51 +97,51 @@ template <class Make>
 ncclResult_t CreateChild(const Library& nccl, const CommunicatorPtr& parent, ncclComm_t* out,
                          const ncclConfig_t* config, const ChildRequest& request,
                          const Make& make) {
-  static_cast<void>(parent->CheckReady());  // NCCL refuses the call if it is not.
-  const uint64_t number = parent->family().NextChildKey(request.call);
+  static_cast<void>(parent->set_up.CheckReady());  // NCCL refuses the call if it is not.
+  const uint64_t number = parent->family.NextChildKey(request.call);
   // A rank that joins no child of a split has one here all the same, to tell the others so.
   const bool joins = request.color != NCCL_SPLIT_NOCOLOR;
   const uint64_t key = number == kNoKey || !joins ? kNoKey : Mix(number, request.color);
-  const Team& team = parent->team();
+  const Team& team = parent->team;
   const CommunicatorPtr child =
-      NewCommunicator(nccl, ConfigOf(config, parent->config()), key, team.rank(), team.size());
-  if (request.shares && !parent->stopped()) child->family().ShareWith(parent->family());
-  Rendezvous& theirs = parent->set_up().rendezvous();
+      NewCommunicator(nccl, ConfigOf(config, parent->config), key, team.rank(), team.size());
+  if (request.shares && !parent->lifecycle.stopped()) child->family.ShareWith(parent->family);
+  Rendezvous& theirs = parent->set_up.rendezvous();
   FollowParent follow_parent;
   if (request.call != kSplit) {
-    child->set_up().rendezvous().FollowShrink(theirs, number, request.excluded);
+    child->set_up.rendezvous().FollowShrink(theirs, number, request.excluded);
   } else if (theirs.has_tree()) {
     follow_parent = [parent, number, color = request.color](Rendezvous& rendezvous) {
-      rendezvous.FollowSplit(parent->set_up().rendezvous(), number, color);
+      rendezvous.FollowSplit(parent->set_up.rendezvous(), number, color);
     };
   }
 
   *out = nullptr;
-  if (joins || follow_parent) parent->family().Hold(child);
-  const ncclResult_t result = make(joins ? child->handle_slot() : out);
+  if (joins || follow_parent) parent->family.Hold(child);
+  const ncclResult_t result = make(joins ? &child->handle : out);
   const bool refused = result == ncclInvalidArgument;
-  if (!refused) parent->family().CountCall(request.call);
+  if (!refused) parent->family.CountCall(request.call);
   if (!joins && !follow_parent) return Noted(result);
   const auto finish = [parent, child, out, joins, refused, follow_parent](const Status& status) {
     const bool created = AwaitCreation(*parent, *child, status);
-    if (!created && parent->life() == Life::kFreed)
+    if (!created && parent->lifecycle.state() == State::kFreed)
       return;  // NCCL may not have ended its work yet.
     // NCCL also gives out the handle of a child that has failed, for the program to abort.
-    if (created && child->handle() != nullptr) {
+    if (created && child->handle != nullptr) {
       Adopt(child);
-      child->Meet(follow_parent);
+      Meet(*child, follow_parent);
     } else if (created && !joins) {
-      follow_parent(child->set_up().rendezvous());
+      follow_parent(child->set_up.rendezvous());
     }
-    if (joins) __atomic_store_n(out, child->handle(), __ATOMIC_RELEASE);
+    if (joins) __atomic_store_n(out, child->handle, __ATOMIC_RELEASE);
     // The children of other colours may have come up, and their allgather passes through this rank.
     const auto relay = [parent, child, follow_parent] {
       static_cast<void>(
-          Catching([&] { return follow_parent(child->set_up().rendezvous()), Status{}; }));
-      parent->family().Release(child);
+          Catching([&] { return follow_parent(child->set_up.rendezvous()), Status{}; }));
+      parent->family.Release(child);
     };
     if (created || refused || !follow_parent || !StartThread("truesum split", relay).ok())
-      parent->family().Release(child);
+      parent->family.Release(child);
   };
   return Schedule(nccl, {{parent, finish}}, result);
 }
@@ -160,11 +165,11 @@ ncclResult_t GetUniqueId(const Library& nccl, decltype(&ncclGetUniqueId) real, n
 ncclResult_t GetIdForGrowth(const Library& /*nccl*/, decltype(&ncclCommGetUniqueId) real,
                             ncclComm_t handle, ncclUniqueId* id) {
   const CommunicatorPtr comm = Find(handle);
-  if (comm != nullptr) comm->AwaitIdle();
+  if (comm != nullptr) comm->lifecycle.AwaitIdle();
   const ncclResult_t result = Noted(real(handle, id));
-  if (result == ncclSuccess && comm != nullptr && comm->set_up().rendezvous().has_met()) {
-    AddStore(id, comm->team().size());
-    comm->set_up().rendezvous().KeepForGrowth(StoreOf(id));
+  if (result == ncclSuccess && comm != nullptr && comm->set_up.rendezvous().has_met()) {
+    AddStore(id, comm->team.size());
+    comm->set_up.rendezvous().KeepForGrowth(StoreOf(id));
   }
   return result;
 }
@@ -210,7 +215,7 @@ ncclResult_t InitAll(const Library& nccl, decltype(&ncclCommInitAll) real, ncclC
   std::vector<Continuation> continuations;
   for (int rank = 0; rank < count; ++rank) {
     const CommunicatorPtr comm = NewCommunicator(nccl, ConfigOf(nullptr), key, rank, count);
-    comm->set_up().rendezvous().CheckIn(store, {}, rank, count, true);
+    comm->set_up.rendezvous().CheckIn(store, {}, rank, count, true);
     Expect(comm, out[rank], nullptr, &continuations);
   }
   return Schedule(nccl, std::move(continuations), result);
@@ -221,7 +226,7 @@ ncclResult_t Split(const Library& nccl, decltype(&ncclCommSplit) real, ncclComm_
   const auto make = [&](ncclComm_t* slot) { return real(handle, color, key, slot, config); };
   if (handle == nullptr || out == nullptr || StandsAside(nccl)) return Noted(make(out));
   const CommunicatorPtr parent = FindOrAdd(nccl, handle);
-  return CreateChild(nccl, parent, out, config, {kSplit, color, parent->config().split_shares, {}},
+  return CreateChild(nccl, parent, out, config, {kSplit, color, parent->config.split_shares, {}},
                      make);
 }
 
@@ -234,7 +239,7 @@ ncclResult_t Shrink(const Library& nccl, decltype(&ncclCommShrink) real, ncclCom
   const CommunicatorPtr parent = FindOrAdd(nccl, handle);
   const bool aborts = (flags & NCCL_SHRINK_ABORT) != 0;
   if (aborts) parent->Interrupt();
-  ChildRequest request = {kShrink, 0, parent->config().shrink_shares && !aborts, {}};
+  ChildRequest request = {kShrink, 0, parent->config.shrink_shares && !aborts, {}};
   if (excluded != nullptr && count > 0) request.excluded.assign(excluded, excluded + count);
   // Ranks may list those that they exclude in any order.
   for (const int rank : request.excluded) request.call += Mix(0, rank);
@@ -247,14 +252,14 @@ ncclResult_t Grow(const Library& nccl, decltype(&ncclCommGrow) real, ncclComm_t 
   const auto grow = [&] { return real(handle, ranks, id, rank, out, config); };
   if (handle == nullptr) return Create(nccl, out, ConfigOf(config), kNoKey, id, rank, ranks, grow);
   const CommunicatorPtr parent = FindOrAdd(nccl, handle);
-  parent->AwaitIdle();
+  parent->lifecycle.AwaitIdle();
   const auto follow_parent = [parent,
-                              number = parent->family().NextChildKey(kGrow)](Rendezvous& own) {
-    own.FollowGrowth(parent->set_up().rendezvous(), number);
+                              number = parent->family.NextChildKey(kGrow)](Rendezvous& own) {
+    own.FollowGrowth(parent->set_up.rendezvous(), number);
   };
-  const ncclResult_t result = Create(nccl, out, ConfigOf(config, parent->config()), kNoKey, nullptr,
+  const ncclResult_t result = Create(nccl, out, ConfigOf(config, parent->config), kNoKey, nullptr,
                                      rank, ranks, grow, follow_parent);
-  if (!Failed(result)) parent->family().CountCall(kGrow);
+  if (!Failed(result)) parent->family.CountCall(kGrow);
   return result;
 }
 

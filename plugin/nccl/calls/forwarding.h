@@ -42,10 +42,9 @@ void NoteForwarded(Communicator& comm, const Call& call, const Decision& decisio
 // Counts a reduction of a type that is not among TRUESUM_TYPES.
 inline void NoteUnchosen(Communicator& comm, Collective collective, size_t count, Type type,
                          Op op) {
-  const Shape shape = {collective, comm.team().size(), 1};
+  const Shape shape = {collective, comm.team.size(), 1};
   const size_t element_bytes = type == kOtherType ? sizeof(double) : InfoOf(type).element_bytes;
-  if (comm.unchosen().Add(type, op, count * shape.input_elements() * element_bytes) <=
-      kPromptWrites)
+  if (comm.unchosen.Add(type, op, count * shape.input_elements() * element_bytes) <= kPromptWrites)
     NoteOtherActivity();
 }
 

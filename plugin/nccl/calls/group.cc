@@ -28,16 +28,16 @@ ncclResult_t HandleTransfer(const Library& nccl, ncclComm_t handle, const Transf
   Group& group = GroupOf(nccl);
   if (handle != nullptr && Computes(GlobalSettings().shared.mode)) {
     const CommunicatorPtr& comm = group.recent.Lookup(nccl, handle);
-    if (group.depth > 0 && comm->CheckReady().ok() && !comm->team().failure().is_set() &&
-        transfer.peer >= 0 && transfer.peer < comm->team().size() &&
+    if (group.depth > 0 && comm->set_up.CheckReady().ok() && !comm->team.failure().is_set() &&
+        transfer.peer >= 0 && transfer.peer < comm->team.size() &&
         static_cast<unsigned>(transfer.type) < ncclNumTypes) {
-      Part& part = group.batch.PartOf(comm);
-      part.transfers.push_back(transfer);
-      part.UseStream(transfer.stream, Work::kNothing);
+      Tasks& tasks = group.batch.TasksOf(comm);
+      tasks.transfers.push_back(transfer);
+      tasks.UseStream(transfer.stream, Work::kNothing);
       return ncclSuccess;
     }
-    comm->AwaitIdle();
-    comm->connected_peers().NoteTransfer(transfer.peer, transfer.outgoing);
+    comm->lifecycle.AwaitIdle();
+    comm->connected_peers.NoteTransfer(transfer.peer, transfer.outgoing);
   }
   return Forward(nccl, handle, static_cast<cudaStream_t>(transfer.stream), Work::kTransfer,
                  enqueue);
@@ -97,18 +97,18 @@ void AfterGroup(const Library& nccl, std::function<void()> work) {
 
 ncclResult_t Submit(const Library& nccl, const CommunicatorPtr& comm, const Call& call) {
   Group& group = GroupOf(nccl);
-  Part& part = group.batch.PartOf(comm);
-  part.sums.push_back(call);
-  part.UseStream(call.stream, Work::kNothing);
+  Tasks& tasks = group.batch.TasksOf(comm);
+  tasks.sums.push_back(call);
+  tasks.UseStream(call.stream, Work::kNothing);
   if (group.depth > 0) return ncclSuccess;
   const Reset reset(group);
   return group.batch.Launch(nccl, [] { return ncclSuccess; });
 }
 
 Communicator* BeginForwarded(Communicator& comm, cudaStream_t stream, Work work) {
-  if (work == Work::kCollective) comm.connected_peers().NoteCollective();
-  if (!comm.Begin({stream}).ok()) return nullptr;  // NCCL is left to answer for a bad stream.
-  if (work == Work::kTransfer) comm.NoteTransfer(stream);
+  if (work == Work::kCollective) comm.connected_peers.NoteCollective();
+  if (!comm.queue.Begin({stream}).ok()) return nullptr;  // NCCL is left to answer for a bad stream.
+  if (work == Work::kTransfer) comm.queue.NoteTransfer();
   return &comm;
 }
 
@@ -121,9 +121,9 @@ ncclResult_t ForwardFirst(const Library& nccl, const CommunicatorPtr& comm, cuda
 }
 
 ncclResult_t RefuseIfFailed(const Library& nccl, Communicator& comm) {
-  if (comm.set_up().stage() == Stage::kRefusing) return ncclSuccess;  // No sum has ever run.
+  if (comm.set_up.stage() == Stage::kRefusing) return ncclSuccess;  // No sum has ever run.
   const Status failure = comm.OwnFailure();
-  return failure.ok() ? ncclSuccess : Refuse(nccl, failure, comm.team().rank());
+  return failure.ok() ? ncclSuccess : Refuse(nccl, failure, comm.team.rank());
 }
 
 ncclResult_t Send(const Library& nccl, decltype(&ncclSend) real, const void* data, size_t count,

@@ -66,21 +66,21 @@ ncclResult_t Forward(const Library& nccl, Group& group, const CommunicatorPtr* c
                      cudaStream_t stream, Work work, const Enqueue& enqueue) {
   Communicator* ordered = nullptr;
   if (comm != nullptr) {
-    (*comm)->AwaitIdle();
-    if ((*comm)->team().failure().is_set()) {
+    (*comm)->lifecycle.AwaitIdle();
+    if ((*comm)->team.failure().is_set()) {
       if (const ncclResult_t refused = RefuseIfFailed(nccl, **comm); Failed(refused))
         return refused;
     }
     if (group.depth > 0) {
       group.batch.NoteForwarded(*comm, stream, work);
-    } else if (work == Work::kCollective && (*comm)->awaits_first_collective()) {
+    } else if (work == Work::kCollective && (*comm)->set_up.stage() == Stage::kJoined) {
       return ForwardFirst(nccl, *comm, stream, enqueue);
     } else if (work != Work::kNothing) {
       ordered = BeginForwarded(**comm, stream, work);
     }
   }
   const ncclResult_t result = Noted(enqueue());
-  if (ordered != nullptr) ordered->End(result == ncclInProgress);
+  if (ordered != nullptr) ordered->queue.End(result == ncclInProgress);
   if (group.depth > 0 && Failed(result) && group.error == ncclSuccess) group.error = result;
   return result;
 }

@@ -17,8 +17,8 @@ Status Configure(const CallConfig& config, Call* call) {
 }
 
 Status Admit(const Request& request, Communicator& comm, Call* call) {
-  Team& team = comm.team();
-  if (comm.set_up().stage() == Stage::kRefusing) return team.failure().Set(comm.set_up().reason());
+  Team& team = comm.team;
+  if (comm.set_up.stage() == Stage::kRefusing) return team.failure().Set(comm.set_up.reason());
   TRUESUM_TRY(team.status());
   if (request.config != nullptr) TRUESUM_TRY(Configure(*request.config, call));
   return Validate(*call, team.rank(), Overlap::kInPlaceOfAnyRank);
@@ -29,7 +29,7 @@ ncclResult_t LeaveToNccl(const Library& nccl, const CommunicatorPtr& comm, const
                          const std::function<ncclResult_t()>& forward) {
   const Settings& settings = GlobalSettings();
   const Mode mode = settings.shared.mode;
-  const int rank = comm->team().rank();
+  const int rank = comm->team.rank();
   if (decision.breaks_promise && mode != Mode::kAudit) {
     if (!settings.error.ok()) return Refuse(nccl, settings.error, rank);
     if (settings.strict) {
@@ -39,21 +39,20 @@ ncclResult_t LeaveToNccl(const Library& nccl, const CommunicatorPtr& comm, const
           rank);
     }
   }
-  if (comm->set_up().Refuses(call.type, call.op))
-    return Refuse(nccl, comm->set_up().reason(), rank);
+  if (comm->set_up.Refuses(call.type, call.op)) return Refuse(nccl, comm->set_up.reason(), rank);
 
   asked.mode = Mode::kExact;
   const bool audited =
       mode == Mode::kAudit && call.shape.count != 0 && Decide(asked).route != Route::kNccl &&
-      Validate(call, rank, Overlap::kInPlaceOfAnyRank).ok() && comm->AuditDue(call.type);
+      Validate(call, rank, Overlap::kInPlaceOfAnyRank).ok() && comm->audit.Due(call.type);
 
   // A sample is a group of the call and its check. There is scratch for one sample in a group.
   if (audited) GroupStart(nccl, nccl.ncclGroupStart);
   const ncclResult_t result = forward();
   if (!Failed(result)) NoteForwarded(*comm, call, decision);
   if (!audited) return result;
-  Part& part = GroupOf(nccl).batch.PartOf(comm);
-  if (!part.audited) part.audited = call;
+  Tasks& tasks = GroupOf(nccl).batch.TasksOf(comm);
+  if (!tasks.audited) tasks.audited = call;
   return GroupEnd(nccl, nccl.ncclGroupEnd);
 }
 
@@ -63,8 +62,8 @@ ncclResult_t Consider(const Library& nccl, const Request& request, Type type,
                       const std::function<ncclResult_t()>& forward) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): forwarding looks it up again.
   const CommunicatorPtr comm = GroupOf(nccl).recent.Lookup(nccl, request.comm);
-  const Status ready = comm->CheckReady();
-  const Team& team = comm->team();
+  const Status ready = comm->set_up.CheckReady();
+  const Team& team = comm->team;
   Call call = {{request.collective, team.size(), static_cast<int64_t>(request.count), request.root},
                type,
                OpOf(request.op),
@@ -76,7 +75,7 @@ ncclResult_t Consider(const Library& nccl, const Request& request, Type type,
   // NCCL is left to answer for a bad root, and for a scalar of another type.
   if (ready.ok() && (request.root < 0 || request.root >= team.size())) return forward();
   if (call.scaled()) {
-    const std::optional<ScaledOp> known = comm->scaled_ops().Find(request.op);
+    const std::optional<ScaledOp> known = comm->scaled_ops.Find(request.op);
     if (!known) {
       asked.knows_scalar = false;
     } else if (known->type == type) {
@@ -87,13 +86,13 @@ ncclResult_t Consider(const Library& nccl, const Request& request, Type type,
   }
 
   const Decision* decision = &Decide(asked);
-  if (decision->route != Route::kNccl && comm->set_up().stage() == Stage::kDeclined)
+  if (decision->route != Route::kNccl && comm->set_up.stage() == Stage::kDeclined)
     decision = &CannotRun();
   if (!ready.ok()) return decision->route == Route::kNccl ? forward() : Refuse(nccl, ready);
   if (decision->route == Route::kNccl)
     return LeaveToNccl(nccl, comm, call, asked, *decision, forward);
   const Status admitted = Admit(request, *comm, &call);
-  if (!admitted.ok()) return Refuse(nccl, admitted, comm->team().rank());
+  if (!admitted.ok()) return Refuse(nccl, admitted, comm->team.rank());
   LogSum(request, comm);
   return request.count == 0 ? ncclSuccess : Submit(nccl, comm, call);
 }

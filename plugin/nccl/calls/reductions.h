@@ -37,18 +37,17 @@ ncclResult_t Handle(const Library& nccl, const Request& request, const Enqueue& 
 
   Group& group = GroupOf(nccl);
   const CommunicatorPtr& comm = group.recent.Lookup(nccl, request.comm);
-  comm->AwaitIdle();  // The ranks may still be agreeing on their types.
-  if (comm->set_up().Chooses(type)) {
+  comm->lifecycle.AwaitIdle();  // The ranks may still be agreeing on their types.
+  if (comm->set_up.Chooses(type)) {
     const auto forward = [&nccl, request, work, enqueue] {
       return Forward(nccl, request.comm, request.stream, work, enqueue);
     };
     return Consider(nccl, Request(request), type, std::cref(forward));
   }
   // Counting needs the rank and the size, which NCCL may be too busy to tell afterwards.
-  if (comm->set_up().stage() == Stage::kUnopened) static_cast<void>(comm->CheckReady());
+  if (comm->set_up.stage() == Stage::kUnopened) static_cast<void>(comm->set_up.CheckReady());
   const Op op = OpOf(request.op);
-  if (comm->set_up().Refuses(type, op))
-    return Refuse(nccl, comm->set_up().reason(), comm->team().rank());
+  if (comm->set_up.Refuses(type, op)) return Refuse(nccl, comm->set_up.reason(), comm->team.rank());
   const ncclResult_t result = Forward(nccl, group, &comm, request.stream, work, enqueue);
   if (!Failed(result)) NoteUnchosen(*comm, request.collective, request.count, type, op);
   return result;

@@ -23,15 +23,15 @@ ncclResult_t CreateScaledOp(const Library& nccl, decltype(&ncclRedOpCreatePreMul
                             ncclScalarResidence_t residence, ncclComm_t handle) {
   if (handle == nullptr) return Noted(real(op, scalar, type, residence, handle));
   const CommunicatorPtr comm = FindOrAdd(nccl, handle);
-  comm->AwaitIdle();
-  const std::lock_guard lock(comm->scaled_ops().mutex);
+  comm->lifecycle.AwaitIdle();
+  const std::lock_guard lock(comm->scaled_ops.mutex);
   const ncclResult_t result = Noted(real(op, scalar, type, residence, handle));
   if (result != ncclSuccess) return result;
 
-  ScaledOp& made = comm->scaled_ops().by_handle[*op] = {TypeOf(type), {scalar, 0}};
+  ScaledOp& made = comm->scaled_ops.by_handle[*op] = {TypeOf(type), {scalar, 0}};
   if (residence == ncclScalarHostImmediate && made.type < kOtherType) {
     made.scalar = ScalarFrom(scalar, made.type);
-    if (GlobalSettings().shared.mode != Mode::kOff) WarnIfZero(made, comm->team().rank());
+    if (GlobalSettings().shared.mode != Mode::kOff) WarnIfZero(made, comm->team.rank());
   }
   return result;
 }
@@ -41,9 +41,9 @@ ncclResult_t DestroyScaledOp(const Library& /*nccl*/, decltype(&ncclRedOpDestroy
   const CommunicatorPtr comm = Find(handle);
   if (comm == nullptr) return Noted(real(op, handle));
   // NCCL allows this while the communicator is in progress, so it must not wait until that is idle.
-  const std::lock_guard lock(comm->scaled_ops().mutex);
+  const std::lock_guard lock(comm->scaled_ops.mutex);
   const ncclResult_t result = Noted(real(op, handle));
-  if (result == ncclSuccess) comm->scaled_ops().by_handle.erase(op);
+  if (result == ncclSuccess) comm->scaled_ops.by_handle.erase(op);
   return result;
 }
 

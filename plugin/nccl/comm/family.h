@@ -13,7 +13,7 @@
 
 namespace truesum::nccl {
 
-class Communicator;
+struct Communicator;
 
 // The key of a communicator whose ranks have nothing in common to derive one from.
 constexpr uint64_t kNoKey = 0;

@@ -16,11 +16,8 @@ std::unordered_map<ncclComm_t, CommunicatorPtr>& Known() {
 
 CommunicatorPtr FindOrAdd(const Library& nccl, ncclComm_t handle) {
   const std::lock_guard lock(mutex);
-  if (Known().count(handle) == 0) {
-    const auto unseen = std::make_shared<Communicator>(nccl, ConfigOf(nullptr), kNoKey);
-    *unseen->handle_slot() = handle;
-    Known()[handle] = unseen;
-  }
+  if (Known().count(handle) == 0)
+    Known()[handle] = std::make_shared<Communicator>(nccl, ConfigOf(nullptr), kNoKey, handle);
   return Known()[handle];
 }
 
@@ -41,15 +38,16 @@ std::vector<CommunicatorPtr> AbortedWith(Communicator& comm) {
   std::vector<CommunicatorPtr> found;
   const std::lock_guard lock(mutex);
   for (const auto& [handle, other] : Known()) {
-    if (other->family().resources() == comm.family().resources() || other->OnOneNetworkWith(comm))
-      found.push_back(other);
+    const bool one_network = comm.set_up.on_network() && other->set_up.on_network() &&
+                             comm.set_up.team_id() == other->set_up.team_id();
+    if (one_network || other->family.resources() == comm.family.resources()) found.push_back(other);
   }
   return found;
 }
 
 void Forget(const CommunicatorPtr& comm) {
   const std::lock_guard lock(mutex);
-  const auto found = Known().find(comm->handle());
+  const auto found = Known().find(comm->handle);
   if (found != Known().end() && found->second == comm) Known().erase(found);
   ++registry_generation;
 }
@@ -57,7 +55,7 @@ void Forget(const CommunicatorPtr& comm) {
 void Adopt(const CommunicatorPtr& comm) {
   CommunicatorPtr stale;  // An earlier communicator at this address, which ended out of sight.
   const std::lock_guard lock(mutex);
-  stale = std::exchange(Known()[comm->handle()], comm);
+  stale = std::exchange(Known()[comm->handle], comm);
   if (stale != nullptr) ++registry_generation;
 }
 

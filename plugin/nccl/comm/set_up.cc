@@ -24,6 +24,40 @@ void PrepareGpu() {
   PrepareCurrentGpu(GlobalNcclVariables().ranks_may_share_a_gpu != 0 ? kSendStackBytes : 0);
 }
 
+Status SetUp::CheckReady() {
+  lifecycle_.AwaitIdle();
+  if (lifecycle_.stopped()) return Stopped();
+  const ncclResult_t state = lifecycle_.busy() ? ncclInProgress : StateOf(nccl_, handle_);
+  if (state == ncclInProgress) {
+    return {TRUESUM_INVALID_ARGUMENT, "the communicator's previous operation is still in progress"};
+  }
+  TRUESUM_TRY(FromResult(nccl_, state, "the communicator has failed"));
+  if (lifecycle_.state() == State::kSuspended)
+    return WithResult(ncclInvalidUsage, "the communicator is suspended");
+  return stage_ != Stage::kUnopened ? Status{} : lifecycle_.Exclusively([&] { return Open(); });
+}
+
+Status SetUp::Meet(const std::function<void(Rendezvous&)>& follow_parent) {
+  Status status = lifecycle_.Exclusively([&]() -> Status {
+    TRUESUM_TRY(Open());
+    if (follow_parent) follow_parent(rendezvous_);
+    return FindRanks();
+  });
+  static_cast<void>(team_.failure().Set(status));
+  Withdraw();
+  return status;
+}
+
+Status SetUp::Complete(const std::optional<Call>& first_sum) {
+  TRUESUM_TRY(team_.status());
+  return team_.failure().Set(lifecycle_.Exclusively([&] { return Connect(first_sum); }));
+}
+
+void SetUp::Withdraw() {
+  const std::lock_guard lock(lifecycle_.mutex());
+  rendezvous_.Withdraw();
+}
+
 Status SetUp::Open() {
   if (stage_ != Stage::kUnopened) return {};
   int rank = 0;
@@ -45,15 +79,14 @@ Status SetUp::Open() {
   if (!version.ok()) {
     Decline(version, team_.settings().strict);
   } else if (!expects_rendezvous_) {
-    if (size == 1 && shared.mode != Mode::kOff) return Meet();
+    if (size == 1 && shared.mode != Mode::kOff) return FindRanks();
     Decline({TRUESUM_UNSUPPORTED, "it did not see this communicator being created"},
             team_.settings().strict);
   }
   return {};
 }
 
-Status SetUp::Meet() {
-  TRUESUM_TRY(Open());
+Status SetUp::FindRanks() {
   if (stage_ != Stage::kUnjoined) return {};
   Status obstacle;
   TRUESUM_TRY(rendezvous_.Hold(handle_, &obstacle));
@@ -64,10 +97,10 @@ Status SetUp::Meet() {
   TRUESUM_TRY(Join());
   if (team_.settings().shared.early_set_up && stage_ == Stage::kJoined) {
     const Shape scalar = {Collective::kAllReduce, team_.size(), 1};
-    return Complete(
+    return Connect(
         Call{scalar, Type::kBf16, Op::kSum, nullptr, nullptr, team_.device().own_stream()});
   }
-  return team_.membership().connects_at_creation() ? Complete(std::nullopt) : Status{};
+  return team_.membership().connects_at_creation() ? Connect(std::nullopt) : Status{};
 }
 
 Status SetUp::Join() {
@@ -106,7 +139,7 @@ Status SetUp::OpenNetwork() {
   return {};
 }
 
-Status SetUp::Complete(const std::optional<Call>& first_sum) {
+Status SetUp::Connect(const std::optional<Call>& first_sum) {
   if (stage_ != Stage::kJoined) return {};
   // Allocating can hold up the launches of ranks in this process, so all must have made theirs.
   const Allgather& allgather = rendezvous_.bootstrap().allgather;

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "plugin/nccl/comm/config.h"
+#include "plugin/nccl/comm/lifecycle.h"
 #include "plugin/nccl/comm/rendezvous.h"
 #include "plugin/peer/node_route.h"
 
@@ -26,33 +27,35 @@ enum class Stage : uint8_t {
   kRefusing,  // Sums are an error, because of a bad setting or of TRUESUM_STRICT.
 };
 
-// A failure of any of these steps leaves the ranks out of step, so the caller must fail the team.
 class SetUp {
  public:
+  // A `handle` that is set already shows that truesum has missed the communicator's creation.
   SetUp(const Library& nccl, const ncclComm_t& handle, const Config& config, Team& team,
-        const SharedBuffers& buffers)
+        Lifecycle& lifecycle, const SharedBuffers& buffers)
       : nccl_(nccl),
         handle_(handle),
         config_(config),
         team_(team),
+        lifecycle_(lifecycle),
         buffers_(buffers),
         rendezvous_(nccl, team, config.encrypted),
+        expects_rendezvous_(handle == nullptr),
         types_(team.settings().shared.types) {}
 
-  // Says that truesum sees the communicator being created, so that Meet will follow.
-  Rendezvous& ExpectRendezvous() {
-    expects_rendezvous_ = true;
-    return rendezvous_;
-  }
   Rendezvous& rendezvous() { return rendezvous_; }
 
-  // Leaves kUnopened. NCCL must have finished creating the communicator.
-  Status Open();
-  // Collective, at creation. It may leave the rest to Complete.
-  Status Meet();
-  // Collective, at the first collective. It reaches one of the last three stages. `first_sum` is
-  // that collective, unless NCCL has been given one.
+  // Fails as NCCL would for a communicator that is not ready for a call. After it, the team knows
+  // its rank and size.
+  Status CheckReady();
+
+  // These two are collective. A failure leaves the ranks out of step, and so fails the team. Meet
+  // comes at creation, and calls `follow_parent`, if there is one, once the team is open.
+  Status Meet(const std::function<void(Rendezvous&)>& follow_parent);
+  // Comes at the first collective, and reaches one of the last three stages. `first_sum` is that
+  // collective, unless NCCL has been given one.
   Status Complete(const std::optional<Call>& first_sum);
+  // Tells the ranks that have found this one at creation that it is not coming.
+  void Withdraw();
 
   // Frees what set-up holds, once the team is closed and NCCL's kernels have ended.
   void Close() {
@@ -61,6 +64,12 @@ class SetUp {
   }
 
   Stage stage() const { return stage_; }
+  bool takes_sums() const {
+    const Stage stage = stage_;
+    return stage == Stage::kJoined || stage == Stage::kRouted;
+  }
+  // The same on all ranks once they have met, and 0 if truesum does not run on them.
+  uint64_t team_id() const { return takes_sums() ? team_.membership().id() : 0; }
   bool on_network() const { return on_network_; }
   // Whether TRUESUM_TYPES names the type, on all ranks once they have met.
   bool Chooses(Type type) const {
@@ -76,7 +85,10 @@ class SetUp {
   }
 
  private:
+  Status Open();
+  Status FindRanks();
   Status Join();
+  Status Connect(const std::optional<Call>& first_sum);
   Status OpenNetwork();
   void Decline(const Status& reason, bool strict);
 
@@ -84,9 +96,10 @@ class SetUp {
   const ncclComm_t& handle_;
   const Config& config_;
   Team& team_;
+  Lifecycle& lifecycle_;
   const SharedBuffers& buffers_;
   Rendezvous rendezvous_;
-  bool expects_rendezvous_ = false;
+  const bool expects_rendezvous_;
   std::atomic<Stage> stage_{Stage::kUnopened};
   std::atomic<bool> on_network_{false};
   std::atomic<TypeSet> types_;

@@ -1,12 +1,11 @@
 #include "plugin/nccl/library/errors.h"
 
-#include <sched.h>
-
 #include <cstdio>
 #include <cstring>
 #include <mutex>
 
 #include "plugin/base/log.h"
+#include "plugin/base/poll.h"
 
 namespace truesum::nccl {
 namespace {
@@ -31,8 +30,14 @@ Status FromResult(const Library& nccl, ncclResult_t result, const char* what) {
 
 Status Completed(const Library& nccl, ncclResult_t result, const char* what,
                  const std::function<Status(ncclResult_t*)>& state) {
-  for (; result == ncclInProgress; sched_yield()) TRUESUM_TRY(state(&result));
-  return FromResult(nccl, result, what);
+  Status stop;
+  const auto done = [&] {
+    if (result == ncclInProgress) stop = state(&result);
+    return result != ncclInProgress || !stop.ok();
+  };
+  // Each step of a sum across nodes may come here, so a short wait must not sleep.
+  PollUntil(done, kNoLimit, std::chrono::milliseconds(1));
+  return stop.ok() ? FromResult(nccl, result, what) : stop;
 }
 
 ncclResult_t ToResult(const Status& status) {

@@ -25,6 +25,14 @@ inline ncclResult_t StateOf(const Library& nccl, ncclComm_t comm) {
 Status Completed(const Library& nccl, ncclResult_t result, const char* what,
                  const std::function<Status(ncclResult_t*)>& state);
 
+// Makes the end of this thread's open group discard its calls. NCCL has no function for that: it
+// discards a group only after one of its calls has failed, and ncclGroupSimulateEnd still connects
+// ranks, creates communicators and launches a non-blocking group. So this makes the most harmless
+// failing call, on a null communicator, which NCCL rejects before it touches anything else.
+inline void CancelOpenGroup(const Library& nccl) {
+  nccl.ncclAllGather(nullptr, nullptr, 0, ncclUint8, nullptr, nullptr);
+}
+
 inline Status Stopped() { return {TRUESUM_ABORTED, "the communicator was aborted or revoked"}; }
 
 ncclResult_t ToResult(const Status& status);
