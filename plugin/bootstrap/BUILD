@@ -6,6 +6,7 @@ folder_library(
     name = "bootstrap",
     visibility = [
         "//plugin/nccl:__subpackages__",
+        "//plugin/team:__pkg__",
         "//tests/plugin:__subpackages__",
     ],
     deps = ["//plugin/base"],

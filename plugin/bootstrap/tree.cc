@@ -51,15 +51,6 @@ Status Absent(int rank) {
           StrFormat("rank %d lacks truesum, is in the mode off, or is out of reach", rank)};
 }
 
-Status Departure::AsFailure() const {
-  if (!gave_up) {
-    return {TRUESUM_PEER_LOST,
-            StrFormat("rank %d died or left while other ranks waited for it", rank)};
-  }
-  return {TRUESUM_PEER_LOST,
-          StrFormat("rank %d gave up%s%s", rank, reason.empty() ? "" : ": ", reason.c_str())};
-}
-
 // A child calls its parent to make their link. The parent calls the child too, with a probe that
 // closes if the child is not coming.
 Status Tree::AdmitChildren(Listener& listener, std::list<Connection>* probes,

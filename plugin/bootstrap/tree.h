@@ -7,12 +7,12 @@
 #ifndef TRUESUM_PLUGIN_BOOTSTRAP_TREE_H_
 #define TRUESUM_PLUGIN_BOOTSTRAP_TREE_H_
 
-#include <chrono>
 #include <list>
 #include <mutex>
 #include <optional>
 #include <vector>
 
+#include "plugin/bootstrap/departure.h"
 #include "plugin/bootstrap/listener.h"
 #include "plugin/bootstrap/store.h"
 
@@ -23,16 +23,6 @@ Neighbours NeighboursOf(int rank, const std::vector<Address>& addresses);
 
 // The reason for doing without truesum when this rank is not there.
 Status Absent(int rank);
-
-// The news that a rank has gone, or has failed. That is no error until someone waits for it.
-struct Departure {
-  int rank;
-  bool gave_up;
-  std::string reason;  // It may be empty.
-  std::chrono::steady_clock::time_point learnt = std::chrono::steady_clock::now();
-
-  Status AsFailure() const;
-};
 
 // All methods but Connect are safe from any thread.
 class Tree {

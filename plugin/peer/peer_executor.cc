@@ -48,18 +48,9 @@ Status PeerExecutor::Open(Status* obstacle) {
 }
 
 Status PeerExecutor::Start(Growth growth, Status* obstacle) {
-  const Settings& settings = team_.settings();
-  const Status watching = Catching([&] {
-    return watch_
-        .emplace(team_, peers_.alarm, team_.failure(), settings.warn_after_seconds,
-                 settings.timeout_seconds)
-        .Start();
-  });
+  const Status watching = Catching([&] { return watch_.emplace(team_, peers_.alarm).Start(); });
   TRUESUM_TRY(Agree(watching, team_.size(), team_.bootstrap().AsAllgather(), obstacle));
   if (!obstacle->ok()) return {};
-  team_.failure().Listen(this, [rank = team_.NameOf(peers_.rank)](const Status& cause) {
-    if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
-  });
   return growth == Growth::kAtOnce ? Grow() : Status{};
 }
 
@@ -110,13 +101,13 @@ Status PeerExecutor::Rehearse(const Call& call, Kernel kernel, int times) {
 Status PeerExecutor::WithDeadline(const std::function<Status()>& work) {
   Failure failure;
   *peers_.alarm = {};
-  Watch watch(team_, peers_.alarm, failure, 0, kDeadlineSeconds);
+  Watch watch(team_, peers_.alarm, failure, kDeadlineSeconds);
   TRUESUM_TRY(watch.Start());
   const Status status = Catching(work);
   watch.CheckSignatures();
   // The failure ends any kernel that is still waiting.
   if (!failure.Set(status).ok()) static_cast<void>(device_.AwaitOwnStream(nullptr));
-  StopWatching(&watch);  // No later tick may stop the kernels of a route that has passed.
+  watch.Stop();  // No later tick may stop the kernels of a route that has passed.
   return failure.Get();
 }
 

@@ -21,7 +21,6 @@ class PeerExecutor final : public Executor {
         plan_(plan),
         buffers_(buffers),
         large_window_(team, plan_) {}
-  ~PeerExecutor() override { team_.failure().Unlisten(this); }
   PeerExecutor(const PeerExecutor&) = delete;
   PeerExecutor& operator=(const PeerExecutor&) = delete;
 

@@ -1,6 +1,6 @@
 // Looks after one rank's waiting kernels from the host. A kernel that has waited for a while writes
-// whom it waits for into the alarm. The watch fails the team if that rank is gone or too late, or
-// if a kernel has found that ranks disagree.
+// whom it waits for into the alarm. The watch reports that to the timeout, and fails the team if a
+// kernel has found that ranks disagree.
 
 #ifndef TRUESUM_PLUGIN_PEER_WATCH_H_
 #define TRUESUM_PLUGIN_PEER_WATCH_H_
@@ -13,20 +13,21 @@
 
 namespace truesum {
 
-class Watch final : public Watched {
+class Watch {
  public:
-  // The times are in seconds, and 0 means never.
-  Watch(Team& team, Alarm* alarm, Failure& failure, double warn_after, double timeout);
+  // These two are as in Timeout.
+  Watch(Team& team, Alarm* alarm) : team_(team), alarm_(alarm), timeout_(team) {}
+  Watch(Team& team, Alarm* alarm, Failure& failure, double seconds)
+      : team_(team), alarm_(alarm), timeout_(failure, seconds) {}
   ~Watch();
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
 
   Status Start();
+  void Stop() { ticker_.Stop(); }
 
   // Safe from any thread.
   void CheckSignatures() const;
-
-  void Tick() override;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -34,20 +35,19 @@ class Watch final : public Watched {
   struct Wait {
     uint32_t call = 0;
     Clock::time_point since;
-    Clock::time_point last_seen;
+    Clock::time_point last_seen = {};
     int ticks = 0;
     int ticks_after_departure = 0;
-    bool warned = false;
   };
 
-  Status CheckWait(int distance, Clock::time_point now);
+  void Tick();
+  void CheckWait(int distance, Clock::time_point now);
 
   Team& team_;
   Alarm* const alarm_;
-  Failure& failure_;
-  const double warn_after_;
-  const double timeout_;
+  Timeout timeout_;
   Wait waits_[kMaxPeerRanks];
+  Ticker ticker_;
 };
 
 }  // namespace truesum

@@ -10,6 +10,7 @@ folder_library(
         "//tests/plugin:__pkg__",
     ],
     deps = [
+        "//plugin/bootstrap",
         "//plugin/device",
         "//plugin/plan",
         "//plugin/report",

@@ -103,17 +103,19 @@ Status UnixBootstrap::Connect(int rank, int size, int slots, Status* obstacle) {
   return status.code == TRUESUM_TIMED_OUT ? status : failure_.Get();
 }
 
-void UnixBootstrap::Collect(Peer& peer) {
+void UnixBootstrap::Collect(int rank) {
+  Peer& peer = peers_[rank];
   while (std::optional<Message> message = peer.socket.Receive(&peer.closed)) {
     if (message->tag == kFarewell) {
       PackedStatus cause = {};
       message->bytes.copy(reinterpret_cast<char*>(&cause), sizeof cause - 1);
-      peer.departure = cause.ToStatus();
+      const Status why = cause.ToStatus();
+      peer.departure = {rank, !why.ok(), why.message, why.code == TRUESUM_PEER_LOST};
     } else {
       peer.inboxes[message->tag & 1].push_back(std::move(*message));
     }
   }
-  if (peer.closed && !peer.departure) peer.departure = Status{};
+  if (peer.closed && !peer.departure) peer.departure = {rank, false, ""};
 }
 
 Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int file,
@@ -131,14 +133,10 @@ Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int
     Peer& peer = peers_[rank];
     std::deque<Message>& inbox = peer.inboxes[static_cast<int>(channel)];
     std::unique_lock lock(mutex_);
-    for (Collect(peer); inbox.empty(); Collect(peer)) {
+    for (Collect(rank); inbox.empty(); Collect(rank)) {
       // A team that has been revoked may still have children.
-      if (peer.departure && (peer.closed || channel != Channel::kChildren)) {
-        return {TRUESUM_PEER_LOST,
-                peer.departure->ok()
-                    ? StrFormat("rank %d died or left during set-up", rank)
-                    : StrFormat("rank %d gave up: %s", rank, peer.departure->message.c_str())};
-      }
+      if (peer.departure && (peer.closed || channel != Channel::kChildren))
+        return peer.departure->AsFailure("during set-up");
       lock.unlock();
       TRUESUM_TRY(keep_waiting ? keep_waiting(rank)
                                : timeout.KeepWaitingFor(StrFormat("rank %d", rank)));
@@ -164,9 +162,9 @@ Allgather UnixBootstrap::AsAllgather(Channel channel, KeepWaiting keep_waiting) 
   };
 }
 
-std::optional<Status> UnixBootstrap::Departure(int peer) {
+std::optional<Departure> UnixBootstrap::DepartureOf(int peer) {
   const std::lock_guard lock(mutex_);
-  Collect(peers_[peer]);
+  Collect(peer);
   return peers_[peer].departure;
 }
 

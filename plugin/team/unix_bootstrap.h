@@ -11,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include "plugin/bootstrap/departure.h"
 #include "plugin/team/failure.h"
 #include "plugin/team/membership.h"
 #include "plugin/team/socket.h"
@@ -47,20 +48,19 @@ class UnixBootstrap {
   // A Gather of plain bytes. With the defaults, it is a step of set-up.
   Allgather AsAllgather(Channel channel = Channel::kSetUp, KeepWaiting keep_waiting = nullptr);
 
-  // If the peer has given up, this is its reason, and if it has just gone, a status that is ok.
   // It never waits, and is safe from any thread.
-  std::optional<Status> Departure(int peer);
+  std::optional<Departure> DepartureOf(int peer);
 
  private:
   struct Peer {
     Socket socket;
     std::deque<Message> inboxes[2];  // By channel.
-    std::optional<Status> departure;
+    std::optional<Departure> departure;
     bool closed = false;
   };
 
   Status FindPeers(int rank, int size, int slots, std::vector<Socket>* spare);
-  static void Collect(Peer& peer);
+  void Collect(int rank);
 
   const Settings& settings_;
   Failure& failure_;

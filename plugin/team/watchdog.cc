@@ -3,10 +3,11 @@
 #include <pthread.h>
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
-#include <set>
 #include <thread>
 
+#include "plugin/base/log.h"
 #include "plugin/base/process.h"
 
 namespace truesum {
@@ -25,19 +26,19 @@ class Watchdog {
     return *watchdog;
   }
 
-  Status Add(Watched* watch) {
+  Status Add(const Ticker* owner, std::function<void()> tick) {
     const std::lock_guard turn(membership_);
     const std::lock_guard lock(mutex_);
     if (!thread_.joinable()) TRUESUM_TRY(StartThread("truesum watch", [this] { Run(); }, &thread_));
-    watches_.insert(watch);
+    ticks_[owner] = std::move(tick);
     return {};
   }
 
-  void Remove(Watched* watch) {
+  void Remove(const Ticker* owner) {
     const std::lock_guard turn(membership_);
     {
       const std::lock_guard lock(mutex_);
-      if (watches_.erase(watch) == 0 || !watches_.empty()) return;
+      if (ticks_.erase(owner) == 0 || !ticks_.empty()) return;
     }
     wake_.notify_one();
     thread_.join();
@@ -46,10 +47,10 @@ class Watchdog {
  private:
   void Run() {
     std::unique_lock lock(mutex_);
-    while (!wake_.wait_for(lock, kTick, [this] { return watches_.empty(); })) {
-      for (Watched* watch : watches_) {
+    while (!wake_.wait_for(lock, kTick, [this] { return ticks_.empty(); })) {
+      for (const auto& [owner, tick] : ticks_) {
         try {
-          watch->Tick();
+          tick();
         } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory; the next tick tries again.
         }
       }
@@ -59,13 +60,42 @@ class Watchdog {
   std::mutex membership_;  // Held while the thread starts or ends.
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::set<Watched*> watches_;
+  std::map<const Ticker*, std::function<void()>> ticks_;
   std::thread thread_;
 };
 
 }  // namespace
 
-Status StartWatching(Watched* watched) { return Watchdog::Instance().Add(watched); }
-void StopWatching(Watched* watched) { Watchdog::Instance().Remove(watched); }
+Status Ticker::Start(std::function<void()> tick) {
+  return Watchdog::Instance().Add(this, std::move(tick));
+}
+
+void Ticker::Stop() { Watchdog::Instance().Remove(this); }
+
+Timeout::Timeout(Team& team)
+    : failure_(team.failure()),
+      limit_seconds_(team.settings().timeout_seconds),
+      warn_after_seconds_(team.settings().warn_after_seconds),
+      rank_(team.NameOf(team.rank())),
+      setting_(" (TRUESUM_TIMEOUT)") {
+  failure_.Listen(this, [rank = rank_](const Status& cause) {
+    if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
+  });
+}
+
+void Timeout::Check(const Stall& stall) {
+  const auto past = [&](double limit) { return limit > 0 && stall.seconds >= limit; };
+  if (stall.departure) {
+    static_cast<void>(failure_.Set(stall.departure->AsFailure()));
+  } else if (past(limit_seconds_)) {
+    static_cast<void>(
+        failure_.Set({TRUESUM_TIMED_OUT, StrFormat("timed out after %.1f s waiting for %s%s",
+                                                   stall.seconds, stall.whom.c_str(), setting_)}));
+  } else if (stall.steady && past(warn_after_seconds_) && warned_.insert(stall.key).second) {
+    Log(LogLevel::kWarn, rank_,
+        StrFormat("still waiting for %s after %.0f s; set TRUESUM_TIMEOUT to give up instead",
+                  stall.whom.c_str(), stall.seconds));
+  }
+}
 
 }  // namespace truesum

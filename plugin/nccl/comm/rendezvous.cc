@@ -166,7 +166,7 @@ Status Rendezvous::Hold(ncclComm_t comm, Status* obstacle) {
     *obstacle = Catching([&] { return FormTree(comm); });
     TRUESUM_TRY(obstacle->code == TRUESUM_TIMED_OUT ? *obstacle : team_.failure().Get());
     // Without the watchdog, news crosses this rank only while it is waiting itself.
-    if (obstacle->ok()) static_cast<void>(StartWatching(this));
+    if (obstacle->ok()) static_cast<void>(ticker_.Start([this] { FirstDeparture(); }));
   }
   Withdraw();
   has_met_ = obstacle->ok();
@@ -184,7 +184,7 @@ void Rendezvous::Withdraw() {
 
 void Rendezvous::Close() {
   if (team_.failure().in_forked_child()) return;
-  StopWatching(this);
+  ticker_.Stop();
   team_.failure().Unlisten(this);
   Withdraw();
   const std::lock_guard lock(mutex_);
@@ -201,9 +201,7 @@ std::optional<Departure> Rendezvous::FirstDeparture() {
   const std::lock_guard lock(mutex_);
   if (tree_ != nullptr) return tree_->Poll();
   for (int peer = 0; peer < team_.size() && !departure_; ++peer) {
-    if (peer == team_.rank()) continue;
-    if (const std::optional<Status> why = team_.bootstrap().Departure(peer))
-      departure_ = {peer, !why->ok(), why->message};
+    if (peer != team_.rank()) departure_ = team_.bootstrap().DepartureOf(peer);
   }
   return departure_;
 }

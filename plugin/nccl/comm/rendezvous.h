@@ -23,7 +23,7 @@ namespace truesum::nccl {
 
 // No step before Hold can fail. A rank that meets with trouble just cannot be found, and Hold then
 // gives every rank an obstacle. `key` is what Family gives for the call that makes a child.
-class Rendezvous final : public Watched {
+class Rendezvous {
  public:
   // With `secret`, nothing that tells of the program's calls goes over TCP.
   Rendezvous(const Library& nccl, Team& team, bool secret)
@@ -56,8 +56,6 @@ class Rendezvous final : public Watched {
   void LeaveStoreOpen() { store_ = {}; }
   void Close();
 
-  void Tick() override { FirstDeparture(); }
-
  private:
   void ListenForTree(const Token& token, const Address& root);
   KeepWaitingFor TimedWait();
@@ -87,6 +85,7 @@ class Rendezvous final : public Watched {
   std::shared_ptr<Tree> tree_;
   std::optional<Departure> departure_;
   StoreHandle growth_store_ = {};
+  Ticker ticker_;
 };
 
 }  // namespace truesum::nccl

@@ -11,25 +11,6 @@ namespace {
 
 constexpr char kAllRanks[] = "all ranks to join; do all have truesum and TRUESUM_EARLY_SET_UP?";
 
-// A blocking communicator's first send waits inside NCCL until its peer has come. So the watchdog
-// checks the timeout meanwhile, and fails the team when that runs out.
-class Vigil final : public Watched {
- public:
-  Vigil(Team& team, const SetUpTimeout& timeout) : team_(team), timeout_(timeout) {}
-  ~Vigil() { StopWatching(this); }
-  Vigil(const Vigil&) = delete;
-  Vigil& operator=(const Vigil&) = delete;
-
-  void Tick() override {
-    const Status cause = team_.failure().Set(timeout_.KeepWaitingFor(kAllRanks));
-    if (cause.code == TRUESUM_TIMED_OUT) LogOnce(LogLevel::kWarn, team_.rank(), cause.message);
-  }
-
- private:
-  Team& team_;
-  const SetUpTimeout& timeout_;
-};
-
 }  // namespace
 
 Status RelayStoreHandle(const Library& nccl, ncclComm_t comm, Team& team, Memory* staging,
@@ -40,8 +21,13 @@ Status RelayStoreHandle(const Library& nccl, ncclComm_t comm, Team& team, Memory
   TRUESUM_TRY(device.AllocatePinned(sizeof *store, staging));
   memcpy(staging->get(), store, sizeof *store);
   const SetUpTimeout timeout(team.settings(), team.failure(), team.rank());
-  Vigil vigil(team, timeout);
-  static_cast<void>(StartWatching(&vigil));
+  // A blocking communicator's first send waits inside NCCL until its peer has come. So the watchdog
+  // checks the timeout meanwhile, and fails the team when that runs out.
+  Ticker ticker;
+  static_cast<void>(ticker.Start([&] {
+    const Status cause = team.failure().Set(timeout.KeepWaitingFor(kAllRanks));
+    if (cause.code == TRUESUM_TIMED_OUT) LogOnce(LogLevel::kWarn, team.rank(), cause.message);
+  }));
 
   // In each round, the ranks that have the handle send it to as many that do not.
   auto* stream = static_cast<cudaStream_t>(device.own_stream());

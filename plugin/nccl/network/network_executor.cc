@@ -52,7 +52,7 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
                                  &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
   watch_.emplace(team_, bootstrap_, rails_, private_comm_, node_.executor(), progress());
-  return Agree(StartWatching(&*watch_), team_.size(), bootstrap_.allgather, obstacle);
+  return Agree(watch_->Start(), team_.size(), bootstrap_.allgather, obstacle);
 }
 
 // The counts go on from where they were, since peers compare them.

@@ -1,10 +1,9 @@
 #include "plugin/nccl/network/network_watch.h"
 
-#include <unistd.h>
-
 #include <cstring>
 
 #include "plugin/base/log.h"
+#include "plugin/base/poll.h"
 #include "plugin/nccl/library/errors.h"
 
 namespace truesum::nccl {
@@ -34,16 +33,11 @@ NetworkWatch::NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& 
       private_comm_(private_comm),
       node_(node),
       progress_(progress),
-      inexact_(&progress->inexact) {
-  team.failure().Listen(this, [rank = team.rank()](const Status& cause) {
-    if (cause.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, cause.message);
-  });
-}
+      inexact_(&progress->inexact) {}
 
 NetworkWatch::~NetworkWatch() {
-  StopWatching(this);
+  ticker_.Stop();
   static_cast<void>(CheckKernels());  // For its warning.
-  team_.failure().Unlisten(this);
 }
 
 bool NetworkWatch::IsWellFormed(const RowHeader& header) const {
@@ -54,11 +48,10 @@ bool NetworkWatch::IsWellFormed(const RowHeader& header) const {
 Status NetworkWatch::WithCulprit(const Status& error) const {
   if (ToResult(error) != ncclRemoteError && ToResult(error) != ncclSystemError) return error;
   // The news may be a little slower than NCCL's own sockets.
-  for (int waited_ms = 0; waited_ms < 200 && !team_.failure().is_set(); ++waited_ms, usleep(1000)) {
-    if (const std::optional<Departure> news = bootstrap_.departure())
-      return {error.code, Both(news->AsFailure().message, error.message)};
-  }
-  return error;
+  std::optional<Departure> news;
+  PollUntil([&] { return team_.failure().is_set() || (news = bootstrap_.departure()); },
+            std::chrono::milliseconds(200));
+  return news ? Status{error.code, Both(news->AsFailure().message, error.message)} : error;
 }
 
 Status NetworkWatch::CheckKernels() const {
@@ -158,21 +151,11 @@ void NetworkWatch::Tick() {
   LookAtRows();
 
   // The node's Watch knows more of a wait within the node, and so gets a head start.
-  const double seconds = std::chrono::duration<double>(Clock::now() - moved_).count();
-  const auto past = [&](double limit) { return limit > 0 && seconds >= limit + 0.3; };
-  const char* whom = late_.empty() ? "the sums of other nodes" : late_.c_str();
+  const double seconds = std::chrono::duration<double>(Clock::now() - moved_).count() - 0.3;
   // A rank that has done its part may leave while the others finish theirs.
-  if (news && past(news->gave_up ? 2 : 10)) {
-    static_cast<void>(team_.failure().Set(news->AsFailure()));
-  } else if (past(team_.settings().timeout_seconds)) {
-    static_cast<void>(team_.failure().Set(
-        {TRUESUM_TIMED_OUT,
-         StrFormat("timed out after %.1f s waiting for %s (TRUESUM_TIMEOUT)", seconds, whom)}));
-  } else if (past(team_.settings().warn_after_seconds) && !std::exchange(warned_, true)) {
-    Log(LogLevel::kWarn, team_.rank(),
-        StrFormat("still waiting for %s after %.0f s; set TRUESUM_TIMEOUT to give up instead", whom,
-                  seconds));
-  }
+  const bool lost = news && seconds >= (news->gave_up ? 2 : 10);
+  timeout_.Check({0, late_.empty() ? "the sums of other nodes" : late_, seconds, true,
+                  lost ? news : std::nullopt});
 }
 
 }  // namespace truesum::nccl

@@ -1,6 +1,6 @@
 // Looks after one rank's sums across nodes from the host. It fails the team if NCCL reports an
-// error, if a kernel has found that ranks disagree, if rows stop coming after a rank has left, or
-// if they are later than the timeout allows. Waits within the node have a Watch of their own.
+// error or a kernel has found that ranks disagree, and tells the timeout when rows stop coming.
+// Waits within the node have a Watch of their own.
 
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_WATCH_H_
@@ -15,7 +15,7 @@
 
 namespace truesum::nccl {
 
-class NetworkWatch final : public Watched {
+class NetworkWatch {
  public:
   // `node` is the executor of the node's team, or null.
   NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails,
@@ -24,15 +24,18 @@ class NetworkWatch final : public Watched {
   NetworkWatch(const NetworkWatch&) = delete;
   NetworkWatch& operator=(const NetworkWatch&) = delete;
 
+  Status Start() {
+    return ticker_.Start([this] { Tick(); });
+  }
   // Sets the team's failure if a kernel or NCCL has reported one. It is safe from any thread.
   void Poll();
-  void Tick() override;
   // NCCL's errors name no rank, so this adds the one that has left, if any has.
   Status WithCulprit(const Status& error) const;
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  void Tick();
   bool IsWellFormed(const RowHeader& header) const;
   Status CheckKernels() const;
   void LookAtRows();
@@ -54,7 +57,8 @@ class NetworkWatch final : public Watched {
   std::future<std::string> looking_;
   std::string late_;
   uint32_t ended_after_departure_ = 0;
-  bool warned_ = false;
+  Timeout timeout_{team_};
+  Ticker ticker_;
 };
 
 }  // namespace truesum::nccl

@@ -1,0 +1,30 @@
+// The news that a rank has gone, or has failed. That is no error until someone waits for it.
+
+#ifndef TRUESUM_PLUGIN_BOOTSTRAP_DEPARTURE_H_
+#define TRUESUM_PLUGIN_BOOTSTRAP_DEPARTURE_H_
+
+#include <chrono>
+#include <string>
+
+#include "plugin/base/status.h"
+
+namespace truesum {
+
+struct Departure {
+  int rank;
+  bool gave_up;
+  std::string reason;    // It may be empty.
+  bool relayed = false;  // The reason is the loss of a third rank, which is then the one to name.
+  std::chrono::steady_clock::time_point learnt = std::chrono::steady_clock::now();
+
+  Status AsFailure(const char* when = "while other ranks waited for it") const {
+    if (!gave_up) return {TRUESUM_PEER_LOST, StrFormat("rank %d died or left %s", rank, when)};
+    if (relayed) return {TRUESUM_PEER_LOST, reason};
+    return {TRUESUM_PEER_LOST,
+            StrFormat("rank %d gave up%s%s", rank, reason.empty() ? "" : ": ", reason.c_str())};
+  }
+};
+
+}  // namespace truesum
+
+#endif  // TRUESUM_PLUGIN_BOOTSTRAP_DEPARTURE_H_
