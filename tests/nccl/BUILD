@@ -317,8 +317,8 @@ cc_binary(
     srcs = ["interpose/loading_test.cc"],
     deps = [
         ":counters",
-        "//tests/support:processes",
         "//tests/fake_nccl:headers",
+        "//tests/support:processes",
         "//third_party:gtest_main",
     ],
 )
