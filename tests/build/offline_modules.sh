@@ -3,10 +3,11 @@
 # Fills DIRECTORY with a local module for each one that Bazel 7 would take from its registry, and
 # prints the options that select them, one to a line. INSTALL_BASE is from `bazel info`.
 set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/../../tools/setup/install.sh"
 mkdir -p "$1/registry"
 cd "$1"
 
-cp -rL /usr/share/bazel/rules/cc rules_cc
+cp -rL "$cache/offline-repositories/rules_cc" rules_cc
 cp -rL "$2/platforms" platforms
 
 # Bazel's own module depends on the others, but a C++ build reads nothing from them.

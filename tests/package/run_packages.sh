@@ -5,7 +5,7 @@ set -euo pipefail
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 source "$here/../../tools/setup/install.sh"
 source "$root/tools/setup/toolchain.sh"
-archs=75,80,90,100,120
+archs=${STAGE_ARCHS:-75,80,90,100,120}
 if [[ " $* " =~ \ --archs[=\ ]([0-9,]+) ]]; then archs=${BASH_REMATCH[1]}; fi
 need_packages cmake make pkgconf
 scratch=$(mktemp -d)
@@ -19,9 +19,10 @@ make_venv "$scratch/my environment" --no-index "my packages"/*.whl
 TRUESUM=$scratch/my\ environment/bin/truesum "my environment/bin/python" "$here/command_test.py"
 "my environment/bin/python" "$here/parts_test.py"
 
-install_once "$cache/auditwheel" make_venv "$cache/auditwheel" 'auditwheel>=6,<7'
-install_once "$cache/cuobjdump" install_conda_packages "$cache/cuobjdump" 'cuda-cuobjdump 12.8.*'
-PATH=$cache/auditwheel/bin:$cache/cuobjdump/bin:$PATH WHEEL=$(echo "my packages"/*.whl) \
+auditwheel=$(locked auditwheel) cuobjdump=$(locked cuobjdump)
+install_locked make_venv "$auditwheel"
+install_locked install_conda_packages "$cuobjdump"
+PATH=$auditwheel/bin:$cuobjdump/bin:$PATH WHEEL=$(echo "my packages"/*.whl) \
   SYSROOT=$toolchain/$toolchain_target/sysroot ARCHS=$archs \
   "my environment/bin/python" "$here/portability_test.py"
 

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Usage: stage.sh DIRECTORY [BAZEL_OPTION]...
-# Builds the native files, and lays them out as the archive and the wheel hold them. With
-# STAGE_WITHOUT_TRACES set, it builds in a temporary directory and not with the checkout's server.
+# Builds the native files, and lays them out as the archive and the wheel hold them. They are for
+# all GPU architectures, unless the tests name fewer in STAGE_ARCHS.
 set -euo pipefail
 prefix=$(realpath "$1")
 shift
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../.."
 
 bazel=(tools/bazel)
-set -- --config=all_archs ${TRUESUM_BUILD_ARCHS:+"--//third_party/cuda:archs=$TRUESUM_BUILD_ARCHS"} "$@"
-if [[ -n ${STAGE_WITHOUT_TRACES:-} ]]; then
+set -- --config=all_archs ${STAGE_ARCHS:+"--//third_party/cuda:archs=$STAGE_ARCHS"} "$@"
+if [[ -n ${WHEEL_PYTHON:-} ]]; then
   # pip builds in a clone that it deletes, so leave no server and no output tree behind. The disk
   # cache still saves all that was compiled before.
   scratch=$(mktemp -d)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ class NativeFiles(interface.BuildHookInterface):  # type: ignore[misc]
         self._directory = tempfile.TemporaryDirectory()
         # pip isolates builds through PYTHONPATH, which would hide the set-up scripts' own packages.
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        environment["STAGE_WITHOUT_TRACES"] = "1"
+        environment["WHEEL_PYTHON"] = sys.executable
         script = Path(self.root, "tools/packaging/stage.sh")
         subprocess.run([script, self._directory.name], env=environment, check=True)
         return self._directory.name

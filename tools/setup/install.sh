@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Installs from the system's packages and from PyPI. All but the former goes under $cache.
+# Installs from the system's packages, and from conda-forge and PyPI into $cache. While pip builds
+# the wheel, WHEEL_PYTHON names its interpreter, and the system is left as it is.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/truesum
@@ -28,17 +29,17 @@ apt_get() {
   as_root env DEBIAN_FRONTEND=noninteractive flock --close "$cache" apt-get "$@" >&2
 }
 
-# An unrelated source may be out of reach. The install says so if a needed one is.
-update_package_lists() { apt_get update -qq || true; }
-
-# Usage: is_packaged PACKAGE
-is_packaged() {
-  update_package_lists
-  [[ -n $(apt-cache madison "$1") ]]
+# Usage: private_apt_get ARGUMENT...
+# Keeps its lists and its downloads in the working directory, so it needs no root.
+private_apt_get() {
+  mkdir -p lists/partial
+  apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" \
+    -o "APT::Sandbox::User=$(id -un)" "$@"
 }
 
 # Usage: need_packages PACKAGE...
 need_packages() {
+  [[ -z ${WHEEL_PYTHON:-} ]] || return 0
   command -v dpkg-query >/dev/null ||
     die "set-up needs Debian or Ubuntu. Elsewhere, install what docs/bazel.md lists and run bazel."
   local installed package missing=()
@@ -49,7 +50,8 @@ need_packages() {
   done
   ((${#missing[@]} > 0)) || return 0
   say "installing ${missing[*]}"
-  update_package_lists
+  # An unrelated source may be out of reach. The install says so if a needed one is.
+  apt_get update -qq || true
   apt_get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
 }
 
@@ -79,13 +81,25 @@ download() {
 # Usage: make_venv DIRECTORY PIP_ARGUMENT...
 make_venv() {
   need_packages ca-certificates python3 python3-venv
-  /usr/bin/python3 -m venv "$1"
+  "${WHEEL_PYTHON:-/usr/bin/python3}" -m venv "$1"
   "$1/bin/pip" install --quiet "${@:2}"
 }
 
+# Usage: locked NAME
+# Prints the directory that toolchain.lock gives to a set of packages.
+locked() { echo "$cache/$(grep -om1 "^$1-[^ ]*" "$root/tools/setup/toolchain.lock")"; }
+
+# Usage: install_locked INSTALLER DIRECTORY
+install_locked() {
+  local packages
+  mapfile -t packages < <(sed -n "s/^${2##*/} //p" "$root/tools/setup/toolchain.lock")
+  install_once "$2" "$1" "$2" "${packages[@]}"
+}
+
+rattler=$(locked rattler)
+
 # Usage: install_conda_packages DIRECTORY SPECIFICATION...
 install_conda_packages() {
-  local client=$cache/conda-client
-  install_once "$client" make_venv "$client" 'py-rattler>=0.15,<1'
-  "$client/bin/python" "$root/tools/setup/conda_install.py" "$@"
+  install_locked make_venv "$rattler"
+  "$rattler/bin/python" "$root/tools/setup/conda_install.py" "$@"
 }

@@ -5,23 +5,21 @@
 pinned() { sed -n "s/^NCCL_$1 = \"\(.*\)\"$/\1/p" "$root/third_party/nccl/pin.bzl"; }
 
 # Usage: fetch_from_debian VERSION FILE
-# Debian's source package holds the same bytes as NVIDIA's archive. apt runs on private state.
-fetch_from_debian() {
-  local mirror state=$2.apt
+# Debian's source package holds the same bytes as NVIDIA's archive.
+fetch_from_debian() (
   # shellcheck disable=SC2016  # apt expands the field.
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$') ||
     die "neither NVIDIA's archive nor a Debian mirror is in reach; see docs/bazel.md, Offline."
-  mkdir -p "$state/lists/partial"
-  echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid contrib" \
-    >"$state/sources.list"
-  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
-    -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)")
-  "${apt[@]}" update
-  (cd "$state" && "${apt[@]}" source --tar-only --download-only "nvidia-nccl=$1-1") ||
+  mkdir "$2.apt"
+  cd "$2.apt" || exit
+  echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid contrib" >sources
+  sources=(-o "Dir::Etc::SourceList=$PWD/sources" -o Dir::Etc::SourceParts=-)
+  private_apt_get "${sources[@]}" update
+  private_apt_get "${sources[@]}" source --tar-only --download-only "nvidia-nccl=$1-1" ||
     die "Debian has no source of NCCL $1; see docs/bazel.md, Offline."
-  mv "$state"/*.orig.tar.gz "$2"
-  rm -rf "$state"
-}
+  mv ./*.orig.tar.gz "$2"
+  rm -rf "$2.apt"
+)
 
 # Usage: fetch_nccl_archive DIRECTORY
 # Leaves a file named "offline" there if the archive's own address is out of reach.

@@ -3,10 +3,18 @@
 # Fills DIRECTORY with local copies of the repositories that Bazel would download, and a bazelrc
 # that selects them.
 set -euo pipefail
-cd "$1"
+source "$(dirname "${BASH_SOURCE[0]}")/install.sh"
+mkdir "$1/apt"
+cd "$1/apt"
 
-cp -rL /usr/share/bazel/rules/cc rules_cc
-cp -rL /usr/share/bazel/tools/skylib bazel_skylib
+# An unrelated source may be out of reach. The download says so if a needed one is.
+private_apt_get update || true
+private_apt_get download bazel-rules-cc bazel-skylib
+for package in *.deb; do dpkg-deb --extract "$package" .; done
+cd ..
+cp -rL apt/usr/share/bazel/rules/cc rules_cc
+cp -rL apt/usr/share/bazel/tools/skylib bazel_skylib
+rm -rf apt
 
 # Only Bazel's own Java toolchain loads this file, and it builds nothing with it.
 mkdir -p rules_python/python

@@ -2,16 +2,14 @@
 # Installs the compilers that build releases and their tests. What they build needs only glibc 2.28,
 # whatever the building machine has.
 
-# clang's CUDA headers include one of cuRAND's, and NCCL includes NVTX.
-toolchain_packages=('cuda-version 12.8.*' 'cuda-nvcc-impl 12.8.93.*' cuda-cudart-dev cuda-cudart-static
-  cuda-nvtx-dev libcurand-dev 'gxx_impl_linux-64 12.4.*' 'sysroot_linux-64 2.28.*')
-toolchain=$cache/toolchain-$(sha256sum <<<"${toolchain_packages[*]}" | cut -c1-12)
+toolchain=$(locked toolchain)
+clang=$(locked clang)
 toolchain_target=x86_64-conda-linux-gnu
 
 toolchain_gcc_directory() { echo "$toolchain/lib/gcc/$toolchain_target"/*; }
 
 install_toolchain() {
-  install_conda_packages "$toolchain" "${toolchain_packages[@]}"
+  install_conda_packages "$@"
   # This file would write the toolchain's directory into every program's library path.
   rm "$(toolchain_gcc_directory)/specs"
   # Test programs link with the C++ library of g++ 12, as conda-forge's is newer than most systems'.
@@ -23,10 +21,20 @@ install_toolchain() {
   ln -s ../bin ../nvvm ../targets/x86_64-linux/{include,lib} "$toolchain/cuda"
 }
 
+install_clang() {
+  install_conda_packages "$@"
+  # Points it at the system's C++ library, for the commands that name no other.
+  need_packages g++
+  rm "$clang"/bin/*.cfg
+  printf '%s\n' --sysroot=/ --gcc-toolchain=/usr "--gcc-triple=$(gcc -dumpmachine)" \
+    >"$clang/bin/$toolchain_target.cfg"
+}
+
 # Prints the lines of a bazelrc that select the toolchain.
 toolchain_bazelrc() {
   printf 'common --repo_env=CC=%q\n' "$toolchain/bin/$toolchain_target-gcc"
   printf 'common --repo_env=CUDA_HOME=%q\n' "$toolchain/cuda"
+  printf 'common --repo_env=TRUESUM_CLANG=%q\n' "${TRUESUM_CLANG:-$clang/bin/clang}"
   # glibc 2.28 keeps threads and dlopen in libraries of their own. The machine's MPI and NCCL use
   # symbols of the machine's glibc, which the linker does not see.
   echo 'common --repo_env=BAZEL_LINKOPTS=-pthread:-ldl:-Wl,--allow-shlib-undefined'
