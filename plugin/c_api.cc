@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "plugin/base/environment.h"
 #include "plugin/base/last_error.h"
 #include "plugin/base/version.h"
 #include "plugin/peer/node_route.h"

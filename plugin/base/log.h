@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "plugin/base/settings.h"
+#include "plugin/base/environment.h"
 
 namespace truesum {
 

@@ -65,6 +65,20 @@ inline int64_t LowerCap(int64_t a, int64_t b) {
   return a == kUnset || (b != kUnset && b < a) ? b : a;
 }
 
+// NCCL's variables that matter only in front of NCCL. The first five override a communicator's
+// ncclConfig_t, so it matters whether they are set at all.
+struct NcclVariables {
+  int64_t blocking = kUnset;
+  int64_t graph_mixing = kUnset;
+  int64_t ordered_launches = kUnset;
+  int64_t split_shares = kUnset;
+  int64_t shrink_shares = kUnset;
+  int64_t ranks_may_share_a_gpu = 0;
+  bool fixed_id = false;           // NCCL_COMM_ID is set.
+  std::string interfaces;          // NCCL_SOCKET_IFNAME.
+  bool blocking_launches = false;  // CUDA_LAUNCH_BLOCKING is set.
+};
+
 struct Settings {
   SharedSettings shared;
   bool strict = false;
@@ -92,6 +106,7 @@ struct Settings {
   std::string log_file;    // The library writes its log there.
   int64_t launcher_rank = kUnset;
   int64_t launcher_ranks = kUnset;
+  NcclVariables nccl;
 
   Status error;  // The first bad value, which has left its setting at the default.
   std::vector<std::string> warnings;
@@ -102,15 +117,6 @@ Settings ParseSettings(const Variables& variables);
 
 // Fails, and suggests the nearest one, unless the name is that of a TRUESUM_* variable.
 Status CheckSettingName(const std::string& name);
-
-// The process's settings, read at the first call, and the same with a NULL-terminated list of
-// "NAME=value" on top. The top layer defines these, as only it knows the foreign variables.
-const Settings& GlobalSettings();
-Settings SettingsWith(const char* const* overrides);
-
-// What SettingsWith would give now. It does not count as that first call, so the program may still
-// change its environment.
-Settings PeekAtSettings(const char* const* overrides);
 
 // Names the first setting that differs, with both values.
 Status CompareSettings(int rank, const SharedSettings& mine, int peer,

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <set>
 
+#include "plugin/base/environment.h"
 #include "plugin/base/type_names.h"
 
 namespace truesum {

@@ -20,7 +20,6 @@ cc_test(
         "//plugin/bootstrap",
         "//plugin/device",
         "//plugin/nccl/calls",
-        "//plugin/nccl/library",
         "//plugin/plan",
         "//plugin/report",
         "//plugin/team",
@@ -38,7 +37,6 @@ cc_test(
     ],
     deps = [
         "//plugin/bootstrap",
-        "//plugin/nccl/library",
         "//tests/support:processes",
         "//third_party:gtest_main",
     ],

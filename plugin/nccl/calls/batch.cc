@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <future>
 
+#include "plugin/base/environment.h"
 #include "plugin/base/log.h"
 #include "plugin/nccl/calls/forwarding.h"
-#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
 namespace {
@@ -41,7 +41,7 @@ bool NeedsOneGraph(const std::vector<Tasks>& comms) {
            tasks.comm->queue.IsCapturing(tasks.streams->main) ||
            tasks.comm->team.ordinal() != comms[0].comm->team.ordinal();
   };
-  return GlobalNcclVariables().blocking_launches && AnyOf(comms, HoldsTransfers) &&
+  return GlobalSettings().nccl.blocking_launches && AnyOf(comms, HoldsTransfers) &&
          !AnyOf(comms, cannot_join) && AnyOf(comms, SumsOnGpu);
 }
 

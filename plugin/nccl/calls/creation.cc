@@ -157,8 +157,10 @@ ncclResult_t SetEncryption(const Library& /*nccl*/, decltype(&ncclSetEncryption)
 
 ncclResult_t GetUniqueId(const Library& nccl, decltype(&ncclGetUniqueId) real, ncclUniqueId* id) {
   const ncclResult_t result = Noted(real(id));
+  if (result != ncclSuccess) return result;
   // A program may make the id first, and then set variables or fork ranks that do.
-  if (result == ncclSuccess && !StandsAside(nccl, PeekAtSettings(nullptr).shared)) AddStore(id, 0);
+  const Settings settings = PeekAtSettings(nullptr);
+  if (!StandsAside(nccl, settings.shared)) AddStore(settings, id, 0);
   return result;
 }
 
@@ -168,7 +170,7 @@ ncclResult_t GetIdForGrowth(const Library& /*nccl*/, decltype(&ncclCommGetUnique
   if (comm != nullptr) comm->lifecycle.AwaitIdle();
   const ncclResult_t result = Noted(real(handle, id));
   if (result == ncclSuccess && comm != nullptr && comm->set_up.rendezvous().has_met()) {
-    AddStore(id, comm->team.size());
+    AddStore(GlobalSettings(), id, comm->team.size());
     comm->set_up.rendezvous().KeepForGrowth(StoreOf(id));
   }
   return result;

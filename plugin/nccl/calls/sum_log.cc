@@ -5,8 +5,8 @@
 
 #include <cinttypes>
 
+#include "plugin/base/environment.h"
 #include "plugin/base/log.h"
-#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
 

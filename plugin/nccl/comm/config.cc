@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "plugin/nccl/library/variables.h"
+#include "plugin/base/environment.h"
 
 namespace truesum::nccl {
 namespace {
@@ -38,7 +38,7 @@ Config ConfigOf(const ncclConfig_t* config, const Config& parent) {
               names_net ? config->netName : ""};
   }
   result.encrypted = parent.encrypted || encrypts_sockets;
-  const NcclVariables& variables = GlobalNcclVariables();
+  const NcclVariables& variables = GlobalSettings().nccl;
   if (variables.blocking != kUnset) result.blocking = variables.blocking != 0;
   if (variables.graph_mixing != kUnset) result.graph_mixing = variables.graph_mixing != 0;
   if (variables.ordered_launches != kUnset)

@@ -1,8 +1,8 @@
 #include "plugin/nccl/comm/set_up.h"
 
+#include "plugin/base/environment.h"
 #include "plugin/nccl/comm/warm_up.h"
 #include "plugin/nccl/library/errors.h"
-#include "plugin/nccl/library/variables.h"
 #include "plugin/nccl/network/network_route.h"
 
 namespace truesum::nccl {
@@ -21,7 +21,7 @@ bool IsMistake(const Status& reason) {
 // for a peer's kernel, which waits for this rank.
 void PrepareGpu() {
   constexpr size_t kSendStackBytes = 2048;
-  PrepareCurrentGpu(GlobalNcclVariables().ranks_may_share_a_gpu != 0 ? kSendStackBytes : 0);
+  PrepareCurrentGpu(GlobalSettings().nccl.ranks_may_share_a_gpu != 0 ? kSendStackBytes : 0);
 }
 
 Status SetUp::CheckReady() {

@@ -1,20 +1,16 @@
-# The real NCCL: its functions, its errors and its variables.
+# The real NCCL: its functions, its errors and its ids.
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//plugin:folder.bzl", "folder_library")
 
 folder_library(
     name = "library",
-    visibility = [
-        "//plugin/nccl:__subpackages__",
-        "//tests/plugin:__subpackages__",
-    ],
+    visibility = ["//plugin/nccl:__subpackages__"],
     deps = [
         ":functions",
         "//plugin/base",
         "//plugin/bootstrap",
     ],
-    alwayslink = True,  # The lower layers call GlobalSettings.
 )
 
 cc_library(

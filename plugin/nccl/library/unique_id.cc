@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "plugin/base/environment.h"
 #include "plugin/base/log.h"
-#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
 namespace {
@@ -31,9 +31,9 @@ StoreHandle StoreOf(const ncclUniqueId* id) {
   return memcmp(mark.name, Mark().name, sizeof mark.name) == 0 ? mark.store : StoreHandle{};
 }
 
-void AddStore(ncclUniqueId* id, int vouched) {
+void AddStore(const Settings& settings, ncclUniqueId* id, int vouched) {
   // Under NCCL_COMM_ID each rank may make its own copy of the id, and all copies must be equal.
-  if (PeekAtNcclVariables().fixed_id) return;
+  if (settings.nccl.fixed_id) return;
   Mark mark;
   const Status status = Catching([&]() -> Status {
     if (!RootOf(id).valid() || std::any_of(id->internal + kMarkOffset, std::end(id->internal),
@@ -50,7 +50,7 @@ void AddStore(ncclUniqueId* id, int vouched) {
 }
 
 Address BootstrapAddress(const Address& root) {
-  const NcclVariables& variables = GlobalNcclVariables();
+  const NcclVariables& variables = GlobalSettings().nccl;
   return ChooseInterface(ListInterfaces(), {variables.interfaces, variables.fixed_id}, root);
 }
 

@@ -7,6 +7,7 @@
 #define TRUESUM_PLUGIN_NCCL_LIBRARY_UNIQUE_ID_H_
 
 #include "nccl.h"
+#include "plugin/base/settings.h"
 #include "plugin/bootstrap/store.h"
 
 namespace truesum::nccl {
@@ -17,7 +18,7 @@ StoreHandle StoreOf(const ncclUniqueId* id);
 
 // Opens a store beside the id's root, and puts its handle into the id. If that fails, the id stays
 // as it is. See OpenStore for `vouched`.
-void AddStore(ncclUniqueId* id, int vouched);
+void AddStore(const Settings& settings, ncclUniqueId* id, int vouched);
 
 // The address that NCCL's bootstrap has on this host. `root` need not be valid.
 Address BootstrapAddress(const Address& root);

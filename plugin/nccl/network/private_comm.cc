@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <future>
 
+#include "plugin/base/environment.h"
 #include "plugin/nccl/library/errors.h"
-#include "plugin/nccl/library/variables.h"
 
 namespace truesum::nccl {
 
@@ -162,7 +162,7 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
     return {};
   };
   const int leader = handle_->circle[0];
-  mine.fixed_id = GlobalNcclVariables().fixed_id ? 1 : 0;
+  mine.fixed_id = GlobalSettings().nccl.fixed_id ? 1 : 0;
   if (team_.rank() == leader && mine.fixed_id == 0)
     mine.status =
         PackedStatus::Of(FromResult(nccl_, nccl_.ncclGetUniqueId(&mine.id), "ncclGetUniqueId"));

@@ -1,4 +1,4 @@
-#include "plugin/nccl/library/conf_files.h"
+#include "plugin/base/conf_files.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -19,7 +19,7 @@ struct Reading {
       : variables(std::move(environment)) {
     const std::string path = testing::TempDir() + "nccl.conf." + std::to_string(getpid());
     std::ofstream(path) << text;
-    warnings = nccl::AddConfFiles({"/no/such/file", path}, &variables);
+    warnings = AddConfFiles({"/no/such/file", path}, &variables);
     unlink(path.c_str());
   }
 

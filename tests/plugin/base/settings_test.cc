@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include "plugin/nccl/library/variables.h"
+#include "plugin/base/environment.h"
 #include "tests/support/data.h"
 
 namespace truesum::test {
@@ -16,7 +16,7 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 
 Settings Accepted(const std::string& name, const std::string& value) {
-  Settings settings = nccl::ParseAllSettings({{name, value}});
+  Settings settings = ParseAllSettings({{name, value}});
   EXPECT_TRUE(settings.error.ok()) << settings.error.message;
   EXPECT_THAT(settings.warnings, IsEmpty());
   return settings;
@@ -149,8 +149,7 @@ TEST(Settings, InAListMustAllBeSettings) {
 
 TEST(Settings, LogSumsWheneverNcclLogsItsCollectives) {
   const auto logs_sums = [](const char* level, const char* systems) {
-    return nccl::ParseAllSettings({{"NCCL_DEBUG", level}, {"NCCL_DEBUG_SUBSYS", systems}})
-        .logs_sums;
+    return ParseAllSettings({{"NCCL_DEBUG", level}, {"NCCL_DEBUG_SUBSYS", systems}}).logs_sums;
   };
   for (const char* systems : {"COLL", "init,coll", "ALL", "^INIT,NET", "^"}) {
     EXPECT_TRUE(logs_sums("INFO", systems) && logs_sums("TRACE", systems)) << systems;
@@ -163,7 +162,7 @@ TEST(Settings, LogSumsWheneverNcclLogsItsCollectives) {
 
 TEST(Settings, NameTheLogFileAsNcclDoes) {
   EXPECT_EQ(Accepted("NCCL_DEBUG_FILE", "/a/%h.%p.%%p.%x").log_file,
-            "/a/" + nccl::HostNameInLog() + "." + std::to_string(getpid()) + ".%p.%x");
+            "/a/" + HostNameInLog() + "." + std::to_string(getpid()) + ".%p.%x");
   EXPECT_EQ(Accepted("NCCL_DEBUG_FILE", "").log_file, "");
 }
 

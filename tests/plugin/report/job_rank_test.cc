@@ -4,14 +4,14 @@
 
 #include <array>
 
-#include "plugin/nccl/library/variables.h"
+#include "plugin/base/environment.h"
 
 namespace truesum::test {
 namespace {
 
 // A team is a rank, a size and a GPU.
 int RankIn(const Variables& variables, const std::vector<std::array<int, 3>>& teams) {
-  JobRank job_rank(nccl::ParseAllSettings(variables));
+  JobRank job_rank(ParseAllSettings(variables));
   for (const auto& [rank, size, ordinal] : teams) job_rank.Add(rank, size, ordinal);
   return job_rank.Get();
 }

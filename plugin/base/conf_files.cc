@@ -1,4 +1,4 @@
-#include "plugin/nccl/library/conf_files.h"
+#include "plugin/base/conf_files.h"
 
 #include <algorithm>
 #include <cctype>
@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-namespace truesum::nccl {
+namespace truesum {
 namespace {
 
 struct Assignment {
@@ -107,4 +107,4 @@ std::vector<std::string> AddConfFiles(const std::vector<std::string>& paths, Var
   return warnings;
 }
 
-}  // namespace truesum::nccl
+}  // namespace truesum

@@ -1,4 +1,4 @@
-#include "plugin/nccl/library/variables.h"
+#include "plugin/base/environment.h"
 
 #include <pwd.h>
 #include <unistd.h>
@@ -9,11 +9,10 @@
 #include <cstring>
 #include <sstream>
 
+#include "plugin/base/conf_files.h"
 #include "plugin/base/process.h"
-#include "plugin/nccl/library/conf_files.h"
 
 namespace truesum {
-namespace nccl {
 namespace {
 
 // NCCL takes the home directory from the user database, and not from HOME.
@@ -140,6 +139,30 @@ void ReadLauncher(VariableReader& read, Settings* settings) {
   }
 }
 
+Settings Overridden(const Sources& sources, const char* const* overrides) {
+  Variables variables;
+  Status mistake;
+  for (; overrides != nullptr && *overrides != nullptr; ++overrides) {
+    Variables one;
+    if (!Insert(*overrides, &one)) {
+      KeepFirst(&mistake,
+                {TRUESUM_INVALID_SETTING,
+                 StrFormat("the setting \"%s\" is not of the form NAME=value", *overrides)});
+    } else if (const std::string& name = one.begin()->first; name.rfind("NCCL_", 0) != 0) {
+      // Unlike the environment, this list is meant for truesum alone.
+      KeepFirst(&mistake, CheckSettingName(name));
+    }
+    one.merge(variables);  // The later one wins.
+    variables.swap(one);
+  }
+  const auto& [inherited, warnings] = sources;
+  variables.insert(inherited.begin(), inherited.end());
+  Settings settings = ParseAllSettings(variables);
+  settings.warnings.insert(settings.warnings.end(), warnings.begin(), warnings.end());
+  if (!mistake.ok()) settings.error = mistake;
+  return settings;
+}
+
 }  // namespace
 
 std::string HostNameInLog() {
@@ -149,18 +172,11 @@ std::string HostNameInLog() {
   return name;
 }
 
-const NcclVariables& GlobalNcclVariables() {
-  static const NcclVariables values = ParseNcclVariables(Environment().variables);
-  return values;
-}
-
-NcclVariables PeekAtNcclVariables() { return ParseNcclVariables(PeekAtEnvironment().variables); }
-
 Settings ParseAllSettings(const Variables& variables) {
   Settings settings = ParseSettings(variables);
-  const NcclVariables values = ParseNcclVariables(variables);
-  settings.graph_mixing = values.graph_mixing != 0;
-  settings.ordered_launches = values.ordered_launches == 1;
+  settings.nccl = ParseNcclVariables(variables);
+  settings.graph_mixing = settings.nccl.graph_mixing != 0;
+  settings.ordered_launches = settings.nccl.ordered_launches == 1;
 
   VariableReader read(variables);
   int64_t max_ctas = kUnset;
@@ -180,47 +196,15 @@ Settings ParseAllSettings(const Variables& variables) {
   return settings;
 }
 
-}  // namespace nccl
-
-namespace {
-
-Settings Overridden(const nccl::Sources& sources, const char* const* overrides) {
-  Variables variables;
-  Status mistake;
-  for (; overrides != nullptr && *overrides != nullptr; ++overrides) {
-    Variables one;
-    if (!Insert(*overrides, &one)) {
-      KeepFirst(&mistake,
-                {TRUESUM_INVALID_SETTING,
-                 StrFormat("the setting \"%s\" is not of the form NAME=value", *overrides)});
-    } else if (const std::string& name = one.begin()->first; name.rfind("NCCL_", 0) != 0) {
-      // Unlike the environment, this list is meant for truesum alone.
-      KeepFirst(&mistake, CheckSettingName(name));
-    }
-    one.merge(variables);  // The later one wins.
-    variables.swap(one);
-  }
-  const auto& [inherited, warnings] = sources;
-  variables.insert(inherited.begin(), inherited.end());
-  Settings settings = nccl::ParseAllSettings(variables);
-  settings.warnings.insert(settings.warnings.end(), warnings.begin(), warnings.end());
-  if (!mistake.ok()) settings.error = mistake;
-  return settings;
-}
-
-}  // namespace
-
 const Settings& GlobalSettings() {
   static const auto* settings = new Settings(SettingsWith(nullptr));
   return *settings;
 }
 
-Settings SettingsWith(const char* const* overrides) {
-  return Overridden(nccl::Environment(), overrides);
-}
+Settings SettingsWith(const char* const* overrides) { return Overridden(Environment(), overrides); }
 
 Settings PeekAtSettings(const char* const* overrides) {
-  return Overridden(nccl::PeekAtEnvironment(), overrides);
+  return Overridden(PeekAtEnvironment(), overrides);
 }
 
 }  // namespace truesum
