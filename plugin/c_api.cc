@@ -1,6 +1,5 @@
 // The functions of truesum.h: they check arguments, call the team, and keep the error's text.
 
-#include <cstdio>
 #include <memory>
 #include <string>
 
@@ -28,7 +27,7 @@ namespace {
 template <class Pointer>
 Status NotNull(Pointer pointer, const char* name) {
   if (pointer != nullptr) return {};
-  return {TRUESUM_INVALID_ARGUMENT, StrFormat("%s is null", name)};
+  return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} is null", name)};
 }
 
 template <class Body>
@@ -42,22 +41,23 @@ truesum_status OnTeam(truesum_team* team, Body body) noexcept {
 Status CheckMembership(int rank, int size) {
   if (size > kMaxPeerRanks) {
     return {TRUESUM_UNSUPPORTED,
-            StrFormat("size %d is over the limit of %d ranks in a team", size, kMaxPeerRanks)};
+            fmt::format("size {} is over the limit of {} ranks in a team", size, kMaxPeerRanks)};
   }
-  if (size < 1) return {TRUESUM_INVALID_ARGUMENT, StrFormat("size %d is not positive", size)};
+  if (size < 1) return {TRUESUM_INVALID_ARGUMENT, fmt::format("size {} is not positive", size)};
   if (rank >= 0 && rank < size) return {};
-  return {TRUESUM_INVALID_ARGUMENT, StrFormat("rank %d is outside a team of size %d", rank, size)};
+  return {TRUESUM_INVALID_ARGUMENT,
+          fmt::format("rank {} is outside a team of size {}", rank, size)};
 }
 
 Status CheckOptions(int device, const truesum_options* options) {
   if (options != nullptr && options->size < sizeof(truesum_options)) {
     return {
         TRUESUM_INVALID_ARGUMENT,
-        StrFormat("options.size is %zu: start from TRUESUM_OPTIONS_INITIALIZER", options->size)};
+        fmt::format("options.size is {}: start from TRUESUM_OPTIONS_INITIALIZER", options->size)};
   }
   if (device >= -1) return {};
   return {TRUESUM_INVALID_ARGUMENT,
-          StrFormat("device %d is neither a CUDA ordinal nor -1 for the host", device)};
+          fmt::format("device {} is neither a CUDA ordinal nor -1 for the host", device)};
 }
 
 Status Create(int rank, int size, int device, truesum_allgather_fn allgather, void* context,
@@ -78,7 +78,7 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
   const auto gather = [allgather, context](const void* mine, void* all, size_t bytes) -> Status {
     const int result = allgather(context, mine, all, bytes);
     if (result == 0) return {};
-    return {TRUESUM_SYSTEM_ERROR, StrFormat("the allgather callback returned %d", result)};
+    return {TRUESUM_SYSTEM_ERROR, fmt::format("the allgather callback returned {}", result)};
   };
   Status outcome;
   TRUESUM_TRY(team.Join(gather, own, &outcome));
@@ -106,7 +106,7 @@ Status Enqueue(truesum_team& handle, const Call& call) {
 Status Known(int value, size_t values, const char* what) {
   if (value >= 0 && static_cast<size_t>(value) < values) return {};
   return {TRUESUM_INVALID_ARGUMENT,
-          StrFormat("%s %d is unknown; truesum.h lists them", what, value)};
+          fmt::format("{} {} is unknown; truesum.h lists them", what, value)};
 }
 
 Status Translate(const truesum_call* asked, const Team& team, Call* call) {
@@ -114,7 +114,7 @@ Status Translate(const truesum_call* asked, const Team& team, Call* call) {
   TRUESUM_TRY(NotNull(asked, "call"));
   if (asked->size < sizeof(truesum_call)) {
     return {TRUESUM_INVALID_ARGUMENT,
-            StrFormat("call.size is %zu: set it to sizeof(truesum_call)", asked->size)};
+            fmt::format("call.size is {}: set it to sizeof(truesum_call)", asked->size)};
   }
   TRUESUM_TRY(Known(asked->collective, std::size(kCollectiveNames), "collective"));
   TRUESUM_TRY(Known(asked->type, kTypeCount, "type"));
@@ -166,7 +166,6 @@ using truesum::Guarded;
 using truesum::NotNull;
 using truesum::OnTeam;
 using truesum::Status;
-using truesum::StrFormat;
 using truesum::Team;
 
 truesum_status truesum_team_create(int rank, int size, int device, truesum_allgather_fn allgather,
@@ -213,7 +212,7 @@ truesum_status truesum_buffer_alloc(truesum_team* team, size_t bytes, void** buf
     Status arguments = NotNull(buffer, "buffer");
     if (arguments.ok()) *buffer = nullptr;
     if (bytes == 0 || bytes >> truesum::kSignatureBits != 0) {
-      arguments = {TRUESUM_INVALID_ARGUMENT, StrFormat("a buffer cannot have %zu bytes", bytes)};
+      arguments = {TRUESUM_INVALID_ARGUMENT, fmt::format("a buffer cannot have {} bytes", bytes)};
     }
     return team->buffers.Allocate(own, bytes, arguments, buffer);
   });
@@ -225,7 +224,7 @@ truesum_status truesum_buffer_free(truesum_team* team, void* buffer) {
     if (own.failure().in_forked_child()) return own.status();
     own.AwaitCalls();
     if (team->buffers.Remove(buffer)) return {};
-    return {TRUESUM_INVALID_ARGUMENT, StrFormat("%p is not a buffer of this team", buffer)};
+    return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} is not a buffer of this team", buffer)};
   });
 }
 
@@ -258,9 +257,10 @@ truesum_status truesum_check_settings(const char* const* settings, const char** 
     const truesum::Settings read = truesum::PeekAtSettings(settings);
     TRUESUM_TRY(read.error);
     thread_local char text[256];
-    snprintf(text, sizeof text, "TRUESUM_MODE=%s\nTRUESUM_TYPES=%s\nTRUESUM_SUMMARY=%s\n",
-             Name(read.shared.mode), truesum::Names(read.shared.types).c_str(),
-             kFormats[static_cast<int>(read.summary)]);
+    truesum::CopyText(fmt::format("TRUESUM_MODE={}\nTRUESUM_TYPES={}\nTRUESUM_SUMMARY={}\n",
+                                  Name(read.shared.mode), truesum::Names(read.shared.types),
+                                  kFormats[static_cast<int>(read.summary)]),
+                      text);
     if (resolved != nullptr) *resolved = text;
     return {};
   });
@@ -279,7 +279,7 @@ const char* truesum_support_table() {
 const char* truesum_last_route() {
   thread_local char text[1024];
   Guarded([] {
-    snprintf(text, sizeof text, "%s", truesum::LastRoute().c_str());
+    truesum::CopyText(truesum::LastRoute(), text);
     return Status{};
   });
   return text;

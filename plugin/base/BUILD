@@ -20,6 +20,7 @@ folder_library(
     deps = [
         "//kernels:job",
         "//plugin:header",
+        "//third_party:fmt",
     ],
 )
 

@@ -70,7 +70,7 @@ std::vector<std::string> AddConfFiles(const std::vector<std::string>& paths, Var
     std::ifstream file(path);
     int number = 0;
     for (std::string line; std::getline(file, line);) {
-      const std::string place = StrFormat("line %d of %s", ++number, path.c_str());
+      const std::string place = fmt::format("line {} of {}", ++number, path);
       const size_t equals = line.find('=');
       const std::string name = line.substr(0, equals);
       bool is_copy = false;

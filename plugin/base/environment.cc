@@ -147,7 +147,7 @@ Settings Overridden(const Sources& sources, const char* const* overrides) {
     if (!Insert(*overrides, &one)) {
       KeepFirst(&mistake,
                 {TRUESUM_INVALID_SETTING,
-                 StrFormat("the setting \"%s\" is not of the form NAME=value", *overrides)});
+                 fmt::format("the setting \"{}\" is not of the form NAME=value", *overrides)});
     } else if (const std::string& name = one.begin()->first; name.rfind("NCCL_", 0) != 0) {
       // Unlike the environment, this list is meant for truesum alone.
       KeepFirst(&mistake, CheckSettingName(name));

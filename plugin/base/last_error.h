@@ -4,8 +4,6 @@
 #ifndef TRUESUM_PLUGIN_BASE_LAST_ERROR_H_
 #define TRUESUM_PLUGIN_BASE_LAST_ERROR_H_
 
-#include <cstdio>
-
 #include "plugin/base/status.h"
 
 namespace truesum {
@@ -16,7 +14,7 @@ inline thread_local char last_error[1024];
 template <class Body>
 truesum_status Guarded(Body body) noexcept {
   const Status status = Catching(body);
-  if (!status.ok()) snprintf(last_error, sizeof last_error, "%s", status.message.c_str());
+  if (!status.ok()) CopyText(status.message, last_error);
   return status.code == kOutOfGpuMemory ? TRUESUM_CUDA_ERROR : status.code;
 }
 

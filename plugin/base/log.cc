@@ -19,9 +19,8 @@ LogFile& TheLogFile() {
 
 void LogWithLabel(LogLevel level, const char* label, int rank, const std::string& text) {
   if (!Logs(level)) return;
-  const std::string line =
-      StrFormat("%s:%d truesum %s %s%s\n", HostName().c_str(), getpid(), label,
-                rank < 0 ? "" : StrFormat("rank %d: ", rank).c_str(), text.c_str());
+  const std::string line = fmt::format("{}:{} truesum {} {}{}\n", HostName(), getpid(), label,
+                                       rank < 0 ? "" : fmt::format("rank {}: ", rank), text);
   if (!TheLogFile().Write(line) || (level == LogLevel::kWarn && !TheLogFile().IsStandardError()))
     fputs(line.c_str(), stderr);
 }

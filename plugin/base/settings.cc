@@ -98,8 +98,8 @@ Status CompareSettings(int rank, const SharedSettings& mine, int peer,
   const auto [ours, other] = std::mismatch(a.begin(), a.end(), b.begin());
   if (ours == a.end()) return {};
   return {TRUESUM_MISMATCH,
-          StrFormat("ranks disagree: rank %d has TRUESUM_%s, but rank %d has TRUESUM_%s", rank,
-                    ours->c_str(), peer, other->c_str())};
+          fmt::format("ranks disagree: rank {} has TRUESUM_{}, but rank {} has TRUESUM_{}", rank,
+                      ours->c_str(), peer, other->c_str())};
 }
 
 }  // namespace truesum

@@ -6,11 +6,10 @@
 #include <string>
 #include <utility>
 
+#include "plugin/base/format.h"
 #include "plugin/truesum.h"
 
 namespace truesum {
-
-std::string StrFormat(const char* format, ...) __attribute__((format(printf, 1, 2)));
 
 struct [[nodiscard]] Status {
   truesum_status code = TRUESUM_SUCCESS;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
-#include <cinttypes>
 #include <cmath>
 #include <numeric>
 #include <optional>
@@ -101,7 +100,7 @@ void VariableReader::Integer(const std::string& name, int64_t least, int64_t mos
   if (Within(number, least, most) && *number == std::floor(*number)) {
     *value = static_cast<int64_t>(*number);
   } else {
-    Reject(name, text, StrFormat("a whole number from %" PRId64 " to %" PRId64, least, most));
+    Reject(name, text, fmt::format("a whole number from {} to {}", least, most));
   }
 }
 
@@ -117,9 +116,9 @@ void VariableReader::Bytes(const std::string& name, int64_t least, int64_t most,
   if (Within(number, least, most)) {
     *value = static_cast<int64_t>(*number);
   } else {
-    Reject(name, text,
-           StrFormat("a size such as 4096, 64K or 1.5M, from %" PRId64 "K to %" PRId64 "M",
-                     least >> 10, most >> 20));
+    Reject(
+        name, text,
+        fmt::format("a size such as 4096, 64K or 1.5M, from {}K to {}M", least >> 10, most >> 20));
   }
 }
 
@@ -141,15 +140,14 @@ Status VariableReader::CheckName(const std::string& name) const {
         return EditDistance(Lower(name), Lower(a)) < EditDistance(Lower(name), Lower(b));
       });
   return {TRUESUM_INVALID_SETTING,
-          StrFormat("%s is not a setting; did you mean %s?", name.c_str(), nearest->c_str())};
+          fmt::format("{} is not a setting; did you mean {}?", name, nearest->c_str())};
 }
 
 void VariableReader::Reject(const std::string& name, const std::string& text,
                             const std::string& good) {
   if (text.empty()) return;
-  KeepFirst(&error_,
-            {TRUESUM_INVALID_SETTING, StrFormat("%s=\"%s\" is not valid: use %s", name.c_str(),
-                                                text.c_str(), good.c_str())});
+  KeepFirst(&error_, {TRUESUM_INVALID_SETTING,
+                      fmt::format("{}=\"{}\" is not valid: use {}", name, text, good)});
 }
 
 }  // namespace truesum

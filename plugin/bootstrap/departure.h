@@ -18,10 +18,10 @@ struct Departure {
   std::chrono::steady_clock::time_point learnt = std::chrono::steady_clock::now();
 
   Status AsFailure(const char* when = "while other ranks waited for it") const {
-    if (!gave_up) return {TRUESUM_PEER_LOST, StrFormat("rank %d died or left %s", rank, when)};
+    if (!gave_up) return {TRUESUM_PEER_LOST, fmt::format("rank {} died or left {}", rank, when)};
     if (relayed) return {TRUESUM_PEER_LOST, reason};
     return {TRUESUM_PEER_LOST,
-            StrFormat("rank %d gave up%s%s", rank, reason.empty() ? "" : ": ", reason.c_str())};
+            fmt::format("rank {} gave up{}{}", rank, reason.empty() ? "" : ": ", reason)};
   }
 };
 

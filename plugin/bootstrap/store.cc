@@ -104,7 +104,7 @@ Status Consult(const StoreHandle& handle, const Frame& request, StoreClock::time
     if (connection.refused()) break;
   }
   return {TRUESUM_PEER_LOST,
-          StrFormat("%s does not answer over TCP, or has another version of truesum", kServer)};
+          fmt::format("{} does not answer over TCP, or has another version of truesum", kServer)};
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ Neighbours NeighboursOf(int rank, const std::vector<Address>& addresses) {
 
 Status Absent(int rank) {
   return {TRUESUM_PEER_LOST,
-          StrFormat("rank %d lacks truesum, is in the mode off, or is out of reach", rank)};
+          fmt::format("rank {} lacks truesum, is in the mode off, or is out of reach", rank)};
 }
 
 // A child calls its parent to make their link. The parent calls the child too, with a probe that
@@ -84,7 +84,7 @@ Status Tree::AdmitChildren(Listener& listener, std::list<Connection>* probes,
     }
     if (Poll()) return Unreachable();
     for (const Link& link : links_) requests.push_back(link.connection.poll_request());
-    TRUESUM_TRY(keep_waiting(StrFormat("rank %d", awaited[0].first)));
+    TRUESUM_TRY(keep_waiting(fmt::format("rank {}", awaited[0].first)));
     AwaitAny(std::move(requests));
   }
   return {};
@@ -172,7 +172,7 @@ Status Tree::Take(Link& link, uint64_t tag, size_t bytes_per_rank,
       link.gathered.erase(frame);
       if (bytes->size() == link.ranks_behind * bytes_per_rank) return true;
       status = {TRUESUM_MISMATCH,
-                StrFormat("ranks %d and %d are at different steps of set-up", rank_, link.rank)};
+                fmt::format("ranks {} and {} are at different steps of set-up", rank_, link.rank)};
     } else if (link.closed()) {
       status = departure_.value_or(Departure{link.rank, false, ""}).AsFailure();
     } else {
@@ -185,8 +185,8 @@ Status Tree::Take(Link& link, uint64_t tag, size_t bytes_per_rank,
   const int last = link.rank + link.ranks_behind - 1;
   std::string whom = "the other ranks";
   if (link.rank > rank_) {
-    whom = last == link.rank ? StrFormat("rank %d", last)
-                             : StrFormat("one of ranks %d to %d", link.rank, last);
+    whom = last == link.rank ? fmt::format("rank {}", last)
+                             : fmt::format("one of ranks {} to {}", link.rank, last);
   }
   TRUESUM_TRY(Await(take, whom, keep_waiting));
   return status;

@@ -50,7 +50,7 @@ class CudaDevice final : public Device {
     TRUESUM_CUDA(cudaGetDeviceCount(&devices));
     if (ordinal_ >= devices) {
       return {TRUESUM_INVALID_ARGUMENT,
-              StrFormat("there is no CUDA device %d: this process sees %d", ordinal_, devices)};
+              fmt::format("there is no CUDA device {}: this process sees {}", ordinal_, devices)};
     }
     CUdevice device = 0;
     TRUESUM_CUDA(Cu().cuDeviceGet(&device, ordinal_));

@@ -10,7 +10,7 @@ namespace {
 Status Failure(const char* call, const char* cause, bool out_of_memory) {
   const char* name = strncmp(call, "Cu().", 5) == 0 ? call + 5 : call;
   return {out_of_memory ? kOutOfGpuMemory : TRUESUM_CUDA_ERROR,
-          StrFormat("CUDA: %.*s failed: %s", static_cast<int>(strcspn(name, "(")), name, cause)};
+          fmt::format("CUDA: {} failed: {}", std::string_view(name, strcspn(name, "(")), cause)};
 }
 
 Status Load(Driver* driver) {
@@ -36,8 +36,8 @@ Status CheckDriverVersion() {
   TRUESUM_CUDA(Cu().cuDriverGetVersion(&version));
   if (version >= kOldestDriver) return {};
   return {TRUESUM_CUDA_ERROR,
-          StrFormat("the driver is for CUDA %d.%d, and truesum needs 12.3 or later", version / 1000,
-                    version % 1000 / 10)};
+          fmt::format("the driver is for CUDA {}.{}, and truesum needs 12.3 or later",
+                      version / 1000, version % 1000 / 10)};
 }
 
 const Driver& Cu() {

@@ -80,8 +80,8 @@ Status AllocateOnGpu(int ordinal, size_t bytes, Memory* memory, Descriptor* hand
   Allocation allocation;
   const CUresult created = Cu().cuMemCreate(&allocation.handle, bytes, &properties, 0);
   if (created == CUDA_ERROR_OUT_OF_MEMORY) {
-    return {kOutOfGpuMemory,
-            StrFormat("CUDA is out of memory: leave %zu MiB free on GPU %d", bytes >> 20, ordinal)};
+    return {kOutOfGpuMemory, fmt::format("CUDA is out of memory: leave {} MiB free on GPU {}",
+                                         bytes >> 20, ordinal)};
   }
   if (created != CUDA_SUCCESS) return CudaFailure(created, "cuMemCreate");
   if (handle != nullptr) {

@@ -39,7 +39,8 @@ void FindNvlinks(void* nvml, const std::string& devices, const char* bus_id,
     const bool to_gpu = CallNvml(nvml, "nvmlDeviceGetNvLinkRemoteDeviceType", gpu, link, &end) &&
                         end == kEndIsGpu &&
                         CallNvml(nvml, "nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &place);
-    const std::string other = StrFormat("%04x:%02x:%02x.0", place.domain, place.bus, place.device);
+    const std::string other =
+        fmt::format("{:04x}:{:02x}:{:02x}.0", place.domain, place.bus, place.device);
     if (to_gpu && access((devices + other).c_str(), F_OK) == 0) {
       other.copy(topology->nvlink_ends[link], sizeof topology->nvlink_ends[link] - 1);
     } else {

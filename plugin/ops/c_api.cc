@@ -1,7 +1,5 @@
 // The functions of truesum_ops.h: each describes its job and its arrays, and runs the job.
 
-#include <cinttypes>
-
 #include "kernels/ops/host.h"
 #include "kernels/ops/queue.h"
 #include "plugin/base/last_error.h"
@@ -14,21 +12,21 @@ namespace {
 
 Status FromCuda(cudaError_t error, const char* what) {
   if (error == cudaSuccess) return {};
-  return {TRUESUM_CUDA_ERROR, StrFormat("%s failed: %s", what, cudaGetErrorString(error))};
+  return {TRUESUM_CUDA_ERROR, fmt::format("{} failed: {}", what, cudaGetErrorString(error))};
 }
 
 Status CheckCommon(truesum_type type, const truesum_where* where, size_t items, const char* name) {
   if (type != TRUESUM_BF16 && type != TRUESUM_FP16) {
     return {TRUESUM_UNSUPPORTED,
-            StrFormat("the operators take TRUESUM_BF16 and TRUESUM_FP16, not type %d", type)};
+            fmt::format("the operators take TRUESUM_BF16 and TRUESUM_FP16, not type {}", type)};
   }
   if (where != nullptr && where->size < sizeof *where) {
     return {TRUESUM_INVALID_ARGUMENT,
-            StrFormat("where->size is %zu; start from TRUESUM_WHERE_INITIALIZER", where->size)};
+            fmt::format("where->size is {}; start from TRUESUM_WHERE_INITIALIZER", where->size)};
   }
   if (items > kMostItems) {
     return {TRUESUM_UNSUPPORTED,
-            StrFormat("%s is %zu, and the limit is %" PRId64, name, items, kMostItems)};
+            fmt::format("{} is {}, and the limit is {}", name, items, kMostItems)};
   }
   return {};
 }
@@ -71,8 +69,8 @@ Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
   if (where.workspace != nullptr) {
     if (where.workspace_bytes < needed) {
       return {TRUESUM_INVALID_ARGUMENT,
-              StrFormat("the workspace has %zu bytes, and the call needs %zu",
-                        where.workspace_bytes, needed)};
+              fmt::format("the workspace has {} bytes, and the call needs {}",
+                          where.workspace_bytes, needed)};
     }
     arrays.push_back({"the workspace", where.workspace, 1, needed, 1, true});
     TRUESUM_TRY(CheckAddresses(arrays));
@@ -98,7 +96,7 @@ Status Sort(truesum_type type, const void* keys, size_t rows, size_t columns, si
   TRUESUM_TRY(CheckCommon(type, where, columns, "the number of columns"));
   if (kept > columns) {
     return {TRUESUM_INVALID_ARGUMENT,
-            StrFormat("k is %zu, but a row has only %zu elements", kept, columns)};
+            fmt::format("k is {}, but a row has only {} elements", kept, columns)};
   }
   const Arrays arrays = {{"keys", keys, rows, columns, sizeof(uint16_t), false},
                          {output_name, sorted, rows, kept, sizeof(uint16_t), true},
@@ -144,8 +142,8 @@ Status IndexAdd(truesum_type type, void* target, size_t target_rows, size_t colu
   RunOnHost(job);
   if (bad < 0) return {};
   return {TRUESUM_INVALID_ARGUMENT,
-          StrFormat("index[%" PRId64 "] is %" PRId64 ", out of range for a target of %zu rows", bad,
-                    index[bad], target_rows)};
+          fmt::format("index[{}] is {}, out of range for a target of {} rows", bad, index[bad],
+                      target_rows)};
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ Status LargeWindow::Open() {
   SharedMemory::Request request = Describe();
   if (team_.device().FreeBytes() < kFreeBytesToGrow) {
     request.own = {kOutOfGpuMemory,
-                   StrFormat("its GPU has less than %zu MiB free", kFreeBytesToGrow >> 20)};
+                   fmt::format("its GPU has less than {} MiB free", kFreeBytesToGrow >> 20)};
   }
   Status outcome;
   TRUESUM_TRY(memory_.Share(team_, request, &outcome));

@@ -18,11 +18,10 @@ Status Compare(int rank, size_t bytes, const std::vector<Message>& messages) {
     Offer offer = {};
     memcpy(&offer, message.bytes.data(), sizeof offer);
     if (offer.bytes != bytes) {
-      KeepFirst(
-          &sizes,
-          {TRUESUM_MISMATCH,
-           StrFormat("ranks disagree: rank %d allocates %zu bytes, but rank %zu allocates %zu",
-                     rank, bytes, statuses.size(), offer.bytes)});
+      KeepFirst(&sizes,
+                {TRUESUM_MISMATCH,
+                 fmt::format("ranks disagree: rank {} allocates {} bytes, but rank {} allocates {}",
+                             rank, bytes, statuses.size(), offer.bytes)});
     }
     statuses.push_back(offer.status);
   }
@@ -70,8 +69,7 @@ Status SharedMemory::ImportAll(int rank, const Request& request,
                                                                &addresses_[peer])
                                        : Status{TRUESUM_SYSTEM_ERROR, "no file descriptor is free"};
     if (!status.ok()) {
-      return {status.code,
-              StrFormat("cannot map rank %d's memory: %s", peer, status.message.c_str())};
+      return {status.code, fmt::format("cannot map rank {}'s memory: {}", peer, status.message)};
     }
   }
   if (request.pin_for == nullptr) return {};

@@ -92,8 +92,8 @@ Status PutFasterFirst(Team& team, Executors* executors, std::string* why, Status
       PeerExecutor& executor = *(*executors)[route];
       TRUESUM_TRY(TimeNextSize(team, executor, zeros.get(), &timings[route], &last, setback));
       if (setback->ok()) continue;
-      *why = StrFormat("the route %s failed its trials: %s", Name(executor.plan().route),
-                       setback->message.c_str());
+      *why = fmt::format("the route {} failed its trials: {}", Name(executor.plan().route),
+                         setback->message);
       executors->erase(executors->begin() + route);
       return {};
     }
@@ -105,9 +105,9 @@ Status PutFasterFirst(Team& team, Executors* executors, std::string* why, Status
   std::swap((*executors)[0], (*executors)[faster]);
   PeerExecutor& chosen = *(*executors)[0];
   chosen.Adopt(ThresholdsFrom(timings[faster], chosen.plan().thresholds));
-  *why = StrFormat("in %.0f ms of trials a typical call took %.1f us, and %.1f us on the route %s",
-                   1000 * seconds, typical[faster], typical[1 - faster],
-                   Name((*executors)[1]->plan().route));
+  *why = fmt::format(
+      "in {:.0f} ms of trials a typical call took {:.1f} us, and {:.1f} us on the route {}",
+      1000 * seconds, typical[faster], typical[1 - faster], Name((*executors)[1]->plan().route));
   return {};
 }
 

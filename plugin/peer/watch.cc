@@ -54,7 +54,7 @@ void Watch::CheckWait(int distance, Clock::time_point now) {
   if (departure) departure->rank = peer;
   if (departure && ++wait.ticks_after_departure < kTicksToBeSure) departure.reset();
   wait.ticks = std::min(wait.ticks + 1, kTicksToBeSure);
-  timeout_.Check({peer, StrFormat("rank %d", peer),
+  timeout_.Check({peer, fmt::format("rank {}", peer),
                   std::chrono::duration<double>(now - wait.since).count(),
                   wait.ticks == kTicksToBeSure, departure});
 }

@@ -1,7 +1,6 @@
 #include "plugin/plan/call.h"
 
 #include <algorithm>
-#include <cinttypes>
 #include <cstring>
 #include <string>
 
@@ -33,22 +32,22 @@ std::string Describe(const Signature& signature) {
   if (!IsWellFormed(signature)) return "something that cannot be read";
   const Kind kind = KindOf(signature);
   std::string text =
-      StrFormat("a %s %s with op %s and count %" PRIu64, Name(static_cast<Type>(kind.type)),
-                Name(static_cast<Collective>(kind.collective)), Name(static_cast<Op>(kind.op)),
-                signature.words[0] & kSignatureMask);
-  if (kind.last_block != kMaxBlocks - 1) text += StrFormat(" and maxCTAs %d", kind.last_block + 1);
+      fmt::format("a {} {} with op {} and count {}", Name(static_cast<Type>(kind.type)),
+                  Name(static_cast<Collective>(kind.collective)), Name(static_cast<Op>(kind.op)),
+                  signature.words[0] & kSignatureMask);
+  if (kind.last_block != kMaxBlocks - 1)
+    text += fmt::format(" and maxCTAs {}", kind.last_block + 1);
   if (static_cast<Collective>(kind.collective) == Collective::kReduce) {
-    text += StrFormat(" and root %d", kind.place);
+    text += fmt::format(" and root {}", kind.place);
   } else if (kind.place != 0) {
-    text += StrFormat(" on shared buffers at place %08x", kind.place);
+    text += fmt::format(" on shared buffers at place {:08x}", kind.place);
   }
-  if (kind.skipped != 0) text += StrFormat(" after %d refused or empty calls", kind.skipped);
+  if (kind.skipped != 0) text += fmt::format(" after {} refused or empty calls", kind.skipped);
   return text;
 }
 
 Status Invalid(const Call& call, const std::string& cause) {
-  return {TRUESUM_INVALID_ARGUMENT,
-          StrFormat("%s: %s", Name(call.shape.collective), cause.c_str())};
+  return {TRUESUM_INVALID_ARGUMENT, fmt::format("{}: {}", Name(call.shape.collective), cause)};
 }
 
 }  // namespace
@@ -63,35 +62,36 @@ Status Validate(const Call& call, int rank, Overlap allowed) {
   const Shape& shape = call.shape;
   const auto count = static_cast<size_t>(shape.count);
   if (shape.root < 0 || shape.root >= shape.ranks)
-    return Invalid(call, StrFormat("root %d is not one of the %d ranks", shape.root, shape.ranks));
+    return Invalid(call,
+                   fmt::format("root {} is not one of the {} ranks", shape.root, shape.ranks));
   if (count == 0) return {};
   if (count > kSignatureMask / shape.outputs_per_input()) {
-    return Invalid(call, StrFormat("count %zu overflows: the input must be under 2^%d elements",
-                                   count, kSignatureBits));
+    return Invalid(call, fmt::format("count {} overflows: the input must be under 2^{} elements",
+                                     count, kSignatureBits));
   }
   const auto send = reinterpret_cast<uintptr_t>(call.send);
   const auto recv = shape.Receives(rank) ? reinterpret_cast<uintptr_t>(call.recv) : send;
   if (send == 0 || recv == 0) {
-    return Invalid(call, StrFormat("the %s buffer is null", send == 0 ? "send" : "recv"));
+    return Invalid(call, fmt::format("the {} buffer is null", send == 0 ? "send" : "recv"));
   }
   if ((send | recv) % call.Bytes(1) != 0) {
-    return Invalid(call, StrFormat("send %p and recv %p must be %zu-byte aligned", call.send,
-                                   call.recv, call.Bytes(1)));
+    return Invalid(call, fmt::format("send {} and recv {} must be {}-byte aligned", call.send,
+                                     call.recv, call.Bytes(1)));
   }
   const auto scalar = reinterpret_cast<uintptr_t>(call.scalar.address);
   if (scalar % call.Bytes(1) != 0) {
-    return Invalid(call, StrFormat("the scalar at %p must be %zu-byte aligned", call.scalar.address,
-                                   call.Bytes(1)));
+    return Invalid(call, fmt::format("the scalar at {} must be {}-byte aligned",
+                                     call.scalar.address, call.Bytes(1)));
   }
   // Some of a GPU's threads would read such a scalar before it is overwritten, and others after.
   if (shape.Receives(rank) && scalar >= recv && scalar - recv < call.output_bytes())
-    return Invalid(call, StrFormat("the scalar at %p lies inside recv", call.scalar.address));
+    return Invalid(call, fmt::format("the scalar at {} lies inside recv", call.scalar.address));
   if (!shape.Receives(rank) || !call.Overlaps() || call.InPlaceOf(rank)) return {};
   const bool on_a_slice = recv >= send && (recv - send) % call.output_bytes() == 0;
   if (on_a_slice && allowed == Overlap::kInPlaceOfAnyRank) return {};
   return Invalid(call,
-                 StrFormat("send %p and recv %p partly overlap; in place means recv == send%s",
-                           call.send, call.recv, shape.gathers() ? "" : " + rank * recv_count"));
+                 fmt::format("send {} and recv {} partly overlap; in place means recv == send{}",
+                             call.send, call.recv, shape.gathers() ? "" : " + rank * recv_count"));
 }
 
 Signature Sign(const Call& call, uint32_t place, bool large_window) {
@@ -115,9 +115,8 @@ bool IsWellFormed(const Signature& signature) {
 }
 
 Status Disagreement(int rank, const Signature& mine, int peer, const Signature& theirs) {
-  return {TRUESUM_MISMATCH,
-          StrFormat("ranks disagree: rank %d called %s, but rank %d called %s", rank,
-                    Describe(mine).c_str(), peer, Describe(theirs).c_str())};
+  return {TRUESUM_MISMATCH, fmt::format("ranks disagree: rank {} called {}, but rank {} called {}",
+                                        rank, Describe(mine), peer, Describe(theirs))};
 }
 
 }  // namespace truesum

@@ -68,15 +68,15 @@ std::string Survey(const TeamFacts& team, const std::vector<Outlook>& outlooks, 
       routing->hidden_peers |= access == Access::kHidden;
       if (!objection.empty()) continue;
       if (Unreachable(outlooks, a, b) || Unreachable(outlooks, b, a)) {
-        objection = StrFormat("the GPUs of ranks %d and %d have no peer access", a, b);
+        objection = fmt::format("the GPUs of ranks {} and {} have no peer access", a, b);
       } else if (link > level) {
-        objection = StrFormat("the link of ranks %d and %d is %s, and NCCL_P2P_LEVEL is %s%s", a, b,
-                              Name(link), Name(level), team.peer_level ? "" : " by default");
+        objection = fmt::format("the link of ranks {} and {} is {}, and NCCL_P2P_LEVEL is {}{}", a,
+                                b, Name(link), Name(level), team.peer_level ? "" : " by default");
       }
     }
   }
   for (const auto& [link, count] : pairs) {
-    routing->links += StrFormat("%s%d %s", routing->links.empty() ? "" : ", ", count, Name(link));
+    routing->links += fmt::format("{}{} {}", routing->links.empty() ? "" : ", ", count, Name(link));
   }
   return objection;
 }
@@ -99,9 +99,10 @@ LinkKind LinkBetween(const std::vector<Outlook>& outlooks, int a, int b) {
 
 Status ObstacleInsideNode(const TeamFacts& team) {
   if (team.nodes > 1)
-    return {TRUESUM_UNSUPPORTED, StrFormat("the ranks are on %d nodes", team.nodes)};
+    return {TRUESUM_UNSUPPORTED, fmt::format("the ranks are on {} nodes", team.nodes)};
   if (team.ranks > kMaxPeerRanks) {
-    return {TRUESUM_UNSUPPORTED, StrFormat("shared memory serves at most %d ranks", kMaxPeerRanks)};
+    return {TRUESUM_UNSUPPORTED,
+            fmt::format("shared memory serves at most {} ranks", kMaxPeerRanks)};
   }
   if (team.ranks == 1) return {};
   if (team.settings.route == RouteWish::kNetwork)
@@ -126,7 +127,7 @@ Routing ChooseRoutes(const TeamFacts& team, const std::vector<Outlook>& outlooks
   routing.timed =
       !atomic && (wish == RouteWish::kTimed || (wish == RouteWish::kAuto && routing.over_pcie));
   if (wish == RouteWish::kPeer || wish == RouteWish::kHost) {
-    routing.preference = StrFormat("TRUESUM_ROUTE is %s", Name(wish));
+    routing.preference = fmt::format("TRUESUM_ROUTE is {}", Name(wish));
   } else if (!routing.timed) {
     routing.preference = "no link is PCIe";
   }

@@ -115,7 +115,7 @@ std::string SupportTable() {
          Take<Capability>(kCapabilityNames, &number, &line),
          Take<Topology>(kTopologyNames, &number, &line)});
     if (number != 0) return table;
-    table += StrFormat("%s%s\t%s\n", line.c_str(), Name(decision.route), decision.reason);
+    table += fmt::format("{}{}\t{}\n", line, Name(decision.route), decision.reason);
   }
 }
 

@@ -116,7 +116,7 @@ Status ReadCounter(const std::string& name, uint64_t* value) {
   offer("scratch", counters.scratch);
   if (known) return {};
   return {TRUESUM_INVALID_ARGUMENT,
-          StrFormat("there is no counter \"%s\"; truesum.h lists them", name.c_str())};
+          fmt::format("there is no counter \"{}\"; truesum.h lists them", name)};
 }
 
 }  // namespace truesum

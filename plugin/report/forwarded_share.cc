@@ -1,6 +1,5 @@
 #include "plugin/report/forwarded_share.h"
 
-#include <cinttypes>
 #include <string>
 
 #include "plugin/base/log.h"
@@ -14,7 +13,7 @@ std::string Percentage(uint64_t part, uint64_t whole) {
   if (part == whole) return "100%";
   const auto tenths =
       static_cast<int>(1000 * static_cast<double>(part) / static_cast<double>(whole));
-  return tenths == 0 ? "under 0.1%" : StrFormat("%d.%d%%", tenths / 10, tenths % 10);
+  return tenths == 0 ? "under 0.1%" : fmt::format("{}.{}%", tenths / 10, tenths % 10);
 }
 
 }  // namespace
@@ -37,12 +36,10 @@ bool LogForwardedShare(int rank) {
 
   Total all = Taken(kAllTypes);
   all += forwarded;
-  const std::string text =
-      StrFormat("NCCL computed %" PRIu64 " of %" PRIu64
-                " floating-point sums, %s of the calls and %s of "
-                "the bytes: %s",
-                forwarded.calls, all.calls, Percentage(forwarded.calls, all.calls).c_str(),
-                Percentage(forwarded.bytes, all.bytes).c_str(), reasons.c_str());
+  const std::string text = fmt::format(
+      "NCCL computed {} of {} floating-point sums, {} of the calls and {} of the bytes: {}",
+      forwarded.calls, all.calls, Percentage(forwarded.calls, all.calls),
+      Percentage(forwarded.bytes, all.bytes), reasons);
   // A reason that is a fault has had its own warning.
   LogNote(rank, text);
   return true;

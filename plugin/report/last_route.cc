@@ -15,13 +15,12 @@ char last_route[1024];
 
 void AnnounceRoute(int rank, const TeamFacts& team, const Plan& plan, const std::string& why,
                    bool setback) {
-  const std::string text = StrFormat("%d ranks take the route %s, with up to %d blocks, since %s",
-                                     team.ranks, Name(plan.route), plan.blocks, why.c_str());
+  const std::string text = fmt::format("{} ranks take the route {}, with up to {} blocks, since {}",
+                                       team.ranks, Name(plan.route), plan.blocks, why);
   Log(setback ? LogLevel::kWarn : LogLevel::kInfo, rank,
-      StrFormat("truesum %s, mode %s: %s", TRUESUM_VERSION, Name(team.settings.mode),
-                text.c_str()));
+      fmt::format("truesum {}, mode {}: {}", TRUESUM_VERSION, Name(team.settings.mode), text));
   const std::lock_guard lock(last_route_mutex);
-  snprintf(last_route, sizeof last_route, "%s", text.c_str());
+  CopyText(text, last_route);
 }
 
 std::string LastRoute() {

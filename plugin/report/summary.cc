@@ -3,8 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cinttypes>
 #include <cmath>
 #include <mutex>
 #include <set>
@@ -40,12 +38,8 @@ void Fold(const ErrorTally* tallies, int type, ErrorTally* total) {
   }
 }
 
-// Unlike printf, this ignores the program's locale.
 std::string Ratio(double part, double whole) {
-  char text[32] = {};
-  std::to_chars(text, text + sizeof text, whole == 0 ? 0 : part / whole, std::chars_format::general,
-                6);
-  return text;
+  return fmt::format("{:g}", whole == 0 ? 0 : part / whole);
 }
 
 // Keys and values are all truesum's own words and numbers, so none needs escaping.
@@ -63,10 +57,9 @@ struct Section {
   void Add(const char* name, const Total& total, const char* remark = nullptr) {
     const auto [calls, bytes] = total;
     if (calls == 0) return;
-    entries.push_back({name,
-                       StrFormat("{\"calls\":%" PRIu64 ",\"bytes\":%" PRIu64 "}", calls, bytes),
-                       StrFormat("%" PRIu64 " calls, %" PRIu64 " bytes%s", calls, bytes,
-                                 remark == nullptr ? "" : StrFormat(" (%s)", remark).c_str())});
+    entries.push_back({name, fmt::format("{{\"calls\":{},\"bytes\":{}}}", calls, bytes),
+                       fmt::format("{} calls, {} bytes{}", calls, bytes,
+                                   remark == nullptr ? "" : fmt::format(" ({})", remark))});
   }
   void Add(const char* name, const std::string& number, const char* remark = "") {
     entries.push_back({name, number, number + remark});
@@ -78,8 +71,7 @@ struct Section {
   std::string Json() const {
     std::string json;
     for (const Entry& entry : entries)
-      json +=
-          StrFormat("%s\"%s\":%s", json.empty() ? "" : ",", entry.key.c_str(), entry.json.c_str());
+      json += fmt::format("{}\"{}\":{}", json.empty() ? "" : ",", entry.key, entry.json);
     return "{" + json + "}";
   }
 
@@ -88,7 +80,7 @@ struct Section {
     std::string text;
     for (const Entry& entry : entries) {
       const int width = entry.text[0] == '\n' ? 0 : 25 - indent;
-      text += StrFormat("\n%*s%-*s", indent, "", width, entry.key.c_str()) + entry.text;
+      text += fmt::format("\n{:{}}{:{}}{}", "", indent, entry.key, width, entry.text);
     }
     return text;
   }
@@ -157,10 +149,10 @@ std::vector<Section> Sections(const SharedSettings& shared) {
 std::string RenderSummary(const Settings& settings, int rank) {
   const Mode mode = settings.shared.mode;
   const std::vector<Section> sections = Sections(settings.shared);
-  std::string json = StrFormat("{\"truesum\":\"%s\",\"rank\":%d,\"pid\":%d,\"mode\":\"%s\"",
-                               TRUESUM_VERSION, rank, getpid(), Name(mode));
-  std::string text = StrFormat("truesum %s summary: rank %d, process %d, mode %s\n",
-                               TRUESUM_VERSION, rank, getpid(), Name(mode));
+  std::string json = fmt::format("{{\"truesum\":\"{}\",\"rank\":{},\"pid\":{},\"mode\":\"{}\"",
+                                 TRUESUM_VERSION, rank, getpid(), Name(mode));
+  std::string text = fmt::format("truesum {} summary: rank {}, process {}, mode {}\n",
+                                 TRUESUM_VERSION, rank, getpid(), Name(mode));
   for (const Section& section : sections) {
     json += ",\"" + section.key + "\":" + section.Json();
     if (section.in_text && !section.entries.empty())

@@ -46,8 +46,8 @@ Status SetUpTimeout::KeepWaitingFor(const std::string& whom) const {
   };
   if (past(settings_.timeout_seconds)) {
     return {TRUESUM_TIMED_OUT,
-            StrFormat("set-up timed out after %.1f s (TRUESUM_TIMEOUT), waiting for %s",
-                      waited.count(), whom.c_str())};
+            fmt::format("set-up timed out after {:.1f} s (TRUESUM_TIMEOUT), waiting for {}",
+                        waited.count(), whom)};
   }
   if (past(settings_.warn_after_seconds))
     LogOnce(LogLevel::kWarn, rank_, "set-up is still waiting for " + whom);

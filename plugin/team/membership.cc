@@ -44,7 +44,7 @@ Status FirstFailure(const std::vector<PackedStatus>& by_rank) {
   for (size_t rank = 0; rank < by_rank.size(); ++rank) {
     const auto [code, message] = by_rank[rank].ToStatus();
     if (Precedence(code) > Precedence(first.code)) {
-      first = {code, StrFormat("rank %zu: %s", rank, message.c_str())};
+      first = {code, fmt::format("rank {}: {}", rank, message)};
     }
   }
   return first;
@@ -108,7 +108,7 @@ Member DescribeSelf(const Settings& settings, const DeviceFacts& device, Status 
       static_cast<int8_t>(settings.peer_level ? static_cast<int>(*settings.peer_level) : -1);
   self.host_memory_veto = settings.host_memory_veto;
   self.connects_at_creation = settings.connects_at_creation;
-  snprintf(self.version, sizeof self.version, "%s", TRUESUM_VERSION);
+  CopyText(TRUESUM_VERSION, self.version);
   KeepFirst(&status, IdentifyNode(settings, &self.node));
   self.status = PackedStatus::Of(settings.error.ok() ? status : settings.error);
   settings.peer_memory_veto.copy(self.peer_memory_veto, sizeof self.peer_memory_veto - 1);
@@ -121,7 +121,7 @@ Status Membership::Gather(int rank, int size, const Member& self, const Allgathe
   TRUESUM_TRY(allgather(&self, members_.data(), sizeof self));
   if (members_[rank].token != self.token) {
     return {TRUESUM_INVALID_ARGUMENT,
-            StrFormat("the allgather did not put rank %d's data at position %d", rank, rank)};
+            fmt::format("the allgather did not put rank {}'s data at position {}", rank, rank)};
   }
   // A record that cannot be read counts as one of another version, with this rank's settings.
   for (Member& member : members_) {
@@ -154,8 +154,8 @@ Status Membership::Compare(int rank) const {
   for (int peer = 0; peer < size; ++peer) {
     if (strncmp(members_[peer].version, self.version, sizeof self.version) != 0) {
       return {TRUESUM_MISMATCH,
-              StrFormat("ranks disagree: rank %d has truesum %s, but rank %d has another or none",
-                        rank, self.version, peer)};
+              fmt::format("ranks disagree: rank {} has truesum {}, but rank {} has another or none",
+                          rank, self.version, peer)};
     }
     statuses.push_back(members_[peer].status);
   }
@@ -163,9 +163,10 @@ Status Membership::Compare(int rank) const {
   for (int peer = 0; peer < size; ++peer) {
     TRUESUM_TRY(CompareSettings(rank, self.settings, peer, members_[peer].settings));
     if (members_[peer].device.gpu == self.device.gpu) continue;
-    return {TRUESUM_MISMATCH,
-            StrFormat("ranks disagree on the device: rank %d is on a GPU, but rank %d on the host",
-                      self.device.gpu ? rank : peer, self.device.gpu ? peer : rank)};
+    return {
+        TRUESUM_MISMATCH,
+        fmt::format("ranks disagree on the device: rank {} is on a GPU, but rank {} on the host",
+                    self.device.gpu ? rank : peer, self.device.gpu ? peer : rank)};
   }
   return {};
 }
@@ -189,12 +190,12 @@ void Membership::Summarise() {
     if (member.peer_memory_veto[0] != '\0') {
       KeepFirst(&facts_.peer_veto,
                 {TRUESUM_UNSUPPORTED,
-                 StrFormat("%s forbids peer memory on rank %d", member.peer_memory_veto, rank)});
+                 fmt::format("{} forbids peer memory on rank {}", member.peer_memory_veto, rank)});
     }
     if (member.host_memory_veto) {
       KeepFirst(&facts_.host_veto,
                 {TRUESUM_UNSUPPORTED,
-                 StrFormat("NCCL_SHM_DISABLE forbids host memory on rank %d", rank)});
+                 fmt::format("NCCL_SHM_DISABLE forbids host memory on rank {}", rank)});
     }
     const auto level = static_cast<LinkKind>(member.peer_level);
     if (member.peer_level >= 0)

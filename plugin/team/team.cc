@@ -30,8 +30,8 @@ void Count(int rank, const Call& call, Algorithm algorithm) {
   counters.algorithms[static_cast<int>(algorithm)].Add(call.input_bytes());
   if (!Logs(LogLevel::kTrace)) return;
   Log(LogLevel::kTrace, rank,
-      StrFormat("%s %s %s, count %zu: %s", Name(call.type), Name(call.shape.collective),
-                Name(call.op), static_cast<size_t>(call.shape.count), Name(algorithm)));
+      fmt::format("{} {} {}, count {}: {}", Name(call.type), Name(call.shape.collective),
+                  Name(call.op), call.shape.count, Name(algorithm)));
 }
 
 }  // namespace
@@ -119,7 +119,7 @@ void Team::Abort(bool revoked) {
   static_cast<void>(status());  // An earlier cause is the better one.
   const std::lock_guard lock(mutex_);
   revoked_ = revoked;
-  static_cast<void>(failure_.Set({TRUESUM_ABORTED, StrFormat("rank %d was aborted", rank_)}));
+  static_cast<void>(failure_.Set({TRUESUM_ABORTED, fmt::format("rank {} was aborted", rank_)}));
 }
 
 bool Team::CallsDone() {

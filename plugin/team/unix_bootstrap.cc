@@ -1,6 +1,5 @@
 #include "plugin/team/unix_bootstrap.h"
 
-#include <cinttypes>
 #include <cstring>
 #include <map>
 
@@ -35,7 +34,7 @@ UnixBootstrap::UnixBootstrap(const Settings& settings, Failure& failure)
 Status UnixBootstrap::Listen(uint64_t key, int slot) {
   uint64_t node = 0;
   TRUESUM_TRY(IdentifyNode(settings_, &node));
-  address_ = StrFormat("truesum-%016" PRIx64 "-", Mix(key, node));
+  address_ = fmt::format("truesum-{:016x}-", Mix(key, node));
   slot_ = slot;
   StopListening();
   return listener_.Listen(address_ + std::to_string(slot));
@@ -139,7 +138,7 @@ Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int
         return peer.departure->AsFailure("during set-up");
       lock.unlock();
       TRUESUM_TRY(keep_waiting ? keep_waiting(rank)
-                               : timeout.KeepWaitingFor(StrFormat("rank %d", rank)));
+                               : timeout.KeepWaitingFor(fmt::format("rank {}", rank)));
       peer.socket.AwaitInput();
       lock.lock();
     }

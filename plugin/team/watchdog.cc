@@ -89,12 +89,12 @@ void Timeout::Check(const Stall& stall) {
     static_cast<void>(failure_.Set(stall.departure->AsFailure()));
   } else if (past(limit_seconds_)) {
     static_cast<void>(
-        failure_.Set({TRUESUM_TIMED_OUT, StrFormat("timed out after %.1f s waiting for %s%s",
-                                                   stall.seconds, stall.whom.c_str(), setting_)}));
+        failure_.Set({TRUESUM_TIMED_OUT, fmt::format("timed out after {:.1f} s waiting for {}{}",
+                                                     stall.seconds, stall.whom, setting_)}));
   } else if (stall.steady && past(warn_after_seconds_) && warned_.insert(stall.key).second) {
     Log(LogLevel::kWarn, rank_,
-        StrFormat("still waiting for %s after %.0f s; set TRUESUM_TIMEOUT to give up instead",
-                  stall.whom.c_str(), stall.seconds));
+        fmt::format("still waiting for {} after {:.0f} s; set TRUESUM_TIMEOUT to give up instead",
+                    stall.whom, stall.seconds));
   }
 }
 

@@ -33,11 +33,11 @@ ncclResult_t HandBack(const Library& nccl, Communicator& comm, const Call& call,
 std::string Explain(Communicator& comm, const Call& call, const Decision& decision,
                     const char* fate) {
   if (decision.row == CannotRun().row) {
-    return StrFormat("every sum %s, since truesum cannot run: %s", fate,
-                     comm.set_up.reason().message.c_str());
+    return fmt::format("every sum {}, since truesum cannot run: {}", fate,
+                       comm.set_up.reason().message);
   }
-  return StrFormat("a %s %s with op %s %s: %s", Name(call.type), Name(call.shape.collective),
-                   Name(call.op), fate, decision.reason);
+  return fmt::format("a {} {} with op {} {}: {}", Name(call.type), Name(call.shape.collective),
+                     Name(call.op), fate, decision.reason);
 }
 
 void NoteForwarded(Communicator& comm, const Call& call, const Decision& decision) {

@@ -3,8 +3,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cinttypes>
-
 #include "plugin/base/environment.h"
 #include "plugin/base/log.h"
 
@@ -15,14 +13,18 @@ void LogSum(const Request& request, const CommunicatorPtr& comm) {
   static_assert(std::size(kNcclNames) == std::size(kCollectiveNames));
   const Team& team = comm->team;
   if (!team.settings().logs_sums) return;
+  // NCCL prints pointers with printf.
+  const auto address = [](const void* at) {
+    return at == nullptr ? "(nil)" : fmt::format("{}", at);
+  };
   LogAsLibrary(
-      StrFormat("%s:%d:%ld [%d] NCCL INFO %s: opCount %" PRIx64
-                " sendbuff %p recvbuff %p count %zu datatype %d op %d root %d comm %p [nranks=%d] "
-                "stream %p\n",
-                HostNameInLog().c_str(), getpid(), syscall(SYS_gettid), team.ordinal(),
-                kNcclNames[static_cast<int>(request.collective)], comm->logged_sums++, request.send,
-                request.recv, request.count, request.type, request.op, request.root,
-                static_cast<void*>(request.comm), team.size(), static_cast<void*>(request.stream)));
+      fmt::format("{}:{}:{} [{}] NCCL INFO {}: opCount {:x} sendbuff {} recvbuff {} count {} "
+                  "datatype {} op {} root {} comm {} [nranks={}] stream {}\n",
+                  HostNameInLog(), getpid(), syscall(SYS_gettid), team.ordinal(),
+                  kNcclNames[static_cast<int>(request.collective)], comm->logged_sums++,
+                  address(request.send), address(request.recv), request.count,
+                  static_cast<int>(request.type), static_cast<int>(request.op), request.root,
+                  address(request.comm), team.size(), address(request.stream)));
 }
 
 }  // namespace truesum::nccl

@@ -88,7 +88,7 @@ void Rendezvous::FollowGrowth(Rendezvous& parent, uint64_t key) {
   if (const std::shared_ptr<Tree> theirs = parent.tree()) {
     trouble_ = theirs->Allgather(key, &mine, all.data(), sizeof mine, wait);
   } else if (const std::shared_ptr<UnixBootstrap> bootstrap = parent.team_.shared_bootstrap()) {
-    const auto wait_for = [&](int peer) { return wait(StrFormat("rank %d", peer)); };
+    const auto wait_for = [&](int peer) { return wait(fmt::format("rank {}", peer)); };
     trouble_ = bootstrap->AsAllgather(UnixBootstrap::Channel::kChildren, wait_for)(
         &mine, all.data(), sizeof mine);
   }
@@ -106,8 +106,8 @@ Status Rendezvous::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
   const int size = team_.size();
   if (size > kMaxAddends) {
     return {TRUESUM_UNSUPPORTED,
-            StrFormat("the exact sum holds for at most %d ranks, and this communicator has %d",
-                      kMaxAddends, size)};
+            fmt::format("the exact sum holds for at most {} ranks, and this communicator has {}",
+                        kMaxAddends, size)};
   }
   if (!addresses_.empty()) {
     if (static_cast<int>(addresses_.size()) != size) return Absent(rank);

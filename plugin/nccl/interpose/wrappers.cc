@@ -48,7 +48,7 @@ struct Wrapper<Function, Result (*)(Parameters...)> {
       if (nccl == nullptr || nccl->*Function::kReal == nullptr) {
         return Failure<Result>(
             nccl,
-            {TRUESUM_UNSUPPORTED, StrFormat("no NCCL in this process has %s", Function::kName)});
+            {TRUESUM_UNSUPPORTED, fmt::format("no NCCL in this process has {}", Function::kName)});
       }
       if (caller.is_nccl || outer != nullptr) return (nccl->bare->*Function::kReal)(values...);
       const Inside guard(*nccl);

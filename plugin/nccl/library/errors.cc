@@ -1,6 +1,5 @@
 #include "plugin/nccl/library/errors.h"
 
-#include <cstdio>
 #include <cstring>
 #include <mutex>
 
@@ -24,8 +23,8 @@ bool IsNcclResult(const Status& status) { return status.code >= kFirstNcclCode; 
 Status FromResult(const Library& nccl, ncclResult_t result, const char* what) {
   if (result == ncclSuccess) return {};
   const char* detail = nccl.ncclGetLastError == nullptr ? "" : nccl.ncclGetLastError(nullptr);
-  return WithResult(result, StrFormat("%s: %s%s%s", what, nccl.ncclGetErrorString(result),
-                                      *detail == '\0' ? "" : ": ", detail));
+  return WithResult(result, fmt::format("{}: {}{}{}", what, nccl.ncclGetErrorString(result),
+                                        *detail == '\0' ? "" : ": ", detail));
 }
 
 Status Completed(const Library& nccl, ncclResult_t result, const char* what,
@@ -64,7 +63,7 @@ ncclResult_t Report(const Status& status, int rank) {
   if (status.ok()) return ncclSuccess;
   {
     const std::lock_guard lock(last_error_mutex);
-    snprintf(last_error, sizeof last_error, "truesum: %s", status.message.c_str());
+    *fmt::format_to_n(last_error, sizeof last_error - 1, "truesum: {}", status.message).out = '\0';
   }
   if (status.code != TRUESUM_ABORTED) LogOnce(LogLevel::kWarn, rank, status.message);
   return ToResult(status);

@@ -149,8 +149,9 @@ Status CheckVersion(const Library& nccl) {
   int version = 0;
   nccl.bare->ncclGetVersion(&version);
   if (version >= NCCL_VERSION(2, 27, 3)) return {};
-  return {TRUESUM_UNSUPPORTED, StrFormat("this is NCCL %d.%d.%d, and truesum needs 2.27.3 or later",
-                                         version / 10000, version / 100 % 100, version % 100)};
+  return {TRUESUM_UNSUPPORTED,
+          fmt::format("this is NCCL {}.{}.{}, and truesum needs 2.27.3 or later", version / 10000,
+                      version / 100 % 100, version % 100)};
 }
 
 const Library* LibraryFrom(const std::function<void*(const char*)>& lookup) {
@@ -184,9 +185,9 @@ const Library* LibraryFrom(const std::function<void*(const char*)>& lookup) {
   const Library* bare = Remember(own, nullptr);
   const Library* library = bare == nullptr ? nullptr : Remember(found, bare);
   if (library == nullptr) {
-    LogOnce(
-        LogLevel::kWarn, -1,
-        StrFormat("not in front of %s: the limit is %d copies of NCCL", code.path, kMaxLibraries));
+    LogOnce(LogLevel::kWarn, -1,
+            fmt::format("not in front of {}: the limit is {} copies of NCCL", code.path,
+                        kMaxLibraries));
   }
   return library;
 }

@@ -21,8 +21,8 @@ Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
   const Status own = Catching([&]() -> Status {
     const size_t needed = plan_.network.bytes() + plan_.network.staging_bytes + spare_bytes;
     if (team_.device().FreeBytes() < needed) {
-      return {kOutOfGpuMemory, StrFormat("its GPU is out of memory: leave %zu MiB free",
-                                         (needed + (1 << 20) - 1) >> 20)};
+      return {kOutOfGpuMemory, fmt::format("its GPU is out of memory: leave {} MiB free",
+                                           (needed + (1 << 20) - 1) >> 20)};
     }
     TRUESUM_TRY(team_.device().AllocatePinned(sizeof(Progress), &progress_));
     TRUESUM_TRY(AllocateBooks());

@@ -21,10 +21,10 @@ void WarnOfTraffic(const Team& team) {
   if (team.rank() != 0 || team.settings().shared.mode != Mode::kExact || excess <= 1) return;
   LogOnce(
       LogLevel::kWarn, 0,
-      StrFormat("with several ranks a node, exact sums send %.2f times the bytes of NCCL's ring "
-                "between nodes in their reduce-scatter step; TRUESUM_MODE=compact gives the same "
-                "bits in about the bytes of TRUESUM_MODE=fp32, which sends node sums",
-                excess));
+      fmt::format("with several ranks a node, exact sums send {:.2f} times the bytes of NCCL's "
+                  "ring between nodes in their reduce-scatter step; TRUESUM_MODE=compact gives the "
+                  "same bits in about the bytes of TRUESUM_MODE=fp32, which sends node sums",
+                  excess));
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ bool SameCall(const Signature& a, const Signature& b) { return memcmp(&a, &b, si
 // An agent is late if any rank of its node is.
 std::string Suspects(const Rails::Node& node) {
   std::string text = node.size() == 1 ? "rank" : "one of ranks";
-  for (const int rank : node) text += StrFormat("%s %d", rank == node[0] ? "" : ",", rank);
+  for (const int rank : node) text += fmt::format("{} {}", rank == node[0] ? "" : ",", rank);
   return text;
 }
 
@@ -64,7 +64,7 @@ Status NetworkWatch::CheckKernels() const {
     }
     if (!SameCall(progress_->mine, theirs.signature))
       return Disagreement(team_.rank(), progress_->mine, theirs.agent, theirs.signature);
-    return {TRUESUM_PEER_LOST, StrFormat("rank %d gave up", theirs.agent)};
+    return {TRUESUM_PEER_LOST, fmt::format("rank {} gave up", theirs.agent)};
   }
   if (Acquire(progress_->inexact) == 0) return {};
   const std::string what = "a message of compact mode had too little room for its hard sums";

@@ -25,7 +25,7 @@ struct Machine {
       GpuTopology& topology = outlooks[gpu].topology;
       topology.numa_node = gpu / per_socket;
       topology.knows_nvlinks = true;
-      Move(gpu, StrFormat("root%d", gpu));
+      Move(gpu, fmt::format("root{}", gpu));
       for (int peer = 0; peer < gpus; ++peer)
         outlooks[gpu].access[peer] = peer == gpu ? Access::kSameMemory : access;
     }
@@ -54,7 +54,7 @@ struct Machine {
 
 Machine OnOneSwitch(int gpus) {
   Machine machine(gpus, gpus, Access::kPlain);
-  for (int gpu = 0; gpu < gpus; ++gpu) machine.Move(gpu, StrFormat("root/up/down%d", gpu));
+  for (int gpu = 0; gpu < gpus; ++gpu) machine.Move(gpu, fmt::format("root/up/down{}", gpu));
   return machine;
 }
 
@@ -167,7 +167,7 @@ TEST(Links, NeverOpenWhatIsForbiddenAndAlwaysGiveAReason) {
     Machine machine(2 + draw(15), 1 + draw(8), static_cast<Access>(draw(5)));
     machine.Each([&](int gpu, GpuTopology& topology) {
       topology.on_nvswitch = trial % 3 == 0;
-      if (trial % 2 == 0) machine.Move(gpu, StrFormat("root/up/down%d/up/down%d", draw(2), gpu));
+      if (trial % 2 == 0) machine.Move(gpu, fmt::format("root/up/down{}/up/down{}", draw(2), gpu));
     });
     TeamFacts& team = machine.team;
     for (Status* veto : {&team.peer_veto, &team.host_veto}) {
