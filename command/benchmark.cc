@@ -13,7 +13,6 @@
 
 #include "command/measure/measurement.h"
 #include "command/measure/thresholds.h"
-#include "command/output/format.h"
 #include "command/output/output.h"
 #include "command/ranks/team.h"
 #include "truesum.h"

@@ -13,6 +13,9 @@
 
 namespace truesum::bench {
 
+// "64K" for 65536, as the flags and the settings take it.
+std::string FormatBytes(size_t bytes);
+
 std::string Preamble(const Machine& machine, const std::vector<Side>& sides);
 
 std::string Title(const Series& series);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "command/output/format.h"
 #include "command/output/output.h"
 #include "truesum.h"
 
@@ -96,6 +95,16 @@ void AddErrors(const Row& row, Grid& grid) {
 }
 
 }  // namespace
+
+std::string FormatBytes(size_t bytes) {
+  std::string unit;
+  for (const char* larger : {"K", "M", "G"}) {
+    if (bytes == 0 || bytes % 1024 != 0) break;
+    bytes /= 1024;
+    unit = larger;
+  }
+  return std::to_string(bytes) + unit;
+}
 
 std::string Preamble(const Machine& machine, const std::vector<Side>& sides) {
   std::string text = fmt::format("# truesum {}, {} ranks on ", truesum_version(), machine.ranks);

@@ -1,8 +1,8 @@
-"""Installs conda-forge packages and their dependencies into a directory."""
+"""Installs conda-forge packages. Usage: conda_install.py DIRECTORY SPECIFICATION..."""
 
-import argparse
 import asyncio
 import os
+import sys
 
 import rattler
 
@@ -15,10 +15,6 @@ async def install(directory: str, specifications: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory")
-    parser.add_argument("specifications", nargs="+")
-    arguments = parser.parse_args()
-    asyncio.run(install(arguments.directory, arguments.specifications))
+    asyncio.run(install(sys.argv[1], sys.argv[2:]))
     # rattler's worker threads can abort an interpreter that is shutting down in the usual way.
     os._exit(0)

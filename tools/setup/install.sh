@@ -13,20 +13,12 @@ die() {
   exit 1
 }
 
-# Usage: as_root COMMAND...
-as_root() {
-  if ((EUID == 0)); then
-    "$@"
-  else
-    command -v sudo >/dev/null || die "sudo is missing. As root, run: $*"
-    sudo "$@"
-  fi
-}
-
 # Usage: apt_get ARGUMENT...
 # Scripts that run side by side take turns, as apt would refuse the second.
 apt_get() {
-  as_root env DEBIAN_FRONTEND=noninteractive flock --close "$cache" apt-get "$@" >&2
+  local apt=(env DEBIAN_FRONTEND=noninteractive flock --close "$cache" apt-get "$@")
+  ((EUID == 0)) || command -v sudo >/dev/null || die "sudo is missing. As root, run: apt-get $*"
+  if ((EUID == 0)); then "${apt[@]}"; else sudo "${apt[@]}"; fi >&2
 }
 
 # Usage: private_apt_get ARGUMENT...
