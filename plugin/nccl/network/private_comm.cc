@@ -16,13 +16,14 @@ constexpr std::chrono::milliseconds kGroupTime(100);
 // may leave behind. Both hold this, and the last to let go of it ends the communicator.
 struct PrivateComm::Handle {
   Handle(const Library& library, std::shared_ptr<Device> own_device, std::vector<int> ranks)
-      : nccl(library), device(std::move(own_device)), circle(std::move(ranks)) {}
+      : nccl(library), device(std::move(own_device)), members(std::move(ranks)) {}
   ~Handle() { End(nccl.ncclCommAbort); }
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
 
   int IndexOf(int rank) const {
-    return static_cast<int>(std::lower_bound(circle.begin(), circle.end(), rank) - circle.begin());
+    return static_cast<int>(std::lower_bound(members.begin(), members.end(), rank) -
+                            members.begin());
   }
 
   Status State(ncclResult_t* state) {
@@ -64,12 +65,12 @@ struct PrivateComm::Handle {
     if (!parent.graph_mixing) config.graphUsageMode = 1;
     if (!parent.net_name.empty()) config.netName = parent.net_name.c_str();
     config.trafficClass = parent.traffic_class;
-    const bool plain = parent.max_ctas == kUnset && parent.graph_mixing &&
-                       parent.net_name.empty() && parent.traffic_class == NCCL_CONFIG_UNDEF_INT;
-    const int size = static_cast<int>(circle.size());
+    const bool defaults = parent.max_ctas == kUnset && parent.graph_mixing &&
+                          parent.net_name.empty() && parent.traffic_class == NCCL_CONFIG_UNDEF_INT;
+    const int size = static_cast<int>(members.size());
     const ncclResult_t result =
-        plain ? nccl.ncclCommInitRank(&comm, size, id, IndexOf(rank))
-              : nccl.ncclCommInitRankConfig(&comm, size, id, IndexOf(rank), &config);
+        defaults ? nccl.ncclCommInitRank(&comm, size, id, IndexOf(rank))
+                 : nccl.ncclCommInitRankConfig(&comm, size, id, IndexOf(rank), &config);
     return Complete(result, kCreating);
   }
 
@@ -108,7 +109,7 @@ struct PrivateComm::Handle {
 
   const Library& nccl;
   const std::shared_ptr<Device> device;
-  const std::vector<int> circle;
+  const std::vector<int> members;
   Memory memory;
   std::timed_mutex launching;  // Held during a group.
   std::mutex mutex;            // Guards `comm`, and is never held during a wait.
@@ -135,7 +136,7 @@ Status PrivateComm::Split(ncclComm_t parent) {
   const Inside guard(nccl_);
   const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
   const ncclResult_t result =
-      nccl_.ncclCommSplit(parent, handle_->circle[0], team_.rank(), &handle_->comm, nullptr);
+      nccl_.ncclCommSplit(parent, handle_->members[0], team_.rank(), &handle_->comm, nullptr);
   TRUESUM_TRY(Completed(nccl_, result, kCreating, [&](ncclResult_t* state) {
     const Status waiting = KeepWaiting(timeout);
     if (waiting.ok()) *state = StateOf(nccl_, parent);
@@ -161,7 +162,7 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
     *obstacle = FirstFailure(statuses);
     return {};
   };
-  const int leader = handle_->circle[0];
+  const int leader = handle_->members[0];
   mine.fixed_id = GlobalSettings().nccl.fixed_id ? 1 : 0;
   if (team_.rank() == leader && mine.fixed_id == 0)
     mine.status =
@@ -194,10 +195,10 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
   return {};
 }
 
-Status PrivateComm::Open(const Parent& parent, std::vector<int> circle,
+Status PrivateComm::Open(const Parent& parent, std::vector<int> members,
                          const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
                          Status* obstacle) {
-  handle_ = std::make_shared<Handle>(nccl_, team_.shared_device(), std::move(circle));
+  handle_ = std::make_shared<Handle>(nccl_, team_.shared_device(), std::move(members));
   handle_->memory = memory;
   TRUESUM_TRY(Create(parent, obstacle));
   if (!obstacle->ok()) return {};

@@ -45,10 +45,10 @@ class PrivateComm {
   PrivateComm(const PrivateComm&) = delete;
   PrivateComm& operator=(const PrivateComm&) = delete;
 
-  // Collective for the whole team. It joins the ranks of `circle`, and has NCCL connect them by
+  // Collective for the whole team. It joins the ranks in `members`, and has NCCL connect them by
   // transferring `packets`, whose data lies in `memory`. After that, no transfer between the same
   // ranks waits for a peer's host. `*stop` will be set before any abort.
-  Status Open(const Parent& parent, std::vector<int> circle, const std::vector<Packet>& packets,
+  Status Open(const Parent& parent, std::vector<int> members, const std::vector<Packet>& packets,
               const Memory& memory, uint32_t* stop, Status* obstacle);
 
   // Enqueues the packets as one group.
