@@ -49,8 +49,6 @@ const Sources& Environment() {
   return *sources;
 }
 
-Sources PeekAtEnvironment() { return environment_is_kept ? Environment() : ReadEnvironment(); }
-
 // NCCL reads a number as strtol does, so it may be hexadecimal and have anything behind it.
 int64_t Number(const std::string& text) { return strtol(text.c_str(), nullptr, 0); }
 
@@ -204,7 +202,7 @@ const Settings& GlobalSettings() {
 Settings SettingsWith(const char* const* overrides) { return Overridden(Environment(), overrides); }
 
 Settings PeekAtSettings(const char* const* overrides) {
-  return Overridden(PeekAtEnvironment(), overrides);
+  return Overridden(environment_is_kept ? Environment() : ReadEnvironment(), overrides);
 }
 
 }  // namespace truesum

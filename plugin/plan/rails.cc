@@ -58,11 +58,11 @@ std::vector<int> Rails::ClientsOf(int rank) const {
   return {owners_.begin() + firsts[place.position], owners_.begin() + firsts[place.position + 1]};
 }
 
-std::vector<int> Rails::CircleOf(int rank) const {
+std::vector<int> Rails::CommRanksOf(int rank) const {
   const bool alike = nodes_.size() * largest_node_ == owners_.size();
-  std::vector<int> circle = alike ? ClientsOf(rank) : owners_;
-  std::sort(circle.begin(), circle.end());
-  return circle;
+  std::vector<int> ranks = alike ? ClientsOf(rank) : owners_;
+  std::sort(ranks.begin(), ranks.end());
+  return ranks;
 }
 
 }  // namespace truesum

@@ -35,7 +35,7 @@ class Rails {
   // In the order of their turns. The rank itself is one.
   std::vector<int> ClientsOf(int rank) const;
   // Ascending ranks that include all of this one's agents and clients, and all of theirs.
-  std::vector<int> CircleOf(int rank) const;
+  std::vector<int> CommRanksOf(int rank) const;
 
   int largest_node() const { return largest_node_; }
   int most_clients() const { return most_clients_; }

@@ -130,21 +130,17 @@ Status Membership::Gather(int rank, int size, const Member& self, const Allgathe
     member = self;
     member.version[0] = '\0';
   }
+  // These matter even if the ranks disagree.
+  for (const Member& member : members_) {
+    strict_ = strict_ || member.strict;
+    connects_at_creation_ = connects_at_creation_ || member.connects_at_creation;
+    anyone_computes_ = anyone_computes_ || Computes(member.settings.mode);
+    anyones_types_ |= member.settings.types;
+    everyones_types_ &= member.settings.types;
+  }
   *outcome = Compare(rank);
   if (outcome->ok()) Summarise();
   return {};
-}
-
-TypeSet Membership::anyones_types() const {
-  TypeSet types = 0;
-  for (const Member& member : members_) types |= member.settings.types;
-  return types;
-}
-
-TypeSet Membership::everyones_types() const {
-  TypeSet types = kAllTypes;
-  for (const Member& member : members_) types &= member.settings.types;
-  return types;
 }
 
 Status Membership::Compare(int rank) const {
@@ -206,21 +202,6 @@ void Membership::Summarise() {
     facts_.multiprocessors = std::min(facts_.multiprocessors, member.device.multiprocessors);
   }
   facts_.nodes = static_cast<int>(nodes_.size());
-}
-
-bool Membership::anyone_computes() const {
-  return std::any_of(members_.begin(), members_.end(),
-                     [](const Member& member) { return Computes(member.settings.mode); });
-}
-
-bool Membership::connects_at_creation() const {
-  return std::any_of(members_.begin(), members_.end(),
-                     [](const Member& member) { return member.connects_at_creation; });
-}
-
-bool Membership::strict() const {
-  return std::any_of(members_.begin(), members_.end(),
-                     [](const Member& member) { return member.strict; });
 }
 
 }  // namespace truesum

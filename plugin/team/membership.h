@@ -73,14 +73,13 @@ class Membership {
   const std::vector<Member>& members() const { return members_; }
   const TeamFacts& facts() const { return facts_; }
   uint64_t id() const { return members_[0].token; }
-  // Whether any rank has TRUESUM_STRICT.
-  bool strict() const;
-  // Whether any rank is in a mode in which truesum computes sums.
-  bool anyone_computes() const;
-  bool connects_at_creation() const;  // On any rank.
+  // These three say whether it holds on any rank.
+  bool strict() const { return strict_; }
+  bool connects_at_creation() const { return connects_at_creation_; }
+  bool anyone_computes() const { return anyone_computes_; }
   // The types that any rank has chosen, and those that all have.
-  TypeSet anyones_types() const;
-  TypeSet everyones_types() const;
+  TypeSet anyones_types() const { return anyones_types_; }
+  TypeSet everyones_types() const { return everyones_types_; }
 
   // The ranks of each node, in ascending order.
   const std::vector<std::vector<int>>& nodes() const { return nodes_; }
@@ -93,6 +92,11 @@ class Membership {
   std::vector<Member> members_;
   std::vector<std::vector<int>> nodes_;
   TeamFacts facts_;
+  bool strict_ = false;
+  bool connects_at_creation_ = false;
+  bool anyone_computes_ = false;
+  TypeSet anyones_types_ = 0;
+  TypeSet everyones_types_ = kAllTypes;
 };
 
 }  // namespace truesum

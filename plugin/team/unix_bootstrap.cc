@@ -118,7 +118,7 @@ void UnixBootstrap::Collect(int rank) {
 }
 
 Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int file,
-                             const KeepWaiting& keep_waiting, std::vector<Message>* by_rank) {
+                             const KeepWaitingFor& keep_waiting, std::vector<Message>* by_rank) {
   for (const Peer& peer : peers_) {
     if (peer.socket.valid())
       TRUESUM_TRY(peer.socket.Send(static_cast<char>(channel), mine, size, file));
@@ -137,8 +137,8 @@ Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int
       if (peer.departure && (peer.closed || channel != Channel::kChildren))
         return peer.departure->AsFailure("during set-up");
       lock.unlock();
-      TRUESUM_TRY(keep_waiting ? keep_waiting(rank)
-                               : timeout.KeepWaitingFor(fmt::format("rank {}", rank)));
+      const std::string whom = fmt::format("rank {}", rank);
+      TRUESUM_TRY(keep_waiting ? keep_waiting(whom) : timeout.KeepWaitingFor(whom));
       peer.socket.AwaitInput();
       lock.lock();
     }
@@ -149,7 +149,7 @@ Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int
   return {};
 }
 
-Allgather UnixBootstrap::AsAllgather(Channel channel, KeepWaiting keep_waiting) {
+Allgather UnixBootstrap::AsAllgather(Channel channel, KeepWaitingFor keep_waiting) {
   return [this, channel, keep_waiting = std::move(keep_waiting)](const void* mine, void* all,
                                                                  size_t size) -> Status {
     std::vector<Message> messages;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "plugin/bootstrap/departure.h"
+#include "plugin/bootstrap/store.h"
 #include "plugin/team/failure.h"
 #include "plugin/team/membership.h"
 #include "plugin/team/socket.h"
@@ -22,8 +23,6 @@ class UnixBootstrap {
  public:
   // Each channel keeps its own order, so one thread can use each at the same time.
   enum class Channel : uint8_t { kSetUp, kChildren };
-  // Is called during a wait for `peer`, and can end that wait with an error.
-  using KeepWaiting = std::function<Status(int peer)>;
 
   // When the team fails, the bootstrap tells the peers why.
   UnixBootstrap(const Settings& settings, Failure& failure);
@@ -43,10 +42,10 @@ class UnixBootstrap {
 
   // Sends a message to every peer, and then takes one message from each.
   Status Gather(Channel channel, const void* mine, size_t size, int file,
-                const KeepWaiting& keep_waiting, std::vector<Message>* by_rank);
+                const KeepWaitingFor& keep_waiting, std::vector<Message>* by_rank);
 
   // A Gather of plain bytes. With the defaults, it is a step of set-up.
-  Allgather AsAllgather(Channel channel = Channel::kSetUp, KeepWaiting keep_waiting = nullptr);
+  Allgather AsAllgather(Channel channel = Channel::kSetUp, KeepWaitingFor keep_waiting = nullptr);
 
   // It never waits, and is safe from any thread.
   std::optional<Departure> DepartureOf(int peer);

@@ -8,11 +8,22 @@
 #include <tuple>
 
 #include "plugin/nccl/calls/batch.h"
-#include "plugin/nccl/calls/continuation.h"
 #include "plugin/nccl/comm/registry.h"
 #include "plugin/nccl/library/errors.h"
 
 namespace truesum::nccl {
+
+// Work that follows a call of NCCL's and waits for other ranks. One thread may drive several ranks,
+// so the continuations of a group run at the same time.
+struct Continuation {
+  // The communicator that the program asks whether the call is done. If it is non-blocking, the
+  // continuation runs in the background and keeps it busy.
+  CommunicatorPtr owner;
+  // If the status that it is given is a failure, the work must not wait for other ranks.
+  std::function<void(const Status&)> work;
+  // Whether ncclSuccess tells the program that the call is done, even without blocking.
+  bool done_on_success = false;
+};
 
 // Each thread has one for each copy of NCCL.
 struct Group {

@@ -1,6 +1,9 @@
 #include "plugin/nccl/calls/reductions.h"
 
-#include "plugin/nccl/calls/sum_log.h"
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "plugin/base/log.h"
 
 namespace truesum::nccl {
 namespace {
@@ -22,6 +25,28 @@ Status Admit(const Request& request, Communicator& comm, Call* call) {
   TRUESUM_TRY(team.status());
   if (request.config != nullptr) TRUESUM_TRY(Configure(*request.config, call));
   return Validate(*call, team.rank(), Overlap::kInPlaceOfAnyRank);
+}
+
+// Logs the line that NCCL would have logged for a sum, had truesum not taken it.
+// Scripts parse NCCL's lines, so this one has the very same shape. NCCL does not tell its count of
+// operations, so opCount counts the communicator's sums that truesum has taken.
+void LogSum(const Request& request, const CommunicatorPtr& comm) {
+  constexpr const char* kNcclNames[] = {"AllReduce", "ReduceScatter", "Reduce"};
+  static_assert(std::size(kNcclNames) == std::size(kCollectiveNames));
+  const Team& team = comm->team;
+  if (!team.settings().logs_sums) return;
+  // NCCL prints pointers with printf.
+  const auto address = [](const void* at) {
+    return at == nullptr ? "(nil)" : fmt::format("{}", at);
+  };
+  LogAsLibrary(
+      fmt::format("{}:{}:{} [{}] NCCL INFO {}: opCount {:x} sendbuff {} recvbuff {} count {} "
+                  "datatype {} op {} root {} comm {} [nranks={}] stream {}\n",
+                  HostNameInLog(), getpid(), syscall(SYS_gettid), team.ordinal(),
+                  kNcclNames[static_cast<int>(request.collective)], comm->logged_sums++,
+                  address(request.send), address(request.recv), request.count,
+                  static_cast<int>(request.type), static_cast<int>(request.op), request.root,
+                  address(request.comm), team.size(), address(request.stream)));
 }
 
 ncclResult_t LeaveToNccl(const Library& nccl, const CommunicatorPtr& comm, const Call& call,

@@ -83,6 +83,17 @@ class Lifecycle {
   std::mutex mutex_;
 };
 
+// Waits for a call of set-up, which holds the mutex, while `result` is ncclInProgress. Once the
+// team has failed, as it does when it is aborted, the communicator is not touched again.
+inline Status AwaitNccl(const Library& nccl, ncclComm_t comm, const Failure& failure,
+                        ncclResult_t result) {
+  return Completed(nccl, result, "setting up through NCCL", [&](ncclResult_t* state) -> Status {
+    TRUESUM_TRY(failure.Get());
+    *state = StateOf(nccl, comm);
+    return {};
+  });
+}
+
 }  // namespace truesum::nccl
 
 #endif  // TRUESUM_PLUGIN_NCCL_COMM_LIFECYCLE_H_

@@ -1,8 +1,10 @@
 #include "plugin/nccl/comm/rendezvous.h"
 
 #include <algorithm>
+#include <cstring>
 
-#include "plugin/nccl/comm/store_relay.h"
+#include "plugin/base/log.h"
+#include "plugin/nccl/comm/lifecycle.h"
 #include "plugin/nccl/library/unique_id.h"
 
 namespace truesum::nccl {
@@ -10,6 +12,49 @@ namespace {
 
 Token TokenOfChild(const Token& parent, uint64_t key) {
   return {Mix(parent[0], key), Mix(parent[1], key)};
+}
+
+// Brings a store's handle from rank 0 to all ranks through NCCL, for a communicator whose id has
+// none. A rank without truesum would never answer, so this needs the user's word that all have it.
+//
+// Collective, at creation. It uses sends, which work whatever algorithms NCCL is allowed, and which
+// cannot yet meet the program's. They go through `staging`, which must outlive NCCL's kernels.
+Status RelayStoreHandle(const Library& nccl, ncclComm_t comm, Team& team, Memory* staging,
+                        StoreHandle* store) {
+  static constexpr char kAllRanks[] =
+      "all ranks to join; do all have truesum and TRUESUM_EARLY_SET_UP?";
+  if (!team.has_device()) return team.device_status();
+  Device& device = team.device();
+  const Device::Scope scope(device, true);
+  TRUESUM_TRY(device.AllocatePinned(sizeof *store, staging));
+  memcpy(staging->get(), store, sizeof *store);
+  const SetUpTimeout timeout(team.settings(), team.failure(), team.rank());
+  // A blocking communicator's first send waits inside NCCL until its peer has come. So the watchdog
+  // checks the timeout meanwhile, and fails the team when that runs out.
+  Ticker ticker;
+  static_cast<void>(ticker.Start([&] {
+    const Status cause = team.failure().Set(timeout.KeepWaitingFor(kAllRanks));
+    if (cause.code == TRUESUM_TIMED_OUT) LogOnce(LogLevel::kWarn, team.rank(), cause.message);
+  }));
+
+  // In each round, the ranks that have the handle send it to as many that do not.
+  auto* stream = static_cast<cudaStream_t>(device.own_stream());
+  const int rank = team.rank();
+  for (int have = 1; have < team.size(); have *= 2) {
+    ncclResult_t result = ncclSuccess;
+    if (rank < have && rank + have < team.size()) {
+      result = nccl.ncclSend(staging->get(), sizeof *store, ncclUint8, rank + have, comm, stream);
+    } else if (rank >= have && rank < 2 * have) {
+      result = nccl.ncclRecv(staging->get(), sizeof *store, ncclUint8, rank - have, comm, stream);
+    }
+    TRUESUM_TRY(AwaitNccl(nccl, comm, team.failure(), result));
+  }
+  TRUESUM_TRY(device.AwaitOwnStream([&]() -> Status {
+    TRUESUM_TRY(timeout.KeepWaitingFor(kAllRanks));
+    return AwaitNccl(nccl, comm, team.failure(), ncclInProgress);
+  }));
+  memcpy(store, staging->get(), sizeof *store);
+  return team.failure().Get();  // An aborted kernel of NCCL's just ends.
 }
 
 }  // namespace
@@ -88,9 +133,8 @@ void Rendezvous::FollowGrowth(Rendezvous& parent, uint64_t key) {
   if (const std::shared_ptr<Tree> theirs = parent.tree()) {
     trouble_ = theirs->Allgather(key, &mine, all.data(), sizeof mine, wait);
   } else if (const std::shared_ptr<UnixBootstrap> bootstrap = parent.team_.shared_bootstrap()) {
-    const auto wait_for = [&](int peer) { return wait(fmt::format("rank {}", peer)); };
-    trouble_ = bootstrap->AsAllgather(UnixBootstrap::Channel::kChildren, wait_for)(
-        &mine, all.data(), sizeof mine);
+    trouble_ = bootstrap->AsAllgather(UnixBootstrap::Channel::kChildren, wait)(&mine, all.data(),
+                                                                               sizeof mine);
   }
   const auto found = std::find_if(all.begin(), all.end(), std::mem_fn(&StoreHandle::valid));
   if (found != all.end()) CheckIn(*found, found->server, team_.rank(), team_.size(), true);

@@ -129,11 +129,8 @@ Status SetUp::Join() {
 
 Status SetUp::OpenNetwork() {
   Status obstacle;
-  const Parent parent = {handle_,          config_.split_shares,
-                         config_.max_ctas, config_.graph_mixing,
-                         config_.net_name, config_.traffic_class};
-  TRUESUM_TRY(
-      OpenNetworkRoute(nccl_, parent, team_, rendezvous_.bootstrap(), reason_.message, &obstacle));
+  TRUESUM_TRY(OpenNetworkRoute(nccl_, {handle_, config_}, team_, rendezvous_.bootstrap(),
+                               reason_.message, &obstacle));
   on_network_ = obstacle.ok();
   if (!obstacle.ok()) Decline(obstacle, team_.membership().strict());
   return {};

@@ -11,9 +11,9 @@
 #include <atomic>
 #include <optional>
 
-#include "plugin/nccl/comm/config.h"
 #include "plugin/nccl/comm/lifecycle.h"
 #include "plugin/nccl/comm/rendezvous.h"
+#include "plugin/nccl/library/config.h"
 #include "plugin/peer/node_route.h"
 
 namespace truesum::nccl {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "plugin/nccl/comm/await_nccl.h"
+#include "plugin/nccl/comm/lifecycle.h"
 
 namespace truesum::nccl {
 namespace {

@@ -48,7 +48,7 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
     greetings.push_back({HalfOf(0).outgoing, 1, peer, true});
     greetings.push_back({HalfOf(0).incoming + greetings.size(), 1, peer, false});
   }
-  TRUESUM_TRY(private_comm_.Open(parent, rails_.CircleOf(team_.rank()), greetings, scratch_,
+  TRUESUM_TRY(private_comm_.Open(parent, rails_.CommRanksOf(team_.rank()), greetings, scratch_,
                                  &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
   watch_.emplace(team_, bootstrap_, rails_, private_comm_, node_.executor(), progress());

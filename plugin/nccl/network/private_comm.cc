@@ -4,12 +4,17 @@
 #include <future>
 
 #include "plugin/base/environment.h"
+#include "plugin/base/poll.h"
 #include "plugin/nccl/library/errors.h"
 
 namespace truesum::nccl {
 
 constexpr char kCreating[] = "making a communicator for the sums";
 constexpr std::chrono::milliseconds kGroupTime(100);
+
+static bool IsReady(const std::future<Status>& result) {
+  return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
 
 // Nothing can safely interrupt NCCL while it creates or connects a blocking communicator, and one
 // that does not block starts a thread for every group. So set-up has a thread, which PrivateComm
@@ -59,7 +64,7 @@ struct PrivateComm::Handle {
 
   // A config makes NCCL work on another thread, whose calls to CUDA can spoil a capture. So there
   // is none unless the parent's matters.
-  Status Init(const Parent& parent, const ncclUniqueId& id, int rank) {
+  Status Init(const Config& parent, const ncclUniqueId& id, int rank) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     if (parent.max_ctas != kUnset) config.maxCTAs = static_cast<int>(parent.max_ctas);
     if (!parent.graph_mixing) config.graphUsageMode = 1;
@@ -122,14 +127,12 @@ Status PrivateComm::KeepWaiting(const SetUpTimeout& timeout) const {
   return timeout.KeepWaitingFor("NCCL to connect the ranks");
 }
 
-// Waits for a result for so many hundredths of a second, or until the wait must end.
-Status PrivateComm::AwaitBriefly(const std::future<Status>& result, const SetUpTimeout& timeout,
-                                 int hundredths, bool* done) const {
-  for (; hundredths > 0 && !*done; --hundredths) {
-    TRUESUM_TRY(KeepWaiting(timeout));
-    *done = result.wait_for(std::chrono::milliseconds(10)) == std::future_status::ready;
-  }
-  return {};
+// Waits until the result is ready or `limit` has passed, unless there is a reason to give up.
+Status PrivateComm::Await(const std::future<Status>& result, const SetUpTimeout& timeout,
+                          std::chrono::nanoseconds limit) const {
+  Status stop;
+  PollUntil([&] { return !(stop = KeepWaiting(timeout)).ok() || IsReady(result); }, limit);
+  return stop;
 }
 
 Status PrivateComm::Split(ncclComm_t parent) {
@@ -172,7 +175,7 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
 
   // Under NCCL_COMM_ID all ids are the same, so new communicators would meet each other's ranks.
   if (std::any_of(all.begin(), all.end(), [](const Report& one) { return one.fixed_id != 0; })) {
-    if (parent.shares_with_splits) {
+    if (parent.config.split_shares) {
       mine.status = PackedStatus::Of(
           {TRUESUM_UNSUPPORTED, "NCCL_COMM_ID and splitShare leave it no communicator of its own"});
     }
@@ -180,15 +183,14 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
     return obstacle->ok() ? Split(parent.handle) : Status{};
   }
 
-  std::future<Status> created =
-      Handle::InBackground(handle_, [parent, id = all[leader].id, rank = team_.rank()](
-                                        Handle& handle) { return handle.Init(parent, id, rank); });
+  std::future<Status> created = Handle::InBackground(
+      handle_, [parent, id = all[leader].id, rank = team_.rank()](Handle& handle) {
+        return handle.Init(parent.config, id, rank);
+      });
   const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
-  bool done = false;
   do {
-    TRUESUM_TRY(AwaitBriefly(created, timeout, 100, &done));
-    mine.done = done ? 1 : 0;
-    if (done && created.valid()) mine.status = PackedStatus::Of(created.get());
+    if (mine.done == 0) TRUESUM_TRY(Await(created, timeout, std::chrono::seconds(1)));
+    if (mine.done == 0 && IsReady(created)) mine = {PackedStatus::Of(created.get()), {}, 0, 1};
     TRUESUM_TRY(exchange());
   } while (obstacle->ok() &&
            !std::all_of(all.begin(), all.end(), [](const Report& one) { return one.done != 0; }));
@@ -207,8 +209,7 @@ Status PrivateComm::Open(const Parent& parent, std::vector<int> members,
     return handle.Transfer(packets, handle.device->own_stream());
   });
   const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
-  bool done = false;
-  TRUESUM_TRY(AwaitBriefly(connected, timeout, INT32_MAX, &done));
+  TRUESUM_TRY(Await(connected, timeout, kNoLimit));
   // The peers may be waiting in NCCL, so no agreement could follow a failure here.
   TRUESUM_TRY(connected.get());
   TRUESUM_TRY(team_.device().AwaitOwnStream([&]() -> Status {

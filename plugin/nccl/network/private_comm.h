@@ -8,10 +8,10 @@
 
 #include <future>
 #include <memory>
-#include <string>
 #include <thread>
 #include <vector>
 
+#include "plugin/nccl/library/config.h"
 #include "plugin/nccl/library/library.h"
 #include "plugin/nccl/network/bootstrap.h"
 #include "plugin/team/team.h"
@@ -25,14 +25,10 @@ struct Packet {
   bool outgoing;
 };
 
-// The program's communicator, and what the private communicator inherits of its ncclConfig_t.
+// The program's communicator, whose config the private one inherits.
 struct Parent {
   ncclComm_t handle;
-  bool shares_with_splits;
-  int64_t max_ctas;
-  bool graph_mixing;
-  std::string net_name;
-  int traffic_class;
+  Config config;
 };
 
 // When the team fails, the private communicator is aborted or revoked, which ends its waiting
@@ -63,8 +59,8 @@ class PrivateComm {
 
   Status Create(const Parent& parent, Status* obstacle);
   Status KeepWaiting(const SetUpTimeout& timeout) const;
-  Status AwaitBriefly(const std::future<Status>& result, const SetUpTimeout& timeout,
-                      int hundredths, bool* done) const;
+  Status Await(const std::future<Status>& result, const SetUpTimeout& timeout,
+               std::chrono::nanoseconds limit) const;
   Status Split(ncclComm_t parent);
   void StartInterruption();
 

@@ -43,8 +43,8 @@ TEST(Rails, GiveEveryOwnerOneAgentInEachNodeAndItselfAtHome) {
       for (int node = 0; node < nodes; ++node) {
         const int agent = rails.AgentOf(owner, node);
         EXPECT_TRUE(Has(rails.nodes()[node], agent) && Has(rails.ClientsOf(agent), owner));
-        EXPECT_TRUE(Has(rails.CircleOf(owner), agent));
-        EXPECT_EQ(rails.CircleOf(owner), rails.CircleOf(agent));
+        EXPECT_TRUE(Has(rails.CommRanksOf(owner), agent));
+        EXPECT_EQ(rails.CommRanksOf(owner), rails.CommRanksOf(agent));
         EXPECT_TRUE(!alike || rails.PlaceOf(agent).position == place.position);
       }
     }

@@ -1,7 +1,7 @@
 // What matters to truesum of a communicator's ncclConfig_t.
 
-#ifndef TRUESUM_PLUGIN_NCCL_COMM_CONFIG_H_
-#define TRUESUM_PLUGIN_NCCL_COMM_CONFIG_H_
+#ifndef TRUESUM_PLUGIN_NCCL_LIBRARY_CONFIG_H_
+#define TRUESUM_PLUGIN_NCCL_LIBRARY_CONFIG_H_
 
 #include <atomic>
 #include <string>
@@ -35,4 +35,4 @@ Settings SettingsFor(const Config& config);
 
 }  // namespace truesum::nccl
 
-#endif  // TRUESUM_PLUGIN_NCCL_COMM_CONFIG_H_
+#endif  // TRUESUM_PLUGIN_NCCL_LIBRARY_CONFIG_H_

@@ -1,4 +1,4 @@
-#include "plugin/nccl/comm/config.h"
+#include "plugin/nccl/library/config.h"
 
 #include <cstring>
 
