@@ -122,7 +122,7 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 //   bf16, fp16, fp32, fp8_e4m3, fp8_e5m2  the same calls by type, under any name of TRUESUM_TYPES
 //   one_shot, two_shot, pipeline, direct, atomic_native, atomic_cas, exchange, chunked, node_sums,
 //   compact, copy                         the same calls by algorithm
-//   specialised, generic                  those of them inside a node, by tier of kernels
+//   specialised, generic                  the same calls by tier of kernels
 //   forwarded, audited                    reductions of TRUESUM_TYPES that NCCL computed; those of
 //                                         them sampled
 //   not_chosen                            sums that NCCL computed as TRUESUM_TYPES lacks their type

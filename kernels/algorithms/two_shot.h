@@ -1,31 +1,31 @@
-// Two shots, for a medium all-reduce. Ranks mail their addends to each slice's owner, and the owner
-// mails the sum back. That takes two latencies. With S bytes on n ranks, a rank sends 2S(n-1)/n.
+// Two shots, for a medium all-reduce. Ranks send their addends to each slice's owner, and the owner
+// sends the sum back, both through Lamport buffers. That takes two latencies. With S bytes on n
+// ranks, a rank sends 2S(n-1)/n.
 
 #ifndef TRUESUM_KERNELS_ALGORITHMS_TWO_SHOT_H_
 #define TRUESUM_KERNELS_ALGORITHMS_TWO_SHOT_H_
 
-#include "kernels/protocol/mailbox.h"
+#include "kernels/protocol/lamport.h"
 
 namespace truesum {
 
-template <class Format, int kWidth>
+template <class J>
 struct TwoShot {
-  static TRUESUM_INLINE void Run(const Job& job) {
-    FetchShares<Format, kWidth>(job);
-    WithMailboxes<Format, kWidth, Spread::kDivide>(job, [](auto&& mail) {
-      mail.SendAddends();
-      mail.Reduce(Block::Mine().thread, [&](uint32_t place, const Vector& sum) {
-        mail.Send(mail.kSums, place, [&](int) { return sum; });
-        mail.template Write<0, 1>(place, [&](int) { return sum; });
+  static TRUESUM_INLINE void Run(const J& job) {
+    WithLamportBuffers<Spread::kDivide>(job, [](auto&& buffers) {
+      buffers.SendAddends();
+      buffers.Reduce(Block::Mine().thread, [&](uint32_t offset, const Vector& sum) {
+        buffers.Send(buffers.kSums, offset, [&](int) { return sum; });
+        buffers.template Write<0, 1>(offset, [&](int) { return sum; });
       });
-      mail.ForEachPlace([&](uint32_t place) {
-        Vector sums[kWidth];
+      buffers.ForEachOffset([&](uint32_t offset) {
+        Vector sums[J::kWidth];
         if (kLockstepThreads == 1) Fill(sums, 0);  // GCC cannot see that Receive sets them.
-        if (!mail.Receive(mail.kSums, place, sums)) return;
-        mail.template Write<1, kWidth>(place, [&](int d) { return sums[d]; });
-        mail.Empty(mail.kSums, place);
+        if (!buffers.Receive(buffers.kSums, offset, sums)) return;
+        buffers.template Write<1, J::kWidth>(offset, [&](int d) { return sums[d]; });
+        buffers.Empty(buffers.kSums, offset);
       });
-      mail.FinishOrPoison();
+      buffers.FinishOrPoison();
     });
   }
 };

@@ -1,10 +1,8 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = [
-    "//kernels/launch:__pkg__",
-    "//kernels/local:__pkg__",
     "//kernels/ops:__pkg__",
-    "//kernels/protocol:__pkg__",
+    "//kernels/sum:__pkg__",
     "//tests/kernels:__subpackages__",
 ])
 

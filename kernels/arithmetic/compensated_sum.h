@@ -1,90 +1,86 @@
-// The fast sum of fp32. Nearly every addition rounds, so it keeps what each one lost, and adds
-// those errors up twice: rounding down and rounding up. The exact sum lies between the running sum
-// plus either. Each of those is a single addition, and so is correctly rounded. Where the two
-// agree, that is the answer. Nothing here needs fp64, which is slow on most GPUs.
+// The fast accumulator of fp32. Nearly every addition rounds, so each element is a Compensated sum.
+// The exact sum lies between its head plus either bound on the errors. Each of those is a single
+// addition, and so is correctly rounded. Nothing here needs fp64, which is slow on most GPUs.
 
 #ifndef TRUESUM_KERNELS_ARITHMETIC_COMPENSATED_SUM_H_
 #define TRUESUM_KERNELS_ARITHMETIC_COMPENSATED_SUM_H_
 
+#include "kernels/arithmetic/bounds.h"
 #include "kernels/arithmetic/formats.h"
-#include "kernels/machine/rounding.h"
 
 namespace truesum {
 
 class CompensatedSum {
  public:
-  TRUESUM_INLINE explicit CompensatedSum(const Vector& first) {
+  TRUESUM_INLINE explicit CompensatedSum(const Vector& first = Repeat(kFloatSignBit)) {
     TRUESUM_UNROLL
-    for (int i = 0; i < 4; ++i) parts_[i] = {FloatOfBits(first.words[i]), 0, 0};
+    for (int i = 0; i < 4; ++i) sums_[i] = {FloatOfBits(first.words[i]), {0, 0}};
   }
 
-  TRUESUM_INLINE void Add(const Vector& v) {
+  TRUESUM_INLINE_ON_GPU void Add(const Vector& v) {
     TRUESUM_UNROLL
-    for (int i = 0; i < 4; ++i) parts_[i].Add(FloatOfBits(v.words[i]));
+    for (int i = 0; i < 4; ++i) sums_[i].Add(FloatOfBits(v.words[i]));
   }
 
-  // Adds the products with a scalar. A product's error is a float too, unless it underflows.
-  TRUESUM_INLINE void Add(const Vector& v, float scalar) {
+  TRUESUM_INLINE_ON_GPU void Add(const Vector& v, float scalar) {
+    TRUESUM_UNROLL
+    for (int i = 0; i < 4; ++i) sums_[i].Add(FloatOfBits(v.words[i]), scalar);
+  }
+
+  // No infinity or NaN is proven, since an overflow on the way looks the same.
+  TRUESUM_INLINE_ON_GPU uint32_t Round(const Divisor& divisor, Vector* result) const {
+    uint32_t unproven = 0;
     TRUESUM_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const float value = FloatOfBits(v.words[i]);
-      const float product = MultiplyNearest(value, scalar);
-      parts_[i].Add(product);
-      parts_[i].AddError(FmaDown(value, scalar, -product), FmaUp(value, scalar, -product));
-    }
-  }
-
-  // Returns a bit for each element of `result` that is not proven right, as no infinity or NaN is.
-  TRUESUM_INLINE uint32_t Round(const Divisor& divisor, Vector* result) const {
-    uint32_t unsure = 0;
-    TRUESUM_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const Part& part = parts_[i];
-      Part over = part.Over(divisor);
+      const Compensated& sum = sums_[i];
+      Mean mean = MeanOf(sum, divisor);
       // Adding zeros would turn a sum of negative zeros positive.
-      if (part.sum == 0 && part.lower == 0 && part.upper == 0) over = {part.sum, -0.0F, -0.0F, 1};
-      const uint32_t lower = BitsOfFloat(FmaNearest(over.lower, over.weight, over.sum));
-      result->words[i] = BitsOfFloat(FmaNearest(over.upper, over.weight, over.sum));
+      if (sum.head == 0 && sum.errors.lower == 0 && sum.errors.upper == 0)
+        mean = {sum.head, {-0.0F, -0.0F}, 1};
+      const uint32_t lower = BitsOfFloat(FmaNearest(mean.rest.lower, mean.weight, mean.head));
+      result->words[i] = BitsOfFloat(FmaNearest(mean.rest.upper, mean.weight, mean.head));
       if (lower != result->words[i] || (lower & kFloatInfinity) == kFloatInfinity)
-        unsure |= 1U << i;
+        unproven |= 1U << i;
     }
-    return unsure;
+    return unproven;
+  }
+
+  // Settles a sum that has an infinity or NaN, as whole buffers do after an overflow in training.
+  template <class Table>
+  static TRUESUM_INLINE bool Refine(const Table& addends, int i, const Divisor& /*divisor*/,
+                                    uint32_t* result) {
+    float sum = 0;
+    TRUESUM_NO_UNROLL
+    for (int n = 0; n < addends.count; ++n) {
+      const float value = FloatOfBits(addends.template At<uint32_t>(n, i));
+      const float scalar = addends.ScalarAt(n);
+      if (!std::isfinite(value) || !std::isfinite(scalar)) sum += value * scalar;
+    }
+    *result = FromFloat<Fp32>(sum);
+    return sum != 0;
   }
 
  private:
-  // A value between sum + lower * weight and sum + upper * weight.
-  struct Part {
-    float sum;
-    float lower;
-    float upper;
-    float weight = 1;
-
-    TRUESUM_INLINE void Add(float value) {
-      const float next = AddNearest(sum, value);
-      const float error = ErrorOfSum(sum, value, next);
-      AddError(error, error);
-      sum = next;
-    }
-
-    TRUESUM_INLINE void AddError(float least, float most) {
-      lower = AddDown(lower, least);
-      upper = AddUp(upper, most);
-    }
-
-    // A quotient that is off by a few steps leaves a remainder that is exactly a float. That joins
-    // the errors, whose division is left to the last operation if the reciprocal is exact.
-    TRUESUM_INLINE Part Over(const Divisor& divisor) const {
-      if (divisor.value == 1) return *this;
-      const auto by = static_cast<float>(divisor.value);
-      Part over = {MultiplyNearest(sum, divisor.reciprocal), lower, upper, divisor.reciprocal};
-      const float remainder = FmaNearest(-over.sum, by, sum);
-      over.AddError(remainder, remainder);
-      if ((divisor.value & (divisor.value - 1)) == 0) return over;
-      return {over.sum, DivideDownward(over.lower, by), DivideUpward(over.upper, by)};
-    }
+  // A value between head + rest.lower * weight and head + rest.upper * weight.
+  struct Mean {
+    float head;
+    Bounds rest;
+    float weight;
   };
 
-  Part parts_[4];
+  // A quotient that is off by a few steps leaves a remainder that is exactly a float. That joins
+  // the errors, whose division is left to the last operation if the reciprocal is exact.
+  static TRUESUM_INLINE Mean MeanOf(const Compensated& sum, const Divisor& divisor) {
+    if (divisor.value == 1) return {sum.head, sum.errors, 1};
+    const auto by = static_cast<float>(divisor.value);
+    const float head = MultiplyNearest(sum.head, divisor.reciprocal);
+    Bounds rest = sum.errors;
+    rest.Add(FmaNearest(-head, by, sum.head));
+    if (divisor.power_of_two) return {head, rest, divisor.reciprocal};
+    return {head, {DivideDownward(rest.lower, by), DivideUpward(rest.upper, by)}, 1};
+  }
+
+  Compensated sums_[4];
 };
 
 }  // namespace truesum

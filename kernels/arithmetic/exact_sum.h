@@ -1,101 +1,113 @@
-// The correctly rounded sum of vectors. FastSum adds in fp32 and knows which elements it may have
-// got wrong. Those few "unsure" elements are computed again, in the end by WideSum.
+// The correctly rounded sum of vectors. A fast accumulator adds in fp32, and knows which elements
+// it may have rounded wrongly. Those few unproven elements are computed again, in the end by
+// IntegerSum.
+//
+// Every accumulator sums values of one kind, which are vectors or single elements:
+//
+//   Accumulator()            starts at -0.
+//   Accumulator(value)       starts at that addend.
+//   Add(value)               adds one.
+//   Add(value, scalar)       adds an unrounded product, in those that serve scaled sums.
+//   Round(divisor, &result)  rounds once, and returns a bit for each element that is unproven.
+//
+// Those of vectors also have Refine, a second try at one element that returns whether it is proven.
 
 #ifndef TRUESUM_KERNELS_ARITHMETIC_EXACT_SUM_H_
 #define TRUESUM_KERNELS_ARITHMETIC_EXACT_SUM_H_
 
+#include "kernels/arithmetic/addends.h"
 #include "kernels/arithmetic/bounded_sum.h"
 #include "kernels/arithmetic/compensated_sum.h"
-#include "kernels/arithmetic/wide_sum.h"
-#ifndef __CUDACC__
+#include "kernels/arithmetic/integer_sum.h"
 #include "kernels/arithmetic/simd_sum.h"
-#endif
 
 namespace truesum {
 
-#ifdef __CUDACC__
-template <class Format>
-using NarrowSum = BoundedSum<Format>;
-#else
-template <class Format>
-using NarrowSum = std::conditional_t<Format::kGeneral, BoundedSum<Format>, SimdSum<Format>>;
-#endif
+template <class Format, bool kMayScale>
+using FastSum = std::conditional_t<
+    Format::kPerWord == 1, CompensatedSum,
+    std::conditional_t<kHasSimdSum<Format> && !kMayScale, SimdSum<Format>, BoundedSum<Format>>>;
 
-template <class Format>
-using FastSum = std::conditional_t<Format::kPerWord == 1, CompensatedSum, NarrowSum<Format>>;
-
-// Sets element i of `result` to element(i), for each bit i of `unsure`.
+// Sets element i of `result` to element(i), for each bit i of `unproven`.
 template <class Element, class ElementAt>
-TRUESUM_INLINE Vector Replace(Vector result, uint32_t unsure, ElementAt element) {
+TRUESUM_INLINE Vector Replace(Vector result, uint32_t unproven, ElementAt element) {
   alignas(Vector) Element elements[kPerVector<Element>];
   memcpy(elements, &result, sizeof result);
-  while (unsure != 0) {
-    const int i = 63 - CountLeadingZeros(unsure);
-    unsure ^= 1U << i;
+  while (unproven != 0) {
+    const int i = 63 - CountLeadingZeros(unproven);
+    unproven ^= 1U << i;
     elements[i] = element(i);
   }
   memcpy(&result, elements, sizeof result);
   return result;
 }
 
-// Computes the unsure elements of `result` from their addends, which lie `stride` elements apart.
-template <class Format, class Element>
-TRUESUM_RARE Vector Settle(Vector result, uint32_t unsure, const Element* addends, int64_t stride,
-                           int count, int divisor) {
-  return Replace<Element>(
-      result, unsure, [&](int i) { return WideSum<Format>(addends + i, stride, count, divisor); });
+template <class Format, class Table, class Element = typename Format::Element>
+TRUESUM_RARE Element SumInIntegers(const Table& addends, int i, Divisor divisor) {
+  std::conditional_t<Table::kMayScale, ProductSum, IntegerSum<Format>> sum;
+  TRUESUM_NO_UNROLL
+  for (int n = 0; n < addends.count; ++n) {
+    const auto element = addends.template At<Element>(n, i);
+    if constexpr (Table::kMayScale) {
+      sum.Add(BitsOfFloat(ToFloat<Format>(element)), addends.ScalarAt(n));
+    } else {
+      sum.Add(element);
+    }
+  }
+  Element result = 0;
+  sum.template Round<Format>(divisor, &result);
+  return result;
 }
 
-// Does the same for a few vectors, where it is quicker to try once more in fp32.
-template <class Format, int kWidth>
-TRUESUM_RARE Vector Reconsider(Vector result, uint32_t unsure, const Vector* addends, int count,
-                               Divisor divisor) {
-  using Element = typename Format::Element;
-  const auto* elements = reinterpret_cast<const Element*>(addends);
-  if constexpr (FastSum<Format>::kRefines) {
-    result = Replace<Element>(result, unsure, [&](int i) {
-      Element refined = 0;
-      const auto term = [&](int n) {
-        return ToFloat<Format>(elements[n * kPerVector<Element> + i]);
-      };
-      if (FastSum<Format>::template Refine<kWidth>(term, divisor, &refined)) unsure ^= 1U << i;
-      return refined;
+template <class Format, class Table>
+TRUESUM_RARE Vector Recompute(Vector result, uint32_t unproven, const Table& addends,
+                              Divisor divisor) {
+  return Replace<typename Format::Element>(result, unproven, [&](int i) {
+    typename Format::Element refined = 0;
+    if (FastSum<Format, Table::kMayScale>::Refine(addends, i, divisor, &refined)) return refined;
+    return SumInIntegers<Format>(addends, i, divisor);
+  });
+}
+
+// Returns a bit for each element of `result` that is unproven.
+template <class Format, class Addends>
+TRUESUM_INLINE uint32_t TryFastSum(const Addends& addends, const Divisor& divisor, Vector* result) {
+  constexpr bool kMayScale = Addends::kMayScale;
+  constexpr bool kNarrow = Format::kPerWord > 1;
+  using Accumulator = FastSum<Format, kMayScale>;
+  if constexpr (Addends::kPair && kNarrow) {
+    if (!addends.scaled()) {
+      *result = Accumulator::OfTwo(addends.vectors[0], addends.vectors[1], divisor);
+      return 0;
+    }
+  }
+  Accumulator sum;
+  // A narrow type's product costs no more than its addition, so one copy of the code serves both.
+  if (kMayScale && (kNarrow || addends.scaled())) {
+    addends.template ForEach<Format>([&](int, const Vector& v, [[maybe_unused]] float scalar) {
+      if constexpr (kMayScale) sum.Add(v, scalar);
     });
-    if (unsure == 0) return result;
+  } else {
+    addends.template ForEach<Format>(
+        [&](int n, const Vector& v, float) { n == 0 ? void(sum = Accumulator(v)) : sum.Add(v); });
   }
-  return Settle<Format>(result, unsure, elements, kPerVector<Element>, count, divisor.value);
+  return sum.Round(divisor, result);
 }
 
-// A rare path gets a copy of the addends, made word by word, so that they themselves stay in
-// registers. It is no plain array, since nvcc may give arrays of one type the same memory.
-template <int kWidth>
-struct CopyOf {
-  TRUESUM_INLINE explicit CopyOf(const Vector (&addends)[kWidth]) {
-    TRUESUM_UNROLL
-    for (int i = 0; i < kWidth * 4; ++i) vectors[i / 4].words[i % 4] = addends[i / 4].words[i % 4];
-  }
-  Vector vectors[kWidth];
-};
-
-// Returns the sum of the addends over a divisor of at most kWidth. The addends from `count` on must
-// be -0, because adding them costs less than a branch for each would.
-template <class Format, int kWidth>
-TRUESUM_INLINE Vector ExactSum(const Vector (&addends)[kWidth], int count, const Divisor& divisor) {
-  if (kWidth == 2) return FastSum<Format>::OfTwo(addends[0], addends[1], divisor);
-  FastSum<Format> sum(addends[0]);
-  TRUESUM_UNROLL
-  for (int i = 1; i < kWidth; ++i) sum.Add(addends[i]);
+// Returns the sum of the addends, each times its scalar if they have any, over the divisor.
+// `with_format` is a OneFormat or an AnyFormat. Two addends in registers take a divisor of 1 or 2.
+// Only the elements with a bit in `wanted` need be right.
+template <class WithItsFormat, class Addends>
+TRUESUM_INLINE Vector ExactSum(WithItsFormat with_format, const Addends& addends,
+                               const Divisor& divisor, uint32_t wanted = UINT32_MAX) {
   Vector result;
-  const uint32_t unsure = sum.Round(divisor, &result);
-  if (__builtin_expect(unsure == 0, 1)) return result;
-  return Reconsider<Format, kWidth>(result, unsure, CopyOf<kWidth>(addends).vectors, count,
-                                    divisor);
-}
-
-template <int kCount>
-TRUESUM_INLINE void Fill(Vector (&vectors)[kCount], uint32_t word) {
-  TRUESUM_UNROLL
-  for (int i = 0; i < kCount; ++i) vectors[i] = Repeat(word);
+  const uint32_t unproven = wanted & with_format([&](auto format) {
+                              return TryFastSum<decltype(format)>(addends, divisor, &result);
+                            });
+  if (__builtin_expect(unproven == 0, 1)) return result;
+  const auto table = addends.Table();
+  return with_format(
+      [&](auto format) { return Recompute<decltype(format)>(result, unproven, table, divisor); });
 }
 
 }  // namespace truesum

@@ -35,28 +35,11 @@ struct BinaryFormat {
   static constexpr uint32_t kIdentityWord = InfoOf(kType).identity_word;
   static constexpr uint32_t kNanWord = ~kIdentityWord;
   static constexpr bool kHasAtomics = InfoOf(kType).has_atomics;
-  static constexpr bool kGeneral = false;
-  static constexpr bool kTidy = false;
-  static constexpr bool kBrief = false;
+  static constexpr bool kConvertsInSimd = false;
 };
 
-// Given this in place of a format, the arithmetic also handles scalars; see types.h.
-template <class Format>
-struct General : Format {
-  static constexpr bool kGeneral = true;
-};
-
-// A short call spends its time on instructions, and most of all on jumps. So the sums of decoding
-// have brief kernels: tidy ones in which the rank count is the width, and so a power of two, and a
-// thread has at most one place of mail.
-template <class Format>
-struct Brief : Format {
-  static constexpr bool kTidy = true;
-  static constexpr bool kBrief = true;
-};
-
-// Each type adds functions to its constants. The first two work on one word and floats, and for
-// bf16 on the host also on SIMD registers of them.
+// Each type adds functions to its constants. The first two work on one word and floats, and with
+// kConvertsInSimd also on the host's SIMD registers of them.
 //
 //   Unpack         converts a word to kPerWord floats, exactly.
 //   Pack           rounds kPerWord floats to a word, to nearest even. A scalar NaN becomes kNan. A
@@ -67,6 +50,8 @@ struct FormatOf;
 
 template <>
 struct FormatOf<Type::kBf16> : BinaryFormat<Type::kBf16, uint16_t> {
+  static constexpr bool kConvertsInSimd = true;
+
   // A bf16 is the upper half of the fp32 that equals it.
   template <class Word, class Float>
   static TRUESUM_INLINE void Unpack(const Word& word, Float* floats) {
@@ -136,6 +121,8 @@ struct FormatOf<Type::kFp32> : BinaryFormat<Type::kFp32, uint32_t> {
   }
 };
 
+using Fp32 = FormatOf<Type::kFp32>;
+
 // Both fp8 types saturate, as NCCL's sums do. E4M3 has no infinity: it spends those bits on larger
 // values, and keeps only its very last pattern for NaN.
 template <Type kType>
@@ -180,53 +167,31 @@ struct FormatOf<Type::kFp8E4m3> : Fp8Format<Type::kFp8E4m3> {};
 template <>
 struct FormatOf<Type::kFp8E5m2> : Fp8Format<Type::kFp8E5m2> {};
 
-// The general kernels of the algorithms have this in place of a format. They move bytes, and learn
-// the type from the job. A set for each type would take five times the space and the time to load.
-struct AnyFormat {
-  using Element = uint8_t;
-  static constexpr bool kGeneral = true;
-  static constexpr bool kTidy = false;
-  static constexpr bool kBrief = false;
-  static constexpr bool kMayScale = true;
-};
-
-// That takes up to a third longer. So the types that are used most also have tidy kernels, which
-// hold code only for whole, aligned vectors of that type. They count in bytes too.
-template <Type kType, bool kIsBrief = false>
-struct TidyFormat {
-  using Element = uint8_t;
-  using Plain = FormatOf<kType>;
-  using Known = General<std::conditional_t<kIsBrief, Brief<Plain>, Plain>>;
-  static constexpr bool kGeneral = true;
-  static constexpr bool kTidy = true;
-  static constexpr bool kBrief = kIsBrief;
-  static constexpr bool kMayScale = HasTidyKernels(kType, /*scaled=*/true);
-  static constexpr uint32_t kIdentityWord = Known::kIdentityWord;
-};
-
-// Returns work(format), for the general variant of the type's format.
+// Returns work(format), for the type's format.
 template <int kFirst = 0, class Work>
 TRUESUM_INLINE auto WithFormat(Type type, Work work) {
   constexpr auto kType = static_cast<Type>(kFirst);
   if constexpr (kFirst + 1 < kTypeCount) {
     if (type != kType) return WithFormat<kFirst + 1>(type, work);
   }
-  return work(General<FormatOf<kType>>());
+  return work(FormatOf<kType>());
 }
 
-// These return the word of a format, or for AnyFormat that of `type`.
+// These call their argument with a format: one that is known when compiling, or that of a type.
 template <class Format>
-TRUESUM_INLINE uint32_t IdentityWord([[maybe_unused]] Type type) {
-  if constexpr (std::is_same_v<Format, AnyFormat>) {
-    return WithFormat(type, [](auto format) { return decltype(format)::kIdentityWord; });
-  } else {
-    return Format::kIdentityWord;
+struct OneFormat {
+  template <class Work>
+  TRUESUM_INLINE auto operator()(Work work) const {
+    return work(Format());
   }
-}
-template <class Format>
-TRUESUM_INLINE uint32_t NanWord(Type type) {
-  return ~IdentityWord<Format>(type);
-}
+};
+struct AnyFormat {
+  template <class Work>
+  TRUESUM_INLINE auto operator()(Work work) const {
+    return WithFormat(type, work);
+  }
+  Type type;
+};
 
 // Returns element i of a vector as a float.
 template <class Format>
@@ -247,12 +212,6 @@ TRUESUM_INLINE typename Format::Element FromFloat(float value) {
   uint32_t word = 0;
   Format::Pack(floats, &word);
   return static_cast<typename Format::Element>(word);
-}
-
-template <class Format, class Element = typename Format::Element>
-TRUESUM_INLINE float ValueOf(const Scalar& scalar) {
-  return ToFloat<Format>(scalar.address != nullptr ? *static_cast<const Element*>(scalar.address)
-                                                   : static_cast<Element>(scalar.bits));
 }
 
 }  // namespace truesum

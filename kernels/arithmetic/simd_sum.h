@@ -1,13 +1,22 @@
-// The fast sum of the host's plain kernels. It adds in SIMD registers of fp32, and notes each
-// addition that was not exact. It needs the default floating-point environment.
+// The host's fast accumulator of unscaled sums. Directed rounding is slow there, so it adds to
+// nearest in SIMD registers of fp32, and notes each addition that was not exact. It needs the
+// default floating-point environment.
 
 #ifndef TRUESUM_KERNELS_ARITHMETIC_SIMD_SUM_H_
 #define TRUESUM_KERNELS_ARITHMETIC_SIMD_SUM_H_
 
 #include "kernels/arithmetic/formats.h"
+#include "kernels/machine/machine.h"
 
 namespace truesum {
 
+template <class Format>
+constexpr bool kHasSimdSum = kLockstepThreads == 1 && Format::kConvertsInSimd;
+
+template <class Format>
+class SimdSum;
+
+#ifndef __CUDACC__
 template <class Lane, size_t kBytes = sizeof(Vector)>
 struct Simd {
   using Type __attribute__((vector_size(kBytes))) = Lane;
@@ -16,9 +25,7 @@ struct Simd {
 template <class Format>
 class SimdSum {
  public:
-  static constexpr bool kRefines = false;
-
-  TRUESUM_INLINE explicit SimdSum(const Vector& first) {
+  TRUESUM_INLINE explicit SimdSum(const Vector& first = Repeat(Format::kIdentityWord)) {
     Unpack(first, sums_);
     TRUESUM_UNROLL
     for (int i = 0; i < kPerWord; ++i) exact_[i] = sums_[i] == sums_[i];  // It is false for a NaN.
@@ -37,8 +44,8 @@ class SimdSum {
     }
   }
 
-  // Returns a bit for each element of `result` that is not proven right. A rounding boundary times
-  // the divisor is an fp32, so the fp32 quotient lands on a boundary only if the true one does.
+  // A rounding boundary times the divisor is an fp32, so the fp32 quotient lands on a boundary only
+  // if the true one does.
   TRUESUM_INLINE uint32_t Round(const Divisor& divisor, Vector* result) const {
     Floats quotients[kPerWord];
     Masks all = exact_[0];
@@ -52,10 +59,18 @@ class SimdSum {
     memcpy(result, &words, sizeof words);
     const auto halves = reinterpret_cast<Simd<uint64_t>::Type>(all);
     if (__builtin_expect((halves[0] & halves[1]) == ~uint64_t{0}, 1)) return 0;
-    uint32_t unsure = 0;
+    uint32_t unproven = 0;
     TRUESUM_UNROLL
-    for (int i = 0; i < 4 * kPerWord; ++i) unsure |= ~exact_[i % kPerWord][i / kPerWord] & 1U << i;
-    return unsure;
+    for (int i = 0; i < 4 * kPerWord; ++i)
+      unproven |= ~exact_[i % kPerWord][i / kPerWord] & 1U << i;
+    return unproven;
+  }
+
+  // On the host, integers are quicker than a second try.
+  template <class Table>
+  static bool Refine(const Table& /*addends*/, int /*i*/, const Divisor& /*divisor*/,
+                     void* /*result*/) {
+    return false;
   }
 
   static TRUESUM_INLINE Vector OfTwo(const Vector& a, const Vector& b, const Divisor& divisor) {
@@ -126,6 +141,7 @@ class SimdSum {
   Floats sums_[kPerWord];  // Register i holds element i of each word.
   Masks exact_[kPerWord];
 };
+#endif
 
 }  // namespace truesum
 

@@ -16,7 +16,8 @@ struct TypeInfo {
   int exponent_bits;
   // Four bytes of -0, the identity of addition. (+0 would make a sum of negative zeros positive.)
   uint32_t identity_word;
-  bool has_atomics;  // The types that have them share a window, and so must share an identity.
+  bool has_atomics;  // The types that have them share a staging buffer, and so must share an
+                     // identity.
 };
 
 inline constexpr TypeInfo kTypes[] = {{"bf16", 2, 8, 0x80008000, true},
@@ -33,33 +34,16 @@ constexpr const char* Name(Type type) { return InfoOf(type).name; }
 // significand. That leaves 12 bits for the number of addends.
 constexpr int kMaxAddends = 4096;
 
-// In a scaled sum, each rank's addends count times that rank's scalar, which has their type.
-struct Scalar {
-  const void* address;  // If this is not null, the scalar is read from here each time the sum runs.
-  uint32_t bits;
-};
-
-// Plain kernels compute what most jobs spend their time on, and hold no code for anything else: an
-// unscaled bf16 sum that all ranks receive. General kernels compute the rest.
-constexpr bool NeedsGeneralKernels(Type type, bool scaled, bool rooted) {
-  return type != Type::kBf16 || scaled || rooted;
-}
-
-// Some of the rest has tidy kernels too, for up to so many ranks; see formats.h.
-constexpr int kMostTidyRanks = 8;
-constexpr bool HasTidyKernels(Type type, bool scaled) {
-  return type == Type::kBf16 || (!scaled && (type == Type::kFp16 || type == Type::kFp32));
-}
-
-// Of the jobs that tidy kernels could do, the plain ones and those of fp16 have brief kernels.
-constexpr bool HasBriefKernels(Type type, bool general) { return !general || type == Type::kFp16; }
-
-// A sum is divided by 1, or by the rank count for a mean.
+// A sum is divided by 1, or by the number of addends for a mean.
 struct Divisor {
-  int value;
+  uint16_t value;
+  bool power_of_two;
   float reciprocal;
 };
-inline Divisor MakeDivisor(int value) { return {value, 1.0F / static_cast<float>(value)}; }
+constexpr Divisor MakeDivisor(int value) {
+  return {static_cast<uint16_t>(value), (value & (value - 1)) == 0,
+          1.0F / static_cast<float>(value)};
+}
 
 }  // namespace truesum
 

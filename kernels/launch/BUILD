@@ -5,29 +5,11 @@ package(default_visibility = ["//kernels:__pkg__"])
 
 CODE = {
     source.removesuffix(".cu"): "//kernels/algorithms:" + source.removesuffix(".cu")
-    for source in glob(
-        ["*.cu"],
-        exclude = ["tidy.cu"],
-    )
+    for source in glob(["*.cu"])
 } | {
     "local": "//kernels/local",
     "network": "//kernels/network",
 }
-
-ONLY_GENERAL = [
-    "board",
-    "network",
-]
-
-# A unit has a name, a source and macros. types.h says what plain and general kernels are.
-UNITS = [(
-    name + "_" + variant,
-    name,
-    ["TRUESUM_GENERAL=%d" % general],
-) for name in CODE for general, variant in enumerate([
-    "plain",
-    "general",
-]) if general or name not in ONLY_GENERAL]
 
 cc_library(
     name = "job",
@@ -38,64 +20,48 @@ cc_library(
     ],
 )
 
-[cuda_library(
-    name = unit + "_cuda",
-    srcs = [
-        name + ".cu",
+cc_library(
+    name = "instantiate",
+    hdrs = [
         "entries.h",
-        "unit.h",
+        "instantiate.h",
     ],
-    local_defines = defines,
-    newest_features = 90,
     deps = [
         ":job",
-        CODE[name],
-    ],
-) for unit, name, defines in UNITS]
-
-cuda_library(
-    name = "tidy",
-    srcs = [
-        "entries.h",
-        "tidy.cu",
-        "unit.h",
-    ],
-    local_defines = ["TRUESUM_GENERAL=1"],
-    newest_features = 90,
-    deps = [
-        ":job",
-        CODE["direct"],
-        CODE["one_shot"],
-        CODE["pipeline"],
-        CODE["two_shot"],
+        "//kernels/protocol",
     ],
 )
 
-# The C++ rules take only their own suffixes, so the host compiles a copy of each unit.
-[genrule(
-    name = unit + "_copy",
+[cuda_library(
+    name = name + "_cuda",
     srcs = [name + ".cu"],
-    outs = [unit + ".cc"],
+    newest_features = 90,
+    deps = [
+        ":instantiate",
+        code,
+    ],
+) for name, code in CODE.items()]
+
+# The C++ rules take only their own suffixes, so the host compiles a copy of each source.
+[genrule(
+    name = name + "_copy",
+    srcs = [name + ".cu"],
+    outs = [name + "_host.cc"],
     cmd = "cp $< $@",
-) for unit, name, _ in UNITS]
+) for name in CODE]
 
 [cc_library(
-    name = unit + "_host",
-    srcs = [
-        unit + ".cc",
-        "entries.h",
-        "unit.h",
-    ],
+    name = name + "_host",
+    srcs = [name + "_host.cc"],
     copts = [
         "-ffp-contract=off",
         "-fno-strict-aliasing",  # The rare paths read vectors as elements.
     ],
-    local_defines = defines,
     deps = [
-        ":job",
-        CODE[name],
+        ":instantiate",
+        code,
     ],
-) for unit, name, defines in UNITS]
+) for name, code in CODE.items()]
 
 [cc_library(
     name = backend,
@@ -104,5 +70,8 @@ cuda_library(
         "run_%s.cc" % backend,
     ],
     hdrs = ["run_%s.h" % backend],
-    deps = [":job"] + [unit + "_" + backend for unit, _, _ in UNITS] + [":tidy" if backend == "cuda" else "//kernels/machine:default_rounding"],
+    deps = [
+        ":job",
+        "//kernels/machine:default_rounding",
+    ] + [name + "_" + backend for name in CODE],
 ) for backend in ("cuda", "host")]

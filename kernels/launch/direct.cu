@@ -1,8 +1,9 @@
 #include "kernels/algorithms/direct.h"
-#include "kernels/launch/unit.h"
+#include "kernels/launch/instantiate.h"
 
 namespace truesum {
-template <class Format, int kWidth>
-struct CodeOf<Kernel::kDirect, Format, kWidth> : Direct<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kDirect>(int ranks);
+template <>
+const void* PeerEntry<kThisBackend, Kernel::kDirect>(int variant, int ranks) {
+  return EntryOfAlgorithm<Direct>(variant, ranks);
+}
 }  // namespace truesum

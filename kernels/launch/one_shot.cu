@@ -1,8 +1,9 @@
 #include "kernels/algorithms/one_shot.h"
-#include "kernels/launch/unit.h"
+#include "kernels/launch/instantiate.h"
 
 namespace truesum {
-template <class Format, int kWidth>
-struct CodeOf<Kernel::kOneShot, Format, kWidth> : OneShot<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kOneShot>(int ranks);
+template <>
+const void* PeerEntry<kThisBackend, Kernel::kOneShot>(int variant, int ranks) {
+  return EntryOfAlgorithm<OneShot>(variant, ranks);
+}
 }  // namespace truesum

@@ -1,8 +1,9 @@
 #include "kernels/algorithms/pipeline.h"
-#include "kernels/launch/unit.h"
+#include "kernels/launch/instantiate.h"
 
 namespace truesum {
-template <class Format, int kWidth>
-struct CodeOf<Kernel::kPipeline, Format, kWidth> : Pipeline<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kPipeline>(int ranks);
+template <>
+const void* PeerEntry<kThisBackend, Kernel::kPipeline>(int variant, int ranks) {
+  return EntryOfAlgorithm<Pipeline>(variant, ranks);
+}
 }  // namespace truesum

@@ -37,26 +37,17 @@ cudaError_t LoadKernels(KernelFacts* facts) {
     if (error == cudaSuccess && entry != nullptr) error = cudaFuncGetAttributes(&attributes, entry);
     facts->stack_bytes = std::max(facts->stack_bytes, attributes.localSizeBytes);
   };
-  for (const bool general : {false, true}) {
-    for (int type = 0; type < kTypeCount; ++type)
-      load(FindLocalEntry<Backend::kCuda>(general, static_cast<Type>(type)));
+  for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
+    load(HostLamportEntry<Backend::kCuda>(ranks));
     for (int kernel = 0; kernel < kKernelCount; ++kernel) {
-      for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2)
-        load(FindEntry<Backend::kCuda>(general, static_cast<Kernel>(kernel), ranks));
-    }
-  }
-  for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) load(BoardEntry<Backend::kCuda>(ranks));
-  for (int kernel = 0; kernel < kKernelCount; ++kernel) {
-    for (int type = 0; type < kTypeCount; ++type) {
-      for (int ranks = 2; ranks <= kMostTidyRanks; ranks *= 2) {
-        load(TidyEntry(static_cast<Type>(type), static_cast<Kernel>(kernel), ranks));
-        load(BriefEntry(static_cast<Type>(type), static_cast<Kernel>(kernel), ranks));
-      }
+      for (int variant = 0; variant < kVariantCount; ++variant)
+        load(FindEntry<Backend::kCuda>(static_cast<Kernel>(kernel), variant, ranks));
     }
   }
   using Stage = NetworkJob::Stage;
-  for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather}) {
-    for (int type = 0; type < kTypeCount; ++type)
+  for (int type = 0; type < kTypeCount; ++type) {
+    load(LocalEntry<Backend::kCuda>(static_cast<Type>(type)));
+    for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather})
       load(NetworkEntry<Backend::kCuda>(stage, static_cast<Type>(type)));
   }
   facts->native_atomics = attributes.ptxVersion >= 90;
@@ -70,18 +61,17 @@ cudaError_t Launch(const Job& job, const LaunchOptions& options, cudaStream_t st
 
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {
   options.overlap = false;
-  return Start(NetworkEntry<Backend::kCuda>(job.stage, job.node.type), &job, job.node.blocks,
-               kBlockThreads, options, stream);
+  return Start(NetworkEntry<Backend::kCuda>(job.stage, job.node.operation.type), &job,
+               job.node.blocks, kBlockThreads, options, stream);
 }
 
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream) {
-  if (job.elements == 0) return cudaSuccess;
-  const bool tally = job.kind == LocalJob::Kind::kTally;
-  const int64_t bytes = job.elements * InfoOf(job.type).element_bytes;
-  const int64_t wanted = tally ? 1 : DivideUp(bytes, kBlockThreads * sizeof(Vector));
-  return Start(FindLocalEntry<Backend::kCuda>(job.general(), job.type), &job,
+  if (job.sum.bytes == 0) return cudaSuccess;
+  const bool compares = job.kind == LocalJob::Kind::kCompare;
+  const int64_t wanted = compares ? 1 : DivideUp(job.sum.bytes, kBlockThreads * sizeof(Vector));
+  return Start(LocalEntry<Backend::kCuda>(job.sum.type), &job,
                static_cast<int>(std::min<int64_t>(wanted, max_blocks)),
-               tally ? kTallyThreads : kBlockThreads, {}, stream);
+               compares ? kStatsThreads : kBlockThreads, {}, stream);
 }
 
 }  // namespace truesum

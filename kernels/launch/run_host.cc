@@ -6,21 +6,19 @@
 namespace truesum {
 namespace {
 
-template <class Work>
-void Call(const void* entry, const Work& job) {
-  WithDefaultRounding([&] { reinterpret_cast<void (*)(Work)>(const_cast<void*>(entry))(job); });
+void Call(const void* entry, const void* job) {
+  WithDefaultRounding(
+      [&] { reinterpret_cast<void (*)(const void*)>(const_cast<void*>(entry))(job); });
 }
 
 }  // namespace
 
-void RunOnHost(const Job& job) { Call(FindEntry<Backend::kHost>(job), job); }
+void RunOnHost(const Job& job) { Call(FindEntry<Backend::kHost>(job), &job); }
 
 void RunOnHost(const NetworkJob& job) {
-  Call(NetworkEntry<Backend::kHost>(job.stage, job.node.type), job);
+  Call(NetworkEntry<Backend::kHost>(job.stage, job.node.operation.type), &job);
 }
 
-void RunOnHost(const LocalJob& job) {
-  Call(FindLocalEntry<Backend::kHost>(job.general(), job.type), job);
-}
+void RunOnHost(const LocalJob& job) { Call(LocalEntry<Backend::kHost>(job.sum.type), &job); }
 
 }  // namespace truesum

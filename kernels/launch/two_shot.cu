@@ -1,8 +1,9 @@
 #include "kernels/algorithms/two_shot.h"
-#include "kernels/launch/unit.h"
+#include "kernels/launch/instantiate.h"
 
 namespace truesum {
-template <class Format, int kWidth>
-struct CodeOf<Kernel::kTwoShot, Format, kWidth> : TwoShot<Format, kWidth> {};
-template const void* CollectiveEntry<kThisBackend, kThisIsGeneral, Kernel::kTwoShot>(int ranks);
+template <>
+const void* PeerEntry<kThisBackend, Kernel::kTwoShot>(int variant, int ranks) {
+  return EntryOfAlgorithm<TwoShot>(variant, ranks);
+}
 }  // namespace truesum

@@ -7,7 +7,7 @@ package(default_visibility = [
 cc_library(
     name = "job",
     hdrs = ["local_job.h"],
-    deps = ["//kernels/arithmetic:types"],
+    deps = ["//kernels/sum:description"],
 )
 
 cc_library(
@@ -15,6 +15,6 @@ cc_library(
     hdrs = ["local.h"],
     deps = [
         ":job",
-        "//kernels/protocol",
+        "//kernels/sum",
     ],
 )

@@ -214,14 +214,14 @@ TRUESUM_INLINE void Discard([[maybe_unused]] const void* address) {
                  "r"(v.words[1]), "r"(v.words[2]), "r"(v.words[3])                        \
                  : "memory");                                                             \
   }
-// A peer may write mail while it is read. Relaxed ordering is enough, because each word shows its
-// own validity, and a slot is emptied and used again in different kernels.
-TRUESUM_VECTOR_ACCESSES(LoadMail, StoreMail, "relaxed.sys.global")
-// Flags order the accesses to the window.
-TRUESUM_VECTOR_ACCESSES(LoadWindow, StoreWindow, "global.cg")
-// These also suit a window in host memory, where no cache of a GPU's may answer for it.
-TRUESUM_VECTOR_ACCESSES(LoadAnyWindow, StoreAnyWindow, "relaxed.sys.global")
-// The program's data passes only once, and evicting it first keeps the window in L2.
+// A peer may write to a Lamport buffer while it is read. Relaxed ordering is enough, because each
+// word shows its own validity, and a slot is emptied and used again in different kernels.
+TRUESUM_VECTOR_ACCESSES(LoadLamport, StoreLamport, "relaxed.sys.global")
+// Flags order the accesses to a staging buffer.
+TRUESUM_VECTOR_ACCESSES(LoadStaging, StoreStaging, "global.cg")
+// These also suit one in host memory, where no cache of a GPU's may answer for it.
+TRUESUM_VECTOR_ACCESSES(LoadAnyStaging, StoreAnyStaging, "relaxed.sys.global")
+// The program's data passes only once, and evicting it first keeps the staging buffer in L2.
 TRUESUM_VECTOR_ACCESSES(LoadStreaming, StoreStreaming, "global.cs")
 TRUESUM_VECTOR_ACCESSES(LoadCached, StoreCached, "global")
 

@@ -35,8 +35,8 @@ constexpr uint32_t kSpinsBeforeHandover = 128;
 constexpr uint32_t kSpinsPerReport = 64;
 
 // Ranks may outnumber cores, so the awaited one may need this core. But a yield to another busy
-// program loses the core for whole time slices, and the alarm would go unseen for seconds. So after
-// a slow yield the thread sleeps instead, from which the scheduler wakes it promptly.
+// program loses the core for whole time slices, and the status page would go unseen for seconds. So
+// after a slow yield the thread sleeps instead, from which the scheduler wakes it promptly.
 inline void Pause(uint32_t spins) {
   constexpr uint32_t kSpinsBeforeYield = 128;
   constexpr uint32_t kSpinsBeforeSleep = 8192;
@@ -122,39 +122,39 @@ inline void ExitEarly() {}
 inline void Prefetch(const void* /*address*/) {}
 inline void Discard(const void* /*address*/) {}
 
-// No kernel boundary lies between two calls here, so mail itself must order the emptying of a slot
-// before its next use.
-TRUESUM_INLINE Vector LoadMail(const Vector* from) {
+// No kernel boundary lies between two calls here, so the data itself must order the emptying of a
+// slot before its next use.
+TRUESUM_INLINE Vector LoadLamport(const Vector* from) {
   Vector v;
   for (int i = 0; i < 4; ++i) v.words[i] = LoadAcquire(&from->words[i]);
   return v;
 }
-TRUESUM_INLINE void StoreMail(Vector* to, const Vector& v) {
+TRUESUM_INLINE void StoreLamport(Vector* to, const Vector& v) {
   for (int i = 0; i < 4; ++i) StoreRelease(&to->words[i], v.words[i]);
 }
 
 // All other accesses are plain copies, whatever their alignment.
-TRUESUM_INLINE Vector LoadWindow(const void* from) {
+TRUESUM_INLINE Vector LoadStaging(const void* from) {
   Vector v;
   memcpy(&v, from, sizeof v);
   return v;
 }
 TRUESUM_INLINE Vector LoadCached(const void* from, bool wanted, const Vector& otherwise) {
-  return wanted ? LoadWindow(from) : otherwise;
+  return wanted ? LoadStaging(from) : otherwise;
 }
-TRUESUM_INLINE void StoreWindow(void* to, const Vector& v) { memcpy(to, &v, sizeof v); }
-TRUESUM_INLINE Vector LoadAnyWindow(const void* from) { return LoadWindow(from); }
-TRUESUM_INLINE void StoreAnyWindow(void* to, const Vector& v) { StoreWindow(to, v); }
-TRUESUM_INLINE void StoreCached(void* to, const Vector& v) { StoreWindow(to, v); }
-TRUESUM_INLINE Vector LoadStreaming(const void* from) { return LoadWindow(from); }
-TRUESUM_INLINE void StoreStreaming(void* to, const Vector& v) { StoreWindow(to, v); }
-TRUESUM_INLINE Vector LoadUnaligned(const void* from) { return LoadWindow(from); }
-TRUESUM_INLINE void StoreRun(void* to, int /*head*/, const Vector& v) { StoreWindow(to, v); }
+TRUESUM_INLINE void StoreStaging(void* to, const Vector& v) { memcpy(to, &v, sizeof v); }
+TRUESUM_INLINE Vector LoadAnyStaging(const void* from) { return LoadStaging(from); }
+TRUESUM_INLINE void StoreAnyStaging(void* to, const Vector& v) { StoreStaging(to, v); }
+TRUESUM_INLINE void StoreCached(void* to, const Vector& v) { StoreStaging(to, v); }
+TRUESUM_INLINE Vector LoadStreaming(const void* from) { return LoadStaging(from); }
+TRUESUM_INLINE void StoreStreaming(void* to, const Vector& v) { StoreStaging(to, v); }
+TRUESUM_INLINE Vector LoadUnaligned(const void* from) { return LoadStaging(from); }
+TRUESUM_INLINE void StoreRun(void* to, int /*head*/, const Vector& v) { StoreStaging(to, v); }
 TRUESUM_INLINE bool IsRun(const void* /*address*/) { return true; }
 
 template <class Element>
 TRUESUM_INLINE Vector LoadElements(const Element* from, int elements) {
-  if (elements == kPerVector<Element>) return LoadWindow(from);
+  if (elements == kPerVector<Element>) return LoadStaging(from);
   Vector v = {};
   if (elements > 0) memcpy(&v, from, elements * sizeof *from);
   return v;

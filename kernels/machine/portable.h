@@ -7,22 +7,18 @@
 
 #ifdef __CUDACC__
 #define TRUESUM_INLINE __device__ __forceinline__
+#define TRUESUM_INLINE_ON_GPU TRUESUM_INLINE
 #define TRUESUM_OUT_OF_LINE __device__ __noinline__ inline
 #define TRUESUM_UNROLL _Pragma("unroll")
 #define TRUESUM_NO_UNROLL _Pragma("unroll 1")
 #else
 // Callers are flattened instead, since that stops at an always_inline function's lambdas.
 #define TRUESUM_INLINE inline
+// This marks a GPU's arithmetic, which takes the host much code to imitate.
+#define TRUESUM_INLINE_ON_GPU TRUESUM_OUT_OF_LINE
 #define TRUESUM_OUT_OF_LINE __attribute__((noinline, flatten)) inline
-#define TRUESUM_NO_UNROLL
-// The general kernels spend their time in the arithmetic, so more code would only be slow to build.
-#if TRUESUM_GENERAL
-#define TRUESUM_FLATTEN
-#define TRUESUM_UNROLL
-#else
-#define TRUESUM_FLATTEN __attribute__((flatten))
 #define TRUESUM_UNROLL _Pragma("GCC unroll 16")
-#endif
+#define TRUESUM_NO_UNROLL
 #endif
 
 // Rare paths are kept out of line, so that unrolled loops stay small.
@@ -36,10 +32,17 @@ constexpr int kWarpThreads = 32;
 struct alignas(16) Vector {
   uint32_t words[4];
 };
+constexpr int kVectorBytes = sizeof(Vector);
 template <class Element>
 constexpr int kPerVector = sizeof(Vector) / sizeof(Element);
 
 TRUESUM_INLINE Vector Repeat(uint32_t word) { return {{word, word, word, word}}; }
+
+template <int kCount>
+TRUESUM_INLINE void Fill(Vector (&vectors)[kCount], uint32_t word) {
+  TRUESUM_UNROLL
+  for (int i = 0; i < kCount; ++i) vectors[i] = Repeat(word);
+}
 
 template <class Element>
 TRUESUM_INLINE Element ElementOf(const Vector& v, int i) {

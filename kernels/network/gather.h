@@ -12,27 +12,27 @@ namespace truesum {
 struct Gather {
   static TRUESUM_INLINE void Run(const NetworkJob& job) {
     const uint32_t vectors = job.row.vectors;
-    const Vector nan = Repeat(NanWord<AnyFormat>(job.node.type));
+    const Vector nan = Repeat(NanWord(job.node.operation.type));
     const bool arrived = Block::Sync(!SeesStop(job));
     const auto own = [&](uint32_t item) {
       const char* sums = job.sums + item / vectors * job.sums_stride;
-      return arrived ? LoadWindow(sums + item % vectors * sizeof(Vector)) : nan;
+      return arrived ? LoadStaging(sums + item % vectors * sizeof(Vector)) : nan;
     };
     const bool exchanged = ExchangeInNode(job, [&] {
       if (job.node.ranks == 1) return;
       CopyItems(ItemsOf(job, job.position), own, [&](uint32_t item, const Vector& v) {
-        StoreAnyWindow(job.node.windows[0] + item, v);
+        StoreAnyStaging(job.node.staging[0] + item, v);
       });
     });
-    for (int d = 0; d < job.node.ranks && job.output != nullptr; ++d) {
+    for (int d = 0; d < job.node.ranks && job.node.receives; ++d) {
       const int agent = PositionAt(job, d);
       const auto load = [&](uint32_t item) {
         if (!exchanged) return nan;
-        return d == 0 ? own(item) : LoadAnyWindow(job.node.windows[d] + item);
+        return d == 0 ? own(item) : LoadAnyStaging(job.node.staging[d] + item);
       };
       CopyItems(ItemsOf(job, agent), load, [&](uint32_t item, const Vector& v) {
-        WriteOutput(job, job.first_turns[agent] + static_cast<int>(item / vectors), item % vectors,
-                    v);
+        const int turn = job.first_turns[agent] + static_cast<int>(item / vectors);
+        RunEpilogue(job.node.sum(), OffsetOf(job, turn, item % vectors), v);
       });
     }
     if (Block::Mine().index == 0 && Block::Mine().thread == 0) Count(job, &Counts::ended);

@@ -66,7 +66,7 @@ struct Counts {
 };
 
 // The start of the route's scratch.
-struct Books {
+struct NetworkState {
   Counts counts;
   uint32_t blocks_arrived;
   uint32_t troubled;
@@ -95,8 +95,7 @@ struct Progress {
 struct NetworkJob {
   enum class Stage : uint8_t { kScatter, kSum, kGather };
   Stage stage;
-  // This has what a Link needs for the ranks of the node, and their staging memory as `windows`.
-  // It also has the call's type, scalar and divisor, and the number of blocks.
+  // This has the sum, the number of blocks, and what a PeerSync needs for the ranks of the node.
   Job node;
   int rank;
   int position;  // Within the node.
@@ -104,14 +103,11 @@ struct NetworkJob {
   // The rank at position i is the agent for the turns from first_turns[i] up to the next.
   int first_turns[kMaxPeerRanks + 1];
 
-  // The slice of a turn begins `first + turn * turn_step` bytes into an output of `total` bytes.
-  // Its addends lie as far into the input, plus `rank_step` times the owner's rank.
-  const char* input;
-  char* output;  // It is null if this rank receives nothing.
+  // The slice of a turn begins `first + turn * turn_step` bytes into the output. Its addends lie as
+  // far into the input, plus `rank_step` times the owner's rank.
   int64_t first;
   int64_t turn_step;
   int64_t rank_step;
-  int64_t total;
 
   RowLayout row;
   int64_t stride;  // Between rows.
@@ -125,7 +121,7 @@ struct NetworkJob {
   Progress::Awaited* awaited;  // It is null unless this is the first piece of its messages.
   bool last;                   // No stage of this piece follows.
   bool strict;                 // An inexact element becomes NaN.
-  Books* books;
+  NetworkState* state;
   Progress* progress;
 };
 

@@ -6,10 +6,9 @@
 #ifndef TRUESUM_KERNELS_NETWORK_NODE_H_
 #define TRUESUM_KERNELS_NETWORK_NODE_H_
 
-#include "kernels/arithmetic/formats.h"
 #include "kernels/network/network_job.h"
-#include "kernels/protocol/cursor.h"
 #include "kernels/protocol/handshake.h"
+#include "kernels/sum/epilogue.h"
 
 namespace truesum {
 
@@ -24,17 +23,9 @@ TRUESUM_INLINE int PositionAt(const NetworkJob& job, int distance) {
   return (job.position + distance) % job.node.ranks;
 }
 
-// Returns the cursor at a vector of a turn's slice, in an output or in a part of an input.
-template <class Byte>
-TRUESUM_INLINE Cursor<Byte> InSlice(const NetworkJob& job, Byte* buffer, int turn,
-                                    uint32_t vector) {
-  const int64_t begin = job.first + turn * job.turn_step;
-  return At(buffer + begin, job.total - begin, vector);
-}
-
-TRUESUM_INLINE void WriteOutput(const NetworkJob& job, int turn, uint32_t vector, const Vector& v) {
-  const auto to = InSlice(job, reinterpret_cast<uint8_t*>(job.output), turn, vector);
-  Store(to, v, to.address);
+// Returns how many bytes into an output, or into a part of an input, a vector of a turn's slice is.
+TRUESUM_INLINE int64_t OffsetOf(const NetworkJob& job, int turn, uint32_t vector) {
+  return job.first + turn * job.turn_step + int64_t{vector} * kVectorBytes;
 }
 
 template <class Work>
@@ -70,17 +61,17 @@ template <class Write>
 TRUESUM_INLINE bool ExchangeInNode(const NetworkJob& job, Write write) {
   const Block block = Block::Mine();
   uint32_t* counter = &ControlAt(job.node, 0)->counters.steps[block.index];
-  Control* inbox = InboxOf<AnyFormat>(job.node);
+  auto* inbox = reinterpret_cast<Control*>(job.node.inbox);
   Handshake handshake(job.node, block, inbox);
   const uint64_t state = BeginCall(job.node);
   const uint32_t step = LoadRelaxed(counter);
-  Link link(job.node, block, state, inbox);
-  handshake.Open(link, step);
-  if (link.Sync()) write();
-  link.Sync();
-  link.RaiseFlags(step + 2);
-  link.AwaitFlags(step + 2);
-  return link.Finish(counter, step + 2);
+  PeerSync sync(job.node, block, state, inbox);
+  handshake.Open(sync, step);
+  if (sync.Sync()) write();
+  sync.Sync();
+  sync.RaiseFlags(step + 2);
+  sync.AwaitFlags(step + 2);
+  return sync.Finish(counter, step + 2);
 }
 
 // A transfer that is aborted just ends, and leaves an earlier call's data. One thread of a block
@@ -91,7 +82,7 @@ TRUESUM_INLINE bool SeesStop(const NetworkJob& job) {
 
 // Adds one to a count, and tells the host. One thread of a kernel calls this.
 TRUESUM_INLINE void Count(const NetworkJob& job, uint32_t Counts::* count) {
-  StoreAfterOwnWrites(&(job.progress->counts.*count), ++(job.books->counts.*count));
+  StoreAfterOwnWrites(&(job.progress->counts.*count), ++(job.state->counts.*count));
 }
 
 }  // namespace truesum

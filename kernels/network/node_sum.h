@@ -5,7 +5,7 @@
 #ifndef TRUESUM_KERNELS_NETWORK_NODE_SUM_H_
 #define TRUESUM_KERNELS_NETWORK_NODE_SUM_H_
 
-#include "kernels/arithmetic/general_sum.h"
+#include "kernels/arithmetic/exact_sum.h"
 
 namespace truesum {
 
@@ -13,7 +13,7 @@ namespace truesum {
 constexpr uint32_t kFirstEntry = 0x7FC00000;
 
 template <class Format, class Element>
-TRUESUM_RARE float NodeSum(const Element* addends, int stride, int count, Factors scalars) {
+TRUESUM_RARE float NodeSum(const Element* addends, int stride, int count, Scalars scalars) {
   double sum = -0.0;
   TRUESUM_NO_UNROLL
   for (int i = 0; i < count; ++i) sum += double{ToFloat<Format>(addends[i * stride])} * scalars[i];
@@ -34,38 +34,18 @@ TRUESUM_OUT_OF_LINE typename Format::Element RoundTotal(double total, int diviso
          RoundUnits<Format>(leading_one | fraction, field - 1075 - Format::kUnitExponent);
 }
 
-// Adds a vector's elements in fp32, rounding both ways. Most sums are exact, and so need no fp64.
+// Most node sums are exact in fp32, and so need no fp64. This returns a bit for each element whose
+// upper bound may not be its sum. An overflow makes at most one of the bounds NaN.
 template <class Format>
-struct NodeBounds {
-  static constexpr int kElements = kPerVector<typename Format::Element>;
-
-  TRUESUM_INLINE NodeBounds() {
-    TRUESUM_UNROLL
-    for (int i = 0; i < kElements; ++i) lower[i] = upper[i] = -0.0F;
+TRUESUM_INLINE uint32_t HardElements(const BoundedSum<Format>& sum) {
+  uint32_t hard = 0;
+  TRUESUM_UNROLL
+  for (int i = 0; i < sum.kElements; ++i) {
+    const Bounds& b = sum.bounds[i];
+    if (b.lower != b.upper && !(std::isnan(b.lower) && std::isnan(b.upper))) hard |= 1U << i;
   }
-
-  TRUESUM_INLINE void Add(const Vector& v, float scalar) {
-    TRUESUM_UNROLL
-    for (int i = 0; i < kElements; ++i) {
-      lower[i] = FmaDown(FloatAt<Format>(v, i), scalar, lower[i]);
-      upper[i] = FmaUp(FloatAt<Format>(v, i), scalar, upper[i]);
-    }
-  }
-
-  // Returns a bit for each element whose sum `upper` may not be. An overflow makes at most one of
-  // the bounds NaN.
-  TRUESUM_INLINE uint32_t Hard() const {
-    uint32_t hard = 0;
-    TRUESUM_UNROLL
-    for (int i = 0; i < kElements; ++i) {
-      if (lower[i] != upper[i] && !(std::isnan(lower[i]) && std::isnan(upper[i]))) hard |= 1U << i;
-    }
-    return hard;
-  }
-
-  float lower[kElements];
-  float upper[kElements];
-};
+  return hard;
+}
 
 }  // namespace truesum
 

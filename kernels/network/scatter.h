@@ -15,7 +15,7 @@ class Scatter {
   static TRUESUM_INLINE void Run(const NetworkJob& job) {
     Scatter scatter(job);
     if (ExchangeInNode(job, [&] { scatter.Push(); })) scatter.MakeRows();
-    if (ArrivesLast(&job.books->blocks_arrived)) scatter.WriteHeaders();
+    if (ArrivesLast(&job.state->blocks_arrived)) scatter.WriteHeaders();
   }
 
  private:
@@ -24,43 +24,42 @@ class Scatter {
 
   TRUESUM_INLINE Vector Input(int agent, uint32_t item) const {
     const int turn = job_.first_turns[agent] + static_cast<int>(item / job_.row.vectors);
-    const char* part = job_.input;
-    if (job_.rank_step != 0) part += job_.books->owners[turn] * job_.rank_step;
-    return Load(
-        InSlice(job_, reinterpret_cast<const uint8_t*>(part), turn, item % job_.row.vectors));
+    const char* part = job_.node.operands.input;
+    if (job_.rank_step != 0) part += job_.state->owners[turn] * job_.rank_step;
+    return Load(At(part, job_.node.operands.bytes, OffsetOf(job_, turn, item % job_.row.vectors)));
   }
 
   TRUESUM_INLINE Vector Addend(int member, uint32_t item) const {
     if (member == job_.position) return Input(member, item);
-    return LoadAnyWindow(job_.node.windows[0] + (member * items_ + item));
+    return LoadAnyStaging(job_.node.staging[0] + (member * items_ + item));
   }
 
   // Each block has a copy of the node's scalars, by position.
   TRUESUM_INLINE uint64_t* ScalarsAt(int distance) const {
-    Control* control =
-        distance == 0 ? InboxOf<AnyFormat>(job_.node) : ControlAt(job_.node, distance);
+    Control* control = distance == 0 ? reinterpret_cast<Control*>(job_.node.inbox)
+                                     : ControlAt(job_.node, distance);
     return control->counters.scalars[Block::Mine().index][0];
   }
 
   TRUESUM_INLINE void Push() const {
-    for (int d = 0; d < members_ && job_.node.scaled && Block::Mine().thread == 0; ++d) {
-      const float scalar = WithFormat(job_.node.type, [&](auto format) {
-        return ValueOf<decltype(format)>(job_.node.scalar());
+    for (int d = 0; d < members_ && job_.node.operation.scaled && Block::Mine().thread == 0; ++d) {
+      const float scalar = WithFormat(job_.node.operation.type, [&](auto format) {
+        return truesum::ScalarOf<decltype(format)>(job_.node.sum());
       });
       StoreRelaxed(ScalarsAt(d) + job_.position, uint64_t{BitsOfFloat(scalar)});
     }
     for (int d = 1; d < members_; ++d) {
       const int agent = PositionAt(job_, d);
       const uint32_t items = ItemsOf(job_, agent);
-      Vector* part = job_.node.windows[d] + job_.position * items;
+      Vector* part = job_.node.staging[d] + job_.position * items;
       CopyItems(
           items, [&](uint32_t item) { return Input(agent, item); },
-          [&](uint32_t item, const Vector& v) { StoreAnyWindow(part + item, v); });
+          [&](uint32_t item, const Vector& v) { StoreAnyStaging(part + item, v); });
     }
   }
 
   TRUESUM_INLINE float ScalarOf(int member) const {
-    if (!job_.node.scaled) return 1;
+    if (!job_.node.operation.scaled) return 1;
     return FloatOfBits(static_cast<uint32_t>(LoadRelaxed(ScalarsAt(0) + member)));
   }
 
@@ -78,13 +77,14 @@ class Scatter {
   TRUESUM_INLINE void MakeRows() const {
     const uint32_t vectors = job_.row.vectors;
     if (job_.row.kind != RowKind::kAddends)
-      return WithFormat(job_.node.type, [&](auto format) { AddUpRows<decltype(format)>(); });
+      return WithFormat(job_.node.operation.type,
+                        [&](auto format) { AddUpRows<decltype(format)>(); });
     for (int member = 0; member < members_; ++member) {
       CopyItems(
           items_, [&](uint32_t item) { return Addend(member, item); },
           [&](uint32_t item, const Vector& v) {
             char* data = Row(item / vectors, member) + sizeof(RowHeader);
-            StoreWindow(data + item % vectors * sizeof(Vector), v);
+            StoreStaging(data + item % vectors * sizeof(Vector), v);
           });
     }
   }
@@ -97,25 +97,24 @@ class Scatter {
     for (int member = 0; member < kMaxPeerRanks; ++member)
       scalars[member] = member < members_ ? ScalarOf(member) : 1;
     ForEachItem(items_, [&](uint32_t item) {
-      NodeBounds<Format> bounds;
+      BoundedSum<Format> sum;
       for (int done = 0; done < members_; done += kAtOnce) {
         Vector addends[kAtOnce];
         TRUESUM_UNROLL
         for (int i = 0; i < kAtOnce; ++i)
           addends[i] = done + i < members_ ? Addend(done + i, item) : Repeat(Format::kIdentityWord);
         TRUESUM_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) bounds.Add(addends[i], scalars[done + i]);
+        for (int i = 0; i < kAtOnce; ++i) sum.Add(addends[i], scalars[done + i]);
       }
       const uint32_t vector = item % job_.row.vectors;
       char* row = Row(item / job_.row.vectors, 0);
       auto* sums = reinterpret_cast<Vector*>(row + sizeof(RowHeader)) + vector * Format::kPerWord;
       TRUESUM_UNROLL
       for (int i = 0; i < Format::kPerWord; ++i) {
-        Vector floats;
-        memcpy(&floats, bounds.upper + 4 * i, sizeof floats);
-        StoreWindow(sums + i, floats);
+        const auto word = [&](int k) { return BitsOfFloat(sum.bounds[4 * i + k].upper); };
+        StoreStaging(sums + i, {{word(0), word(1), word(2), word(3)}});
       }
-      const uint32_t hard = bounds.Hard();
+      const uint32_t hard = HardElements(sum);
       if (job_.row.kind == RowKind::kCompact)
         row[job_.row.marks_offset() + vector] = static_cast<char>(hard);
       if (hard != 0) AmendHard<Format>(job_, item, hard, scalars, row, sums->words);
@@ -137,7 +136,7 @@ class Scatter {
       if ((hard >> i & 1) == 0) continue;
       const Element* first = reinterpret_cast<const Element*>(addends) + i;
       const uint32_t number = job.row.kind == RowKind::kCompact
-                                  ? AddToCount(&job.books->hard[item / job.row.vectors], 1)
+                                  ? AddToCount(&job.state->hard[item / job.row.vectors], 1)
                                   : UINT32_MAX;
       if (number >= job.row.room()) {
         sums[i] =
@@ -155,13 +154,13 @@ class Scatter {
   // By now any block that has given up has said so, and all hard elements are counted.
   TRUESUM_INLINE void WriteHeaders() const {
     const Block block = Block::Mine();
-    Books& books = *job_.books;
+    NetworkState& state = *job_.state;
     const bool failed = LoadRelaxed(&ControlAt(job_.node, 0)->failed) != 0;
-    const uint32_t number = books.counts.scattered + 1;
+    const uint32_t number = state.counts.scattered + 1;
     const uint32_t clients = ClientsOf(job_, job_.position);
     for (uint32_t client = block.thread; client < clients; client += block.threads) {
-      const uint32_t hard = LoadRelaxed(&books.hard[client]);
-      books.hard[client] = 0;
+      const uint32_t hard = LoadRelaxed(&state.hard[client]);
+      state.hard[client] = 0;
       for (int n = 0; n < RowsPerClient(); ++n) {
         *reinterpret_cast<RowHeader*>(Row(client, n)) = {
             job_.node.signature, failed ? 0 : number | kNumbered, job_.rank, ScalarOf(n), hard};

@@ -15,11 +15,12 @@ class SumOfRows {
   static TRUESUM_INLINE void Run(const NetworkJob& job) {
     const bool sound = CheckHeaders(job);
     char* travelling = job.sums + (job.turn - job.first_turns[job.position]) * job.sums_stride;
-    if (job.sums != nullptr || job.output != nullptr) {
+    if (job.sums != nullptr || job.node.receives) {
       ForEachItem(job.row.vectors, [&](uint32_t vector) {
         const Vector sum = sound ? SumAt(job, vector) : Repeat(Format::kNanWord);
-        if (job.sums == nullptr) return WriteOutput(job, job.turn, vector, sum);
-        StoreWindow(travelling + vector * sizeof(Vector), sum);
+        if (job.sums == nullptr)
+          return RunEpilogue(job.node.sum(), OffsetOf(job, job.turn, vector), sum);
+        StoreStaging(travelling + vector * sizeof(Vector), sum);
       });
     }
     if (Block::Mine().index != 0 || Block::Mine().thread != 0) return;
@@ -54,13 +55,13 @@ class SumOfRows {
              header.signature.words[0] == mine.words[0] &&
              header.signature.words[1] == mine.words[1];
     };
-    const bool going = !SeesStop(job) && LoadRelaxed(&job.books->troubled) == 0;
+    const bool going = !SeesStop(job) && LoadRelaxed(&job.state->troubled) == 0;
     bool sound = going;
     for (int n = block.thread; n < job.incoming_rows; n += block.threads) sound &= right(n);
     if (Block::Sync(sound)) return true;
     for (int n = 0; going && block.index == 0 && block.thread == 0 && n < job.incoming_rows; ++n) {
       if (right(n)) continue;
-      StoreRelaxed(&job.books->troubled, uint32_t{1});
+      StoreRelaxed(&job.state->troubled, uint32_t{1});
       job.progress->mine = mine;
       job.progress->theirs = Header(job, n);
       StoreRelease(&job.progress->troubled, uint32_t{1});  // Pairs with the host's acquire.
@@ -74,11 +75,11 @@ class SumOfRows {
       if (job.row.kind == RowKind::kCompact) return SumOfCompact(job, vector);
     }
     if (job.row.kind == RowKind::kNodeSums) return SumOfNodeSums(job, vector);
-    const Factors scalars = {job.node.scaled ? &Header(job, 0).scalar : nullptr, job.stride / 4};
-    return SumOfParts<Format>([&](int n) { return LoadWindow(Data(job, n) + vector); },
-                              reinterpret_cast<const Element*>(Data(job, 0) + vector),
-                              job.stride / int{sizeof(Element)}, job.incoming_rows, scalars,
-                              job.node.divisor, UINT32_MAX);
+    const Scalars scalars = {job.node.operation.scaled ? &Header(job, 0).scalar : nullptr,
+                             job.stride / 4};
+    const AddendTable table = {Data(job, 0) + vector, job.stride, job.incoming_rows, scalars};
+    const auto load = [&](int n) { return LoadStaging(Data(job, n) + vector); };
+    return ExactSum(OneFormat<Format>(), InMemory(table, load), job.node.operation.divisor);
   }
 
   // Calls work(floats, marks) with each row's node sums for one vector.
@@ -93,7 +94,7 @@ class SumOfRows {
         const bool present = done + n < job.incoming_rows;
         TRUESUM_UNROLL
         for (int i = 0; i < Format::kPerWord; ++i) {
-          loaded[n][i] = present ? LoadWindow(Data(job, done + n) + vector * Format::kPerWord + i)
+          loaded[n][i] = present ? LoadStaging(Data(job, done + n) + vector * Format::kPerWord + i)
                                  : Repeat(kFloatSignBit);
         }
         marks[n] = present ? Marks(job, done + n, vector) : 0;
@@ -124,29 +125,31 @@ class SumOfRows {
     Vector sum = {};
     TRUESUM_UNROLL
     for (int i = 0; i < kElements; ++i) {
-      const uint32_t element = RoundTotal<Format>(totals[i], job.node.divisor.value);
+      const uint32_t element = RoundTotal<Format>(totals[i], job.node.operation.divisor.value);
       sum.words[i / Format::kPerWord] |= element << i % Format::kPerWord * 8 * sizeof(Element);
     }
     return sum;
   }
 
   static TRUESUM_INLINE Vector SumOfCompact(const NetworkJob& job, uint32_t vector) {
-    BoundedSum<Format> sum(Repeat(Format::kIdentityWord));
-    uint32_t unsure = 0;
+    BoundedSum<Format> sum;
+    uint32_t unproven = 0;
     ForEachRow(job, vector, [&](const float (&floats)[kElements], uint32_t marks) {
-      sum.Add(floats);
-      unsure |= marks;
+      TRUESUM_UNROLL
+      for (int i = 0; i < kElements; ++i) sum.bounds[i].Add(floats[i]);
+      unproven |= marks;
     });
     Vector result;
-    unsure |= sum.Round(job.node.divisor, &result);
-    return __builtin_expect(unsure == 0, 1) ? result : SettleCompact(job, vector, result, unsure);
+    unproven |= sum.Round(job.node.operation.divisor, &result);
+    return __builtin_expect(unproven == 0, 1) ? result
+                                              : SettleCompact(job, vector, result, unproven);
   }
 
   // Which hard elements have got an entry depends on the timing of the agent's threads. So if a row
   // has more of them than room, all count as having none, and the results stay repeatable.
   static TRUESUM_RARE Vector SettleCompact(const NetworkJob& job, uint32_t vector, Vector result,
-                                           uint32_t unsure) {
-    return Replace<Element>(result, unsure, [&](int i) -> Element {
+                                           uint32_t unproven) {
+    return Replace<Element>(result, unproven, [&](int i) -> Element {
       const int addends = job.row.entry_elements;
       // Calls work(sum, entry) for each row. One of the two stands for the node.
       bool overflows = false;
@@ -163,14 +166,14 @@ class SumOfRows {
                hard && number < job.row.room() ? room + number * addends : nullptr);
         }
       };
-      const auto for_each_term = [&](auto work) {
-        for_each_row([&](float sum, const Element* entry) {
-          if (entry == nullptr) return work(sum, 1.0F);
-          TRUESUM_NO_UNROLL
-          for (int n = 0; n < addends; ++n) work(ToFloat<Format>(entry[n]), 1.0F);
-        });
-      };
-      const Element exact = WideSumOf<Format>(for_each_term, job.node.divisor.value);
+      ProductSum terms;
+      for_each_row([&](float sum, const Element* entry) {
+        if (entry == nullptr) return terms.Add(BitsOfFloat(sum), 1);
+        TRUESUM_NO_UNROLL
+        for (int n = 0; n < addends; ++n) terms.Add(BitsOfFloat(ToFloat<Format>(entry[n])), 1);
+      });
+      Element exact = 0;
+      terms.Round<Format>(job.node.operation.divisor, &exact);
       if (!overflows) return exact;
 
       AddToCount(&job.progress->inexact, 1);
@@ -178,7 +181,8 @@ class SumOfRows {
       for_each_row([&](float sum, const Element* entry) {
         total += entry == nullptr ? sum : NodeSum<Format>(entry, 1, addends, {});
       });
-      return job.strict ? Format::kNan : RoundTotal<Format>(total, job.node.divisor.value);
+      return job.strict ? Format::kNan
+                        : RoundTotal<Format>(total, job.node.operation.divisor.value);
     });
   }
 };

@@ -7,10 +7,7 @@ package(default_visibility = ["//plugin/ops:__pkg__"])
 
 cc_library(
     name = "jobs",
-    hdrs = [
-        "jobs.h",
-        "unit_sum.h",
-    ],
+    hdrs = ["jobs.h"],
     deps = [
         "//kernels:ordering",
         "//kernels/arithmetic",
@@ -24,7 +21,6 @@ cuda_library(
         "grouping.cuh",
         "index_add.cu",
         "radix_sort.cuh",
-        "running_sum.h",
         "short_sort.cuh",
         "sort.cu",
         "span.h",

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/arithmetic/integer_sum.h"
 #include "kernels/machine/default_rounding.h"
-#include "kernels/ops/unit_sum.h"
 
 namespace truesum::ops {
 namespace {
@@ -25,15 +25,13 @@ void SortByByte(const SortJob& job, int64_t row, int shift, const std::vector<ui
 
 template <Half kHalf>
 void AddAtomically(const IndexAddJob& job) {
-  WithDefaultRounding([&] {
-    for (int64_t row = 0; row < job.source_rows; ++row) {
-      for (int64_t column = 0; column < job.columns; ++column) {
-        AtomicAdd<Scope::kSystem, Atomics::kBest, kHalf>(
-            job.target + job.index[row] * job.columns + column,
-            job.source[row * job.columns + column]);
-      }
+  for (int64_t row = 0; row < job.source_rows; ++row) {
+    for (int64_t column = 0; column < job.columns; ++column) {
+      AtomicAdd<Scope::kSystem, Atomics::kBest, kHalf>(
+          job.target + job.index[row] * job.columns + column,
+          job.source[row * job.columns + column]);
     }
-  });
+  }
 }
 
 template <Type kType>
@@ -48,13 +46,13 @@ void AddExactly(const IndexAddJob& job) {
     uint16_t* target = job.target + first->first * job.columns;
     for (int64_t column = 0; column < job.columns; column += kStrip) {
       const int64_t width = std::min(kStrip, job.columns - column);
-      UnitSum<FormatOf<kType>> sums[kStrip];
+      IntegerSum<FormatOf<kType>> sums[kStrip];
       const auto add = [&](const uint16_t* row) {
         for (int64_t i = 0; i < width; ++i) sums[i].Add(row[column + i]);
       };
       add(target);
       for (auto row = first; row != end; ++row) add(job.source + row->second * job.columns);
-      for (int64_t i = 0; i < width; ++i) target[column + i] = sums[i].Round();
+      for (int64_t i = 0; i < width; ++i) sums[i].Round(MakeDivisor(1), &target[column + i]);
     }
   }
 }
@@ -77,9 +75,11 @@ void RunOnHost(const IndexAddJob& job) {
   const int64_t* bad = std::find_if(job.index, end, [&](int64_t row) { return !job.InRange(row); });
   *job.bad_index = bad == end ? -1 : bad - job.index;
   if (bad != end) return;
-  if (job.half == Half::kBf16)
-    return job.atomic ? AddAtomically<Half::kBf16>(job) : AddExactly<Type::kBf16>(job);
-  job.atomic ? AddAtomically<Half::kFp16>(job) : AddExactly<Type::kFp16>(job);
+  WithDefaultRounding([&] {
+    if (job.half == Half::kBf16)
+      return job.atomic ? AddAtomically<Half::kBf16>(job) : AddExactly<Type::kBf16>(job);
+    job.atomic ? AddAtomically<Half::kFp16>(job) : AddExactly<Type::kFp16>(job);
+  });
 }
 
 }  // namespace truesum::ops

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
+#include "kernels/arithmetic/integer_sum.h"
+#include "kernels/arithmetic/running_sum.h"
 #include "kernels/ops/grouping.cuh"
-#include "kernels/ops/running_sum.h"
-#include "kernels/ops/unit_sum.h"
 
 namespace truesum::ops {
 namespace {
@@ -59,15 +59,16 @@ TRUESUM_INLINE void ForEachPiece(int64_t rows, int64_t columns, Work work) {
 template <class Format>
 TRUESUM_RARE uint16_t Settle(uint16_t old, const uint16_t* column, int64_t columns,
                              const uint32_t* members, uint32_t count) {
-  UnitSum<Format> sum;
-  sum.Add(old);
+  IntegerSum<Format> sum(old);
   for (uint32_t i = 0; i < count; ++i) sum.Add(column[members[i] * columns]);
-  return sum.Round();
+  uint16_t result = 0;
+  sum.Round(MakeDivisor(1), &result);
+  return result;
 }
 
 template <class Format, int kWidth>
 __global__ void __launch_bounds__(kIndexThreads, kResidentBlocks)
-    SumSegments(Grouping grouping, RunningSum* partials) {
+    SumSegments(Grouping grouping, RunningSum<Format>* partials) {
   constexpr uint32_t kBatch = 4;
   const IndexAddJob& job = grouping.job;
   if (grouping.totals->bad.inverse != 0) return;
@@ -76,9 +77,10 @@ __global__ void __launch_bounds__(kIndexThreads, kResidentBlocks)
     uint16_t* target = job.target + segment.target_row * job.columns + column;
     Piece<kWidth> old = {Repeat(Format::kIdentityWord)};
     if (segment.partial == kWholeGroup) old = Piece<kWidth>::At(target);
-    RunningSum sums[kWidth];
+    RunningSum<Format> sums[kWidth];
     TRUESUM_UNROLL
-    for (int i = 0; i < kWidth; ++i) sums[i] = RunningSum::Of(FloatAt<Format>(old.vector, i));
+    for (int i = 0; i < kWidth; ++i)
+      sums[i] = RunningSum<Format>(ElementOf<uint16_t>(old.vector, i));
 
     const uint32_t* members = grouping.members + segment.first;
     for (uint32_t first = 0; first < segment.count; first += kBatch) {
@@ -92,7 +94,7 @@ __global__ void __launch_bounds__(kIndexThreads, kResidentBlocks)
       for (uint32_t b = 0; b < kBatch; ++b) {
         if (first + b >= segment.count) break;
         TRUESUM_UNROLL
-        for (int i = 0; i < kWidth; ++i) sums[i].Add(FloatAt<Format>(batch[b].vector, i));
+        for (int i = 0; i < kWidth; ++i) sums[i].Add(ElementOf<uint16_t>(batch[b].vector, i));
       }
     }
 
@@ -103,20 +105,20 @@ __global__ void __launch_bounds__(kIndexThreads, kResidentBlocks)
       return;
     }
     Piece<kWidth> result = {};
-    uint32_t unsure = 0;
+    uint32_t unproven = 0;
     TRUESUM_UNROLL
     for (int i = 0; i < kWidth; ++i) {
       uint16_t element = 0;
-      if (!sums[i].template Round<Format>(&element)) {
-        unsure |= 1U << i;
+      if (sums[i].Round(MakeDivisor(1), &element) != 0) {
+        unproven |= 1U << i;
         element = ElementOf<uint16_t>(old.vector, i);
       }
       result.vector.words[i / 2] |= uint32_t{element} << i % 2 * 16;
     }
     result.StoreAt(target);
-    // An unsure element still holds its old value.
-    for (int i = 0; unsure != 0; ++i, unsure /= 2) {
-      if (unsure % 2 == 0) continue;
+    // An unproven element still holds its old value.
+    for (int i = 0; unproven != 0; ++i, unproven /= 2) {
+      if (unproven % 2 == 0) continue;
       target[i] =
           Settle<Format>(target[i], job.source + column + i, job.columns, members, segment.count);
     }
@@ -126,8 +128,10 @@ __global__ void __launch_bounds__(kIndexThreads, kResidentBlocks)
 // A block takes `width` columns of a group at a time. Its threads share out each column's segments.
 template <class Format>
 __global__ void __launch_bounds__(kIndexThreads)
-    SumPartials(Grouping grouping, RunningSum* partials, uint32_t width) {
-  __shared__ RunningSum sums[kIndexThreads];
+    SumPartials(Grouping grouping, RunningSum<Format>* partials, uint32_t width) {
+  __shared__ Vector storage[kIndexThreads];  // Shared memory takes no constructor.
+  auto* sums = reinterpret_cast<RunningSum<Format>*>(storage);
+  static_assert(sizeof *sums == sizeof *storage);
   const IndexAddJob& job = grouping.job;
   if (grouping.totals->bad.inverse != 0) return;
   const int64_t strips = DivideUp(job.columns, width);
@@ -137,7 +141,7 @@ __global__ void __launch_bounds__(kIndexThreads)
     const Members group = grouping.long_groups[at / strips];
     const int64_t column = at % strips * width + threadIdx.x % width;
     const uint32_t segments = (group.count + kSegmentMembers - 1) / kSegmentMembers;
-    RunningSum sum = RunningSum::Of(-0.0F);
+    RunningSum<Format> sum;
     for (uint32_t i = share; i < segments && column < job.columns; i += shares)
       sum.Add(partials[(group.partial + i) * job.columns + column]);
     sums[threadIdx.x] = sum;
@@ -145,9 +149,9 @@ __global__ void __launch_bounds__(kIndexThreads)
     if (share == 0 && column < job.columns) {
       for (uint32_t i = 1; i < min(shares, segments); ++i) sum.Add(sums[i * width + threadIdx.x]);
       uint16_t* target = job.target + group.target_row * job.columns + column;
-      sum.Add(ToFloat<Format>(*target));
+      sum.Add(*target);
       uint16_t result = 0;
-      *target = sum.Round<Format>(&result)
+      *target = sum.Round(MakeDivisor(1), &result) == 0
                     ? result
                     : Settle<Format>(*target, job.source + column, job.columns,
                                      grouping.members + group.first, group.count);
@@ -196,7 +200,7 @@ void EnqueueFor(const IndexAddJob& job, Queue* queue) {
     return queue->Launch(AddAtomically<kHalf, kWidth>, by_piece(job.source_rows), job, bad);
   }
   const Grouping grouping = grouping::Enqueue(job, queue);
-  auto* partials = queue->Take<RunningSum>(Grouping::MostPartials(job) * job.columns);
+  auto* partials = queue->Take<RunningSum<Format>>(Grouping::MostPartials(job) * job.columns);
   queue->Launch(SumSegments<Format, kWidth>, by_piece(Grouping::MostSegments(job)), grouping,
                 partials);
   uint32_t width = 1;

@@ -17,7 +17,7 @@
 namespace truesum::ops::radix_sort {
 
 constexpr int kDigits = 256;
-constexpr int kThreads = kDigits;  // Each thread also keeps the books of one digit.
+constexpr int kThreads = kDigits;  // Each thread also keeps the state of one digit.
 constexpr int kWarps = kThreads / kWarpThreads;
 constexpr int kItems = 16;
 constexpr uint32_t kTile = kThreads * kItems;

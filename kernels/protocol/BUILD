@@ -15,15 +15,16 @@ cc_library(
         "job.h",
         "scratch.h",
         "shape.h",
+        "variants.h",
     ],
     deps = [
-        "//kernels/arithmetic:types",
         "//kernels/machine:portable",
+        "//kernels/sum:description",
     ],
 )
 
 cc_library(
     name = "protocol",
     hdrs = glob(["*.h"]),
-    deps = ["//kernels/arithmetic"],
+    deps = ["//kernels/sum"],
 )

@@ -24,31 +24,31 @@ class Handshake {
 
   // Waits until every peer has opened the same call, and none has withdrawn. So no block touches a
   // peer's buffers when the ranks disagree, or when that peer has given up waiting for a third.
-  TRUESUM_INLINE void Open(Link& link, uint32_t step) {
+  TRUESUM_INLINE void Open(PeerSync& sync, uint32_t step) {
     step_ = step;
-    opened_ = link.ok();
-    link.ForPeers(First(), [&](int d) { StoreAfterEarlierCalls(At(d).my_opening, Opening()); });
-    link.ExchangeSignatures();
+    opened_ = sync.ok();
+    sync.ForPeers(First(), [&](int d) { StoreAfterEarlierCalls(At(d).my_opening, Opening()); });
+    sync.ExchangeSignatures();
     if (!Talks()) return;
-    link.AwaitAllAtOnce(First(), [&](int d) { return LoadAcquire(At(d).opening) == Opening(); });
+    sync.AwaitAllAtOnce(First(), [&](int d) { return LoadAcquire(At(d).opening) == Opening(); });
   }
 
   // Waits until every peer is done with this rank's buffers. If one has withdrawn, what the block
   // read may be wrong, and it waits as for any lost rank until the host stops it. A block that
   // `wrote` to its peers vouches for that with its flags, so it looks first, and needs a fence.
-  TRUESUM_INLINE void Close(Link& link, bool wrote) const {
-    link.Sync();
+  TRUESUM_INLINE void Close(PeerSync& sync, bool wrote) const {
+    sync.Sync();
     if (!Talks()) return;
     const auto stands = [&](int d) { return LoadAfterOwnReads(At(d).opening) != Withdrawal(); };
     if (wrote) {
-      link.AwaitAllAtOnce(First(), [&](int d) {
+      sync.AwaitAllAtOnce(First(), [&](int d) {
         const bool stood = stands(d);
         ReleaseFence();
         return stood;
       });
     }
-    link.ForPeers(First(), [&](int d) { StoreAfterFenceOrReads(At(d).my_flag, next_step()); });
-    link.AwaitEachPeer(First(), [&](int d) {
+    sync.ForPeers(First(), [&](int d) { StoreAfterFenceOrReads(At(d).my_flag, next_step()); });
+    sync.AwaitEachPeer(First(), [&](int d) {
       const bool stood = wrote || stands(d);
       return HasReached(LoadAcquire(At(d).flag), next_step()) && stood;
     });
@@ -57,12 +57,12 @@ class Handshake {
   // A rank that gives up calls this before anything can overwrite its buffers. The word names the
   // step, because a peer may still be closing the call before. A rank that has failed opens no
   // further call, so the word stays.
-  TRUESUM_INLINE void Withdraw(Link& link) const {
+  TRUESUM_INLINE void Withdraw(PeerSync& sync) const {
     for (int d = First(); opened_ && d < job_.ranks; d += block_.threads) {
       StoreRelaxed(At(d).my_opening, Withdrawal());
       Fence();
     }
-    link.Sync();
+    sync.Sync();
   }
 
   TRUESUM_INLINE uint32_t next_step() const { return step_ + 2; }

@@ -1,12 +1,12 @@
-// The memory that a rank shares with its peers (its scratch) and with its host (its alarm).
-// docs/kernels.md defines the terms.
+// The memory that a rank shares with its peers (its scratch) and with its host (its status page).
 //
-// Scratch holds a Control, the mailboxes and the small window. The last two are divided among the
-// blocks, since a block talks only to the blocks of its own number on the other ranks. Each block
-// counts its rounds and steps in memory, so that a replayed graph never has stale numbers.
+// Scratch holds a Control, the Lamport buffers and the small staging buffer. The last two are
+// divided among the blocks, since a block talks only to the blocks of its own number on the other
+// ranks. Each block counts its rounds and steps in memory, so that a replayed graph never has stale
+// numbers.
 //
-// Scratch that lies in host memory is called a board. Its Control only takes what peers write, and
-// is then called the inbox. The rank keeps the rest in a second Control, in its GPU's memory.
+// Scratch may be a shared host buffer. Its Control then only takes what peers write, and is called
+// the inbox. The rank keeps the rest in a second Control, in its GPU's memory.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_SCRATCH_H_
 #define TRUESUM_KERNELS_PROTOCOL_SCRATCH_H_
@@ -22,17 +22,18 @@ namespace truesum {
 constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
-constexpr int kMailSets = 3;
-constexpr int kBoardSets = 8;
-constexpr int kWindowSets = 4;
+constexpr int kLamportSets = 3;
+constexpr int kHostLamportSets = 8;
+constexpr int kStagingSets = 4;
 
 // A thread takes this many vectors of each slice at once, to have about eight loads in flight.
 constexpr int BatchRows(int ranks) { return ranks <= 2 ? 4 : (ranks <= 4 ? 2 : 1); }
 
-// An empty mailbox holds this word. It is made of NaNs, which senders turn into other NaNs.
-constexpr uint32_t kEmptyMail = 0xFFFFFFFF;
+// An empty slot of a Lamport buffer holds this word. It is made of NaNs, which senders turn into
+// other NaNs.
+constexpr uint32_t kSentinel = 0xFFFFFFFF;
 
-// Before ranks add to a slot of the window atomically, it holds this word.
+// Before ranks add to a slot of a staging buffer atomically, it holds this word.
 constexpr uint32_t kEmptyAtomicSlot = InfoOf(Type::kBf16).identity_word;
 
 // A signature holds what the ranks of a call must agree on, in the low bits of each word.
@@ -49,8 +50,8 @@ struct Control {
   uint32_t calls;
   // Each word has a bit for every block of a group that has handed over its tile; see one_shot.h.
   uint32_t handed_over[kMaxBlocks];
-  // For each block and set of a board, this says what its mail fills; see board.h.
-  uint32_t on_board[kMaxBlocks][kBoardSets];
+  // For each block and set in host memory, this says what it has filled; see host_lamport.h.
+  uint32_t host_slots_filled[kMaxBlocks][kHostLamportSets];
   alignas(128) Signature posted[2][kMaxPeerRanks];
   alignas(128) uint16_t probe[2][kProbeElements];  // The plugin's self-test sums these.
   // All of these start at the same, arbitrary value.
@@ -64,8 +65,9 @@ struct Control {
   } counters;
 };
 
-// The alarm lies in host memory. Kernels touch it only after a long wait. Arrays go by distance.
-struct Alarm {
+// The status page lies in host memory. Kernels touch it only after a long wait. Arrays go by
+// distance.
+struct StatusPage {
   uint32_t stop;                    // The host sets this to make the kernels give up.
   uint32_t waiting[kMaxPeerRanks];  // A kernel sets this to a nonzero number that names its call.
   uint32_t mismatched[kMaxPeerRanks];
@@ -74,9 +76,9 @@ struct Alarm {
 };
 
 // The part of scratch that the pipeline streams through.
-struct Window {
+struct Staging {
   int blocks;
-  uint32_t slot_vectors;             // A block has kWindowSets x `ranks` such slots.
+  uint32_t slot_vectors;             // A block has kStagingSets x `ranks` such slots.
   uint32_t all_reduce_tile_vectors;  // This is at most a slot.
   size_t bytes;
 };
@@ -86,26 +88,26 @@ struct Layout {
   int ranks;
   int blocks;
   int tile_grain;  // A warp takes this many vectors at once.
-  bool board;
-  uint32_t mail_slot_vectors;  // A block has `ranks` such slots in each set.
-  size_t window_offset;        // The small window lies here, and ends the scratch.
+  bool in_host_memory;
+  uint32_t lamport_slot_vectors;  // A block has `ranks` such slots in each set.
+  size_t staging_offset;          // The small staging buffer lies here, and ends the scratch.
   size_t bytes;
-  // The large window is faster. It is a separate allocation, which a team may get later or never.
-  Window small_window;
-  Window large_window;
+  // The large one is faster. It is a separate allocation, which a team may get later or never.
+  Staging small_staging;
+  Staging large_staging;
 };
 
-constexpr size_t kMailOffset = size_t{128} << 10;
-static_assert(sizeof(Control) <= kMailOffset);
+constexpr size_t kLamportOffset = size_t{128} << 10;
+static_assert(sizeof(Control) <= kLamportOffset);
 
 // `shared_gpu` says that several of the ranks are on one GPU, and so share its cache.
 Layout GpuLayout(int ranks, int blocks, bool shared_gpu);
 Layout HostLayout(int ranks);
-// A step of the pipeline moves about `step_bytes` of input. There is no large window.
-Layout BoardLayout(int ranks, int blocks, bool gpu, size_t step_bytes);
-// For a node's part in sums across nodes. Its window is staging memory of at least `staging_bytes`,
-// and its mail is only enough for set-up.
-Layout StagingLayout(int ranks, int blocks, bool gpu, bool board, size_t staging_bytes);
+// A step of the pipeline moves about `step_bytes` of input. There is no large staging buffer.
+Layout HostBufferLayout(int ranks, int blocks, bool gpu, size_t step_bytes);
+// For a node's part in sums across nodes. Its staging buffer has at least `staging_bytes`, and its
+// Lamport buffers are only enough for set-up.
+Layout NodeLayout(int ranks, int blocks, bool gpu, bool in_host_memory, size_t staging_bytes);
 
 }  // namespace truesum
 

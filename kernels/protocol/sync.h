@@ -1,37 +1,16 @@
-// The synchronisation between ranks: mail, flags, scalars, the comparison of signatures, and giving
-// up. No wait is endless, since each looks at the alarm about once a millisecond.
+// The synchronisation between ranks: Lamport buffers, flags, scalars, the comparison of signatures,
+// and giving up. No wait is endless, since each looks at the status page about once a millisecond.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_SYNC_H_
 #define TRUESUM_KERNELS_PROTOCOL_SYNC_H_
 
-#include "kernels/arithmetic/formats.h"
 #include "kernels/machine/machine.h"
 #include "kernels/protocol/job.h"
 
 namespace truesum {
 
 TRUESUM_INLINE Control* ControlAt(const Job& job, int distance) {
-  return reinterpret_cast<Control*>(job.shares[distance].scratch);
-}
-
-template <class Format>
-constexpr bool kExpectsBoards = Format::kGeneral && !Format::kTidy;
-
-// Returns the Control that peers write to.
-template <class Format>
-TRUESUM_INLINE Control* InboxOf(const Job& job) {
-  return kExpectsBoards<Format> ? reinterpret_cast<Control*>(job.inbox) : ControlAt(job, 0);
-}
-
-template <class Format, int kWidth>
-TRUESUM_INLINE int RanksOf(const Job& job) {
-  return Format::kBrief ? kWidth : job.ranks;
-}
-
-// Returns whether there is a rank at that distance. More than half of a width is always in use.
-template <class Format, int kWidth>
-TRUESUM_INLINE bool Present(const Job& job, int distance) {
-  return distance <= kWidth / 2 || distance < RanksOf<Format, kWidth>(job);
+  return reinterpret_cast<Control*>(job.slices[distance].scratch);
 }
 
 // Returns this rank's distance as seen from the rank at `distance`.
@@ -42,85 +21,59 @@ TRUESUM_INLINE bool HasReached(uint32_t flag, uint32_t step) {
   return static_cast<int32_t>(flag - step) >= 0;
 }
 
-// Mail is its own signal: it has come once this is below kEmptyMail.
+// A vector has come once this is below kSentinel.
 TRUESUM_INLINE uint32_t GreatestWord(const Vector& v, uint32_t least = 0) {
-  static_assert(kEmptyMail == UINT32_MAX);
+  static_assert(kSentinel == UINT32_MAX);
   const auto greater = [](uint32_t a, uint32_t b) { return a > b ? a : b; };
   return greater(greater(greater(greater(least, v.words[0]), v.words[1]), v.words[2]), v.words[3]);
-}
-
-// An empty word is all NaNs in every type, and is sent as other NaNs.
-template <class Format>
-TRUESUM_INLINE Vector AsMail([[maybe_unused]] const Job& job, const Vector& v) {
-  const auto word = [&](int i) {
-    if constexpr (std::is_same_v<Format, AnyFormat>) {
-      return v.words[i] == kEmptyMail ? NanWord<Format>(job.type) : v.words[i];
-    } else if constexpr (Format::kGeneral) {
-      return AsMail<typename Format::Plain>(job, v).words[i];
-    } else {
-      static_assert(((kEmptyMail - 1) & Format::kMagnitudeBits) >= Format::kLeastNan);
-      return v.words[i] < kEmptyMail - 1 ? v.words[i] : kEmptyMail - 1;  // One instruction.
-    }
-  };
-  return {{word(0), word(1), word(2), word(3)}};
 }
 
 // Tells the host which distances are `missing`, and returns whether to keep waiting.
 TRUESUM_RARE bool ReportWait(const Job& job, uint32_t missing) {
   Control* control = ControlAt(job, 0);
-  if (LoadRelaxed(&control->failed) != 0 || LoadRelaxed(&job.alarm->stop) != 0) {
+  if (LoadRelaxed(&control->failed) != 0 || LoadRelaxed(&job.status_page->stop) != 0) {
     StoreRelaxed(&control->failed, uint32_t{1});
     return false;
   }
   const uint32_t call = LoadRelaxed(&control->calls) | 0x80000000U;
   for (int distance = 1; distance < job.ranks; ++distance) {
-    if ((missing >> distance & 1) != 0) StoreRelaxed(&job.alarm->waiting[distance], call);
+    if ((missing >> distance & 1) != 0) StoreRelaxed(&job.status_page->waiting[distance], call);
   }
   return true;
 }
 
 // Does the same for the peers whose slots[d * job.slot_vectors] is empty, and for `others`.
-TRUESUM_RARE bool ReportMissingMail(const Job& job, const Vector* slots, uint32_t others) {
+TRUESUM_RARE bool ReportMissingData(const Job& job, const Vector* slots, uint32_t others) {
   for (int d = 1; d < job.ranks; ++d) {
-    if (GreatestWord(LoadMail(slots + d * job.slot_vectors)) == kEmptyMail) others |= 1U << d;
+    if (GreatestWord(LoadLamport(slots + d * job.slot_vectors)) == kSentinel) others |= 1U << d;
   }
   return ReportWait(job, others);
 }
 
 TRUESUM_RARE void ReportMismatch(const Job& job, int distance, Signature theirs) {
   for (int i = 0; i < 2; ++i) {
-    StoreRelaxed(&job.alarm->mine[distance].words[i], job.signature.words[i]);
-    StoreRelaxed(&job.alarm->theirs[distance].words[i], theirs.words[i]);
+    StoreRelaxed(&job.status_page->mine[distance].words[i], job.signature.words[i]);
+    StoreRelaxed(&job.status_page->theirs[distance].words[i], theirs.words[i]);
   }
   // This publishes both signatures, and pairs with the host's acquire of `mismatched`.
-  StoreRelease(&job.alarm->mismatched[distance], uint32_t{1});
+  StoreRelease(&job.status_page->mismatched[distance], uint32_t{1});
   StoreRelaxed(&ControlAt(job, 0)->failed, uint32_t{1});
-}
-
-// Fetches the cache lines of a brief job's shares together. Otherwise each would stall the thread
-// where it is first used, one after the other.
-template <class Format, int kWidth>
-TRUESUM_INLINE void FetchShares(const Job& job) {
-  if (!Format::kBrief) return;
-  uintptr_t aligned = 0;
-  TRUESUM_UNROLL
-  for (int d = 1; d < kWidth; d += 2) aligned |= reinterpret_cast<uintptr_t>(job.shares[d].output);
-  AwaitParameters(aligned);
 }
 
 // Every algorithm calls this before it touches any memory, but as late as it can, since all that
 // comes before overlaps with the stream's previous kernel. It returns Control::failed and
-// Control::calls for a Link, in one load that is in flight together with the caller's first ones.
+// Control::calls for a PeerSync, in one load that is in flight together with the caller's first
+// ones.
 TRUESUM_INLINE uint64_t BeginCall(const Job& job) {
   AwaitEarlierKernels();
   return LoadRelaxed(reinterpret_cast<const uint64_t*>(&ControlAt(job, 0)->failed));
 }
 
-// A link is one thread's dealings with the other ranks during one call. Once ok() is false it stays
-// so, and nothing waits any more.
-class Link {
+// This holds one thread's dealings with the other ranks during one call. Once ok() is false it
+// stays so, and nothing waits any more.
+class PeerSync {
  public:
-  TRUESUM_INLINE Link(const Job& job, const Block& block, uint64_t state, Control* inbox)
+  TRUESUM_INLINE PeerSync(const Job& job, const Block& block, uint64_t state, Control* inbox)
       : job_(job),
         block_(block),
         inbox_(inbox),
@@ -178,34 +131,35 @@ class Link {
 
   // Waits for every peer's slots[d * job.slot_vectors], and loads it into vectors[d]. With
   // kImpatient it soon gives up, and then neither tells the host nor fails the rank. It also waits
-  // until poll() returns no distance. Pairs with a StoreMail of AsMail. An absent rank gets the
-  // first peer's mail, since a load behind a branch would wait for those before it.
-  template <class Format, bool kImpatient, int kWidth, class Poll>
-  TRUESUM_INLINE void Receive(const Vector* slots, Vector (&vectors)[kWidth], Poll poll) {
+  // until poll() returns no distance. Pairs with a StoreLamport. An absent rank gets the first
+  // peer's vector, since a load behind a branch would wait for those before it.
+  template <bool kImpatient, class J, int kWidth, class Poll>
+  TRUESUM_INLINE void Receive(const J& job, const Vector* slots, Vector (&vectors)[kWidth],
+                              Poll poll) {
     while (ok_) {
-      vectors[1] = LoadMail(slots + job_.slot_vectors);  // Without this, clang merges the loops.
+      vectors[1] = LoadLamport(slots + job_.slot_vectors);  // Without this, clang merges the loops.
       TRUESUM_UNROLL
       for (int d = 2; d < kWidth; ++d)
-        vectors[d] =
-            LoadMail(slots + (Present<Format, kWidth>(job_, d) ? d : 1) * job_.slot_vectors);
+        vectors[d] = LoadLamport(slots + (job.Present(d) ? d : 1) * job_.slot_vectors);
       const uint32_t others = poll();
       uint32_t greatest = 0;
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) greatest = GreatestWord(vectors[d], greatest);
-      if (greatest != kEmptyMail && others == 0) return;
+      if (greatest != kSentinel && others == 0) return;
       Pause(++spins_);
       if (kImpatient) {
         ok_ = spins_ < kSpinsBeforeHandover;
       } else if (spins_ % kSpinsPerReport == 0) {
-        ok_ = ReportMissingMail(job_, slots, others);
+        ok_ = ReportMissingData(job_, slots, others);
       }
     }
   }
 
-  // Does the same for mail on the peers' boards, at slot_of(d), if this thread `wants` any. A whole
-  // warp calls it. Polls cross the bus, so soon only the first thread that lacks mail makes them.
+  // Does the same for the peers' buffers in host memory, at slot_of(d), if this thread `wants` any.
+  // A whole warp calls it. Polls cross the bus, so soon only the first thread that lacks data makes
+  // them.
   template <int kWidth, class SlotOf>
-  TRUESUM_INLINE void ReadBoards(SlotOf slot_of, bool wants, Vector (&vectors)[kWidth]) {
+  TRUESUM_INLINE void ReceiveFromHost(SlotOf slot_of, bool wants, Vector (&vectors)[kWidth]) {
     constexpr uint32_t kPollsByAll = 4;
     SyncWarp();
     uint32_t missing = ok_ && wants ? (1U << job_.ranks) - 2 : 0;
@@ -214,11 +168,11 @@ class Link {
       const uint32_t polled = polls < kPollsByAll || first == block_.thread ? missing : 0;
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
-        if ((polled >> d & 1) != 0) vectors[d] = LoadMail(slot_of(d));
+        if ((polled >> d & 1) != 0) vectors[d] = LoadLamport(slot_of(d));
       }
       TRUESUM_UNROLL
       for (int d = 1; d < kWidth; ++d) {
-        if ((polled >> d & 1) != 0 && GreatestWord(vectors[d]) != kEmptyMail) missing ^= 1U << d;
+        if ((polled >> d & 1) != 0 && GreatestWord(vectors[d]) != kSentinel) missing ^= 1U << d;
       }
       const int next = block_.FirstInWarp(missing != 0);
       if (next < 0) return;
@@ -240,7 +194,7 @@ class Link {
     });
   }
 
-  // Copies the peers' scalars from a board to where PollScalars looks, so that one thread polls
+  // Copies the peers' scalars from host memory to where PollScalars looks, so that one thread polls
   // the bus for each.
   TRUESUM_INLINE void RelayScalars(uint32_t n) {
     if (inbox_ == ControlAt(job_, 0)) return;

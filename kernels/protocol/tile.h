@@ -1,45 +1,25 @@
 // How blocks and threads divide a slice. Its tiles go to the blocks in turn, and a block's threads
-// go through a tile in batches. A vector's position within its tile is called its place.
+// go through a tile in batches. An offset counts vectors from the start of a tile.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_TILE_H_
 #define TRUESUM_KERNELS_PROTOCOL_TILE_H_
 
-#include "kernels/protocol/adder.h"
-#include "kernels/protocol/cursor.h"
+#include "kernels/protocol/reducer.h"
+#include "kernels/protocol/tensors.h"
 
 namespace truesum {
 
-template <class Format>
-TRUESUM_INLINE auto* InputAt(const Job& job, int distance) {
-  return static_cast<const typename Format::Element*>(job.shares[distance].input);
-}
-template <class Format>
-TRUESUM_INLINE auto* OutputAt(const Job& job, int distance) {
-  return static_cast<typename Format::Element*>(job.shares[distance].output);
-}
-
-// Returns whether this rank has an output to write.
-template <class Format>
-TRUESUM_INLINE bool Receives(const Job& job) {
-  return !Format::kGeneral || job.receives;
-}
-
 struct Tile {
   int64_t first_vector;
-  uint32_t places;  // A tile outside the slice has none.
+  uint32_t vectors;  // A tile outside the slice has none.
 };
 
-// Returns the part of the tile at vector `first` of the slice that lies before vector `end`.
-TRUESUM_INLINE Tile TileBetween(int64_t first, int64_t end, const Job& job) {
+// Returns the part of the block's n-th tile that lies before vector `end` of the slice.
+TRUESUM_INLINE Tile TileUpTo(int64_t end, const Job& job, const Block& block, int32_t n) {
+  const int64_t first = (int64_t{n} * block.blocks + block.index) * job.tile_vectors;
   const int64_t left = end - first;
   if (left <= 0) return {0, 0};
   return {first, left < job.tile_vectors ? static_cast<uint32_t>(left) : job.tile_vectors};
-}
-
-// Does the same for the block's n-th tile.
-TRUESUM_INLINE Tile TileUpTo(int64_t end, const Job& job, const Block& block, int32_t n) {
-  if (n < 0) return {0, 0};
-  return TileBetween((int64_t{n} * block.blocks + block.index) * job.tile_vectors, end, job);
 }
 
 TRUESUM_INLINE Tile TileOf(const Job& job, const Block& block, int32_t n) {
@@ -47,12 +27,13 @@ TRUESUM_INLINE Tile TileOf(const Job& job, const Block& block, int32_t n) {
 }
 
 // Returns the part of that tile whose vectors are whole in every slice.
-TRUESUM_INLINE Tile WholePartOf(const Job& job, const Block& block, int32_t n) {
-  return TileUpTo(job.whole_vectors, job, block, n);
+template <class J>
+TRUESUM_INLINE Tile WholePartOf(const J& job, const Block& block, int32_t n) {
+  return TileUpTo(job.WholeVectors(), job, block, n);
 }
 
-// Returns the block's one tile in a call by mail. Whatever fits the mailboxes also fits 32 bits.
-TRUESUM_INLINE Tile MailTileOf(const Job& job, const Block& block) {
+// Returns the block's one tile in a call through Lamport buffers, in which all fits 32 bits.
+TRUESUM_INLINE Tile LamportTileOf(const Job& job, const Block& block) {
   const uint32_t first = job.tile_vectors * block.index;
   const uint32_t left = static_cast<uint32_t>(job.slice_vectors) - first;
   return {first, left < job.tile_vectors ? left : job.tile_vectors};
@@ -62,37 +43,37 @@ TRUESUM_INLINE int32_t TilesOf(const Job& job, const Block& block) {
   return job.steps - (block.index < job.blocks_in_last_step ? 0 : 1);
 }
 
-// A batch is the places that a thread handles at once. They are its rows, and lie a warp apart.
-template <class Format, int kWidth, Fit kFit>
+// A batch is the vectors that a thread handles at once. They are its rows, and lie a warp apart.
+template <class J, Alignment kAlignment>
 struct Batch {
+  static constexpr int kWidth = J::kWidth;
   static constexpr int kRows = BatchRows(kWidth);
-  static constexpr bool kWhole = kFit != Fit::kRagged;
-  static constexpr bool kShifted = kFit == Fit::kShifted;
-  const Job& job;
+  static constexpr bool kWhole = kAlignment != Alignment::kRagged;
+  const J& job;
   Tile tile;
-  uint32_t first;
+  uint32_t offset;
   bool stays_cached = false;
 
   TRUESUM_INLINE bool Has(int row, int distance = 0) const {
-    return (kWhole || first + row * kLockstepThreads < tile.places) &&
-           Present<Format, kWidth>(job, distance);
+    return (kWhole || offset + row * kLockstepThreads < tile.vectors) && job.Present(distance);
   }
-  TRUESUM_INLINE auto Input(int row, int d) const { return In(InputAt<Format>(job, d), row, d); }
-  TRUESUM_INLINE auto Output(int row, int d) const { return In(OutputAt<Format>(job, d), row, d); }
+  TRUESUM_INLINE Position<kAlignment, int64_t> At(int row, int distance) const {
+    return {tile.first_vector + offset, Has(row, distance), stays_cached, false, row};
+  }
   TRUESUM_INLINE void Write(int row, int distance, const Vector& v) const {
-    Store(Output(row, distance), v, job.shares[0].output);
+    Deliver(job, distance, At(row, distance), v);
   }
 
-  // Loads vectors[row][d] from the inputs at kCount distances from kFirst on. Absent ranks give -0.
+  // Loads vectors[row][d] from the inputs at kCount distances from kFirst on. Absent ranks give
+  // `absent`.
   template <int kFirst, int kCount>
-  TRUESUM_INLINE void LoadInputs(Vector (&vectors)[kRows][kWidth]) const {
+  TRUESUM_INLINE void LoadInputs(Vector (&vectors)[kRows][kWidth], const Vector& absent) const {
     TRUESUM_UNROLL
     for (int i = 0; i < kRows * kCount; ++i) {
       const int row = i / kCount;
       const int d = kFirst + i % kCount;
-      const Vector v = Fetch(Input(row, d), IdentityWord<Format>(job.type));
-      const bool valid = kFit == Fit::kAligned || Present<Format, kWidth>(job, d);
-      vectors[row][d] = valid ? v : Repeat(IdentityWord<Format>(job.type));
+      const Vector v = Fetch(InputAt(job, d, At(row, d)), absent.words[0]);
+      vectors[row][d] = kAlignment == Alignment::kAligned || job.Present(d) ? v : absent;
     }
   }
 
@@ -104,74 +85,83 @@ struct Batch {
       if (Has(i % kRows, 1 + i / kRows)) work(i % kRows, 1 + i / kRows);
     }
   }
-
-  template <class Element>
-  TRUESUM_INLINE Cursor<Element> In(Element* slice, int row, int distance) const {
-    Cursor<Element> cursor = At<kFit>(slice, job.shares[distance].elements,
-                                      tile.first_vector + first, Has(row, distance));
-    // The row is added last, so that it becomes a constant offset in the instruction.
-    const int offset = row * kLockstepThreads * kPerVector<Element>;
-    cursor.address += offset;
-    cursor.stays_cached = stays_cached;
-    if (!kWhole) cursor.left -= offset;
-    return cursor;
-  }
 };
 
-// Calls work(fit), where fit.value is how the job's whole vectors fit.
-template <class Format, class Work>
-TRUESUM_INLINE void WithWholeFit(const Job& job, Work work) {
-  if (job.aligned || !kHasShiftedFit<Format>) {
-    work(std::integral_constant<Fit, Fit::kAligned>());
-  } else if constexpr (kHasShiftedFit<Format>) {
-    work(std::integral_constant<Fit, Fit::kShifted>());
+// Calls work(alignment), where alignment.value is that of the job's whole vectors. The host
+// ignores alignment.
+template <class J, class Work>
+TRUESUM_INLINE void WithAlignment([[maybe_unused]] const J& job, Work work) {
+  if constexpr (J::kTakesShifted && kLockstepThreads > 1) {
+    if (!job.aligned) return work(std::integral_constant<Alignment, Alignment::kShifted>());
   }
+  work(std::integral_constant<Alignment, Alignment::kAligned>());
 }
 
-// Calls work(batch) for each of this thread's batches, from place `first` on, that lies within
+// Calls work(batch) for each of this thread's batches, from offset `first` on, that lies within
 // `whole`, the whole part of a tile.
-template <class Format, int kWidth, Fit kFit, class Work>
-TRUESUM_INLINE void ForEachWholeBatch(const Job& job, const Block& block, const Tile& whole,
+template <Alignment kAlignment, class J, class Work>
+TRUESUM_INLINE void ForEachWholeBatch(const J& job, const Block& block, const Tile& whole,
                                       Work work, uint32_t first = 0) {
-  constexpr int kRows = BatchRows(kWidth);
+  constexpr int kRows = BatchRows(J::kWidth);
   const uint32_t lane = block.thread % kLockstepThreads;
   for (uint32_t base = first + (block.thread - lane) * kRows;
-       base + kRows * kLockstepThreads <= whole.places; base += kRows * block.threads) {
-    work(Batch<Format, kWidth, kFit>{job, whole, base + lane});
+       base + kRows * kLockstepThreads <= whole.vectors; base += kRows * block.threads) {
+    work(Batch<J, kAlignment>{job, whole, base + lane});
   }
 }
 
 // Does the same for the other batches of the block's n-th tile.
-template <class Format, int kWidth, class Work>
-TRUESUM_INLINE void ForEachRaggedBatch(const Job& job, const Block& block, int32_t n, Work work) {
-  constexpr int kRows = BatchRows(kWidth);
-  const uint32_t lane = block.thread % kLockstepThreads;
-  const Tile tile = TileOf(job, block, n);
-  const uint32_t whole = WholePartOf(job, block, n).places;
-  for (uint32_t base = (block.thread - lane) * kRows; base < tile.places;
-       base += kRows * block.threads) {
-    if (base + kRows * kLockstepThreads <= whole) continue;
-    work(Batch<Format, kWidth, Fit::kRagged>{job, tile, base + lane});
+template <class J, class Work>
+TRUESUM_INLINE void ForEachRaggedBatch(const J& job, const Block& block, int32_t n, Work work) {
+  if constexpr (J::kMayBeRagged) {
+    constexpr int kRows = BatchRows(J::kWidth);
+    const uint32_t lane = block.thread % kLockstepThreads;
+    const Tile tile = TileOf(job, block, n);
+    const uint32_t whole = WholePartOf(job, block, n).vectors;
+    for (uint32_t base = (block.thread - lane) * kRows; base < tile.vectors;
+         base += kRows * block.threads) {
+      if (base + kRows * kLockstepThreads <= whole) continue;
+      work(Batch<J, Alignment::kRagged>{job, tile, base + lane});
+    }
   }
+}
+
+// Calls work(batch) for this thread's batch of a warp's vectors from `first` on.
+template <class J, class Work>
+TRUESUM_INLINE void WithBatchAt(const J& job, int64_t first, uint32_t lane, Work work) {
+  constexpr uint32_t kVectors = BatchRows(J::kWidth) * kLockstepThreads;
+  if constexpr (J::kMayBeRagged) {
+    if (__builtin_expect(first + kVectors > job.WholeVectors(), 0)) {
+      const int64_t left = job.slice_vectors - first;
+      const Tile tile = {first, left < kVectors ? static_cast<uint32_t>(left) : kVectors};
+      return work(Batch<J, Alignment::kRagged>{job, tile, lane});
+    }
+  }
+  WithAlignment(job, [&](auto alignment) {
+    work(Batch<J, decltype(alignment)::value>{job, {first, kVectors}, lane});
+  });
 }
 
 // Writes NaN to the block's tiles of an output slice, from its n-th tile on. A call that gives up
 // does this, so that no stale data passes for a sum.
-template <class Format, class Element>
-TRUESUM_RARE void Poison(const Job& job, Block block, int32_t n, Element* slice, int64_t elements) {
-  for (Tile tile = TileOf(job, block, n); tile.places != 0; tile = TileOf(job, block, ++n)) {
-    for (uint32_t place = block.thread; place < tile.places; place += block.threads) {
-      Store(At(slice, elements, tile.first_vector + place), Repeat(NanWord<Format>(job.type)),
-            slice);
+TRUESUM_RARE void Poison(const Job& job, Block block, int32_t n, int64_t begin, int64_t bytes) {
+  for (Tile tile = TileOf(job, block, n); tile.vectors != 0; tile = TileOf(job, block, ++n)) {
+    for (uint32_t offset = block.thread; offset < tile.vectors; offset += block.threads) {
+      const int64_t at = (tile.first_vector + offset) * kVectorBytes;
+      if (at < bytes) RunEpilogue(job.sum(), begin + at, Repeat(NanWord(job.operation.type)));
     }
   }
 }
 
 // Does that for the slices at the first so many distances, if this rank has an output.
-template <class Format>
-TRUESUM_RARE void PoisonOutput(const Job& job, Block block, int32_t n, int slices) {
-  for (int d = 0; d < slices && Receives<Format>(job); ++d)
-    Poison<Format>(job, block, n, OutputAt<Format>(job, d), job.shares[d].elements);
+TRUESUM_RARE void PoisonSlices(const Job& job, Block block, int32_t n, int slices) {
+  for (int d = 0; d < slices && job.receives; ++d)
+    Poison(job, block, n, job.slices[d].output - job.operands.output, job.slices[d].bytes);
+}
+
+TRUESUM_RARE void PoisonWholeOutput(const Job& job, Block block) {
+  for (int64_t begin = 0; begin < job.operands.bytes; begin += job.slice_vectors * kVectorBytes)
+    Poison(job, block, 0, begin, job.operands.bytes - begin);
 }
 
 }  // namespace truesum

@@ -1,5 +1,5 @@
 // How one team's calls relate to the program's CUDA streams. Two of a team's kernels that ran at
-// once would share mailboxes and counters, so its calls must run in issue order.
+// once would share scratch and counters, so its calls must run in issue order.
 
 #ifndef TRUESUM_PLUGIN_DEVICE_STREAMS_H_
 #define TRUESUM_PLUGIN_DEVICE_STREAMS_H_

@@ -18,15 +18,11 @@ class CopyExecutor final : public Executor {
 
   const Plan& plan() const override { return plan_; }
 
-  Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override {
+  Status Run(const std::vector<Call>& calls, std::vector<Choice>* choices) override {
     for (const Call& call : calls) {
       const Choice choice = plan_.Choose(call, false);
-      algorithms->push_back(choice.algorithm);
-      LocalJob job = ExactSumOf(1, call.send, 0, call.shape.count, 1, call.recv);
-      job.type = call.type;
-      job.scaled = call.scaled();
-      job.scalar = call.scalar;
-      TRUESUM_TRY(device_.Run(job, choice.blocks, call.stream));
+      choices->push_back(choice);
+      TRUESUM_TRY(device_.Run({LocalJob::Kind::kExact, call.SumOn(0)}, choice.blocks, call.stream));
     }
     return {};
   }
@@ -91,7 +87,7 @@ Status OpenCandidates(Team& team, const TeamFacts& facts, const Routing& routing
 
 // Whether the user has asked for the other route.
 bool Disappoints(RouteWish wish, const Plan& plan) {
-  return wish == (plan.layout.board ? RouteWish::kPeer : RouteWish::kHost);
+  return wish == (plan.layout.in_host_memory ? RouteWish::kPeer : RouteWish::kHost);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #ifndef TRUESUM_PLUGIN_PEER_NODE_ROUTE_H_
 #define TRUESUM_PLUGIN_PEER_NODE_ROUTE_H_
 
-#include "plugin/peer/large_window.h"
+#include "plugin/peer/large_staging.h"
 #include "plugin/peer/shared_buffers.h"
 #include "plugin/team/team.h"
 

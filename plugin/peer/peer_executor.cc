@@ -28,9 +28,9 @@ Status PeerExecutor::Open(Status* obstacle) {
     return Agree(Catching(step), team_.size(), team_.bootstrap().AsAllgather(), obstacle);
   };
   const Status own = Catching([&]() -> Status {
-    TRUESUM_TRY(device_.AllocatePinned(sizeof(Alarm), &alarm_));
-    peers_.alarm = reinterpret_cast<Alarm*>(alarm_.get());
-    return on_boards() ? AllocateControl() : Status{};
+    TRUESUM_TRY(device_.AllocatePinned(sizeof(StatusPage), &status_page_));
+    peers_.status_page = reinterpret_cast<StatusPage*>(status_page_.get());
+    return in_host_memory() ? AllocateControl() : Status{};
   });
   TRUESUM_TRY(ShareScratch(own, obstacle));
   if (!obstacle->ok()) return {};
@@ -48,7 +48,8 @@ Status PeerExecutor::Open(Status* obstacle) {
 }
 
 Status PeerExecutor::Start(Growth growth, Status* obstacle) {
-  const Status watching = Catching([&] { return watch_.emplace(team_, peers_.alarm).Start(); });
+  const Status watching =
+      Catching([&] { return watch_.emplace(team_, peers_.status_page).Start(); });
   TRUESUM_TRY(Agree(watching, team_.size(), team_.bootstrap().AsAllgather(), obstacle));
   if (!obstacle->ok()) return {};
   return growth == Growth::kAtOnce ? Grow() : Status{};
@@ -61,10 +62,10 @@ Status PeerExecutor::AllocateControl() {
 }
 
 Status PeerExecutor::ShareScratch(const Status& own, Status* outcome) {
-  SharedMemory::Request request = {on_boards() ? *host_ : device_, plan_.layout.bytes, !on_boards(),
-                                   own};
+  SharedMemory::Request request = {in_host_memory() ? *host_ : device_, plan_.layout.bytes,
+                                   !in_host_memory(), own};
   request.fill = [this](char* scratch) { return Reset(scratch); };
-  if (on_boards()) request.pin_for = &device_;
+  if (in_host_memory()) request.pin_for = &device_;
   TRUESUM_TRY(scratch_.Share(team_, request, outcome));
   for (int peer = 0; peer < team_.size() && outcome->ok(); ++peer)
     peers_.scratch[peer] = scratch_.of(peer);
@@ -80,12 +81,13 @@ Status PeerExecutor::ResetControl(Device& device, char* control) {
 
 Status PeerExecutor::Reset(char* scratch) {
   const Layout& layout = plan_.layout;
-  Device& home = on_boards() ? *host_ : device_;
+  Device& home = in_host_memory() ? *host_ : device_;
   TRUESUM_TRY(ResetControl(home, scratch));
-  TRUESUM_TRY(home.Fill(scratch + kMailOffset, kEmptyMail, layout.window_offset - kMailOffset));
-  if (on_boards()) TRUESUM_TRY(ResetControl(device_, control_.get()));
+  TRUESUM_TRY(
+      home.Fill(scratch + kLamportOffset, kSentinel, layout.staging_offset - kLamportOffset));
+  if (in_host_memory()) TRUESUM_TRY(ResetControl(device_, control_.get()));
   if (plan_.adds_atomically())
-    TRUESUM_TRY(FillWindow(home, scratch + layout.window_offset, layout.small_window.bytes));
+    TRUESUM_TRY(FillStaging(home, scratch + layout.staging_offset, layout.small_staging.bytes));
   return device_.AwaitOwnStream(nullptr);
 }
 
@@ -100,8 +102,8 @@ Status PeerExecutor::Rehearse(const Call& call, Kernel kernel, int times) {
 
 Status PeerExecutor::WithDeadline(const std::function<Status()>& work) {
   Failure failure;
-  *peers_.alarm = {};
-  Watch watch(team_, peers_.alarm, failure, kDeadlineSeconds);
+  *peers_.status_page = {};
+  Watch watch(team_, peers_.status_page, failure, kDeadlineSeconds);
   TRUESUM_TRY(watch.Start());
   const Status status = Catching(work);
   watch.CheckSignatures();
@@ -111,13 +113,15 @@ Status PeerExecutor::WithDeadline(const std::function<Status()>& work) {
   return failure.Get();
 }
 
-// Real all-reduces, by mail and by flags, prove that writes and reads reach every peer.
+// Real all-reduces, through Lamport buffers and flags, prove that writes and reads reach every
+// peer.
 Status PeerExecutor::SelfTest() {
   const int size = team_.size();
   auto& probe =
-      reinterpret_cast<Control*>(on_boards() ? peers_.control : scratch_.of(peers_.rank))->probe;
+      reinterpret_cast<Control*>(in_host_memory() ? peers_.control : scratch_.of(peers_.rank))
+          ->probe;
   void* stream = device_.own_stream();
-  const int64_t count = std::min<int64_t>(kProbeElements, MailboxBytes(plan_.layout) / 2);
+  const int64_t count = std::min<int64_t>(kProbeElements, LamportBytes(plan_.layout) / 2);
   const Call call = {
       {Collective::kAllReduce, size, count}, Type::kBf16, Op::kSum, probe[0], probe[1], stream};
   std::vector<uint16_t> data(count);
@@ -137,40 +141,37 @@ Status PeerExecutor::SelfTest() {
   return {};
 }
 
-Job PeerExecutor::Prepare(const Call& call, const Choice& choice, uint32_t place, bool large_window,
+Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool large_staging,
                           Reduction* reduction) {
-  for (int peer = 0; large_window && peer < team_.size(); ++peer)
-    peers_.large_windows[peer] = large_window_.of(peer);
+  for (int peer = 0; large_staging && peer < team_.size(); ++peer)
+    peers_.large_staging[peer] = large_staging_.of(peer);
+  reduction->sum = call.SumOn(peers_.rank);
+  reduction->shape = call.shape;
   reduction->kernel = choice.kernel;
-  reduction->deposit = choice.deposit;
+  reduction->push = choice.push;
+  reduction->large_staging = large_staging;
   reduction->reads_all = choice.reads_all;
   reduction->releases_next_kernel = team_.settings().releases_next_kernel;
-  reduction->type = call.type;
-  reduction->shape = call.shape;
-  reduction->large_window = large_window;
   reduction->max_blocks = choice.blocks;
-  reduction->divisor = call.divisor();
-  reduction->scaled = call.scaled();
-  reduction->scalar = call.scalar;
-  reduction->signature = Sign(call, place, large_window);
-  reduction->send[peers_.rank] = call.send;
-  reduction->recv[peers_.rank] = call.recv;
-  return MakeJob(peers_, *reduction);
+  reduction->signature = Sign(call, place, large_staging);
+  Job job = MakeJob(peers_, *reduction);
+  job.variant = ChooseVariant(job);
+  choice.tier = TierOf(job.variant);
+  return job;
 }
 
-Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms,
+Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices,
                              bool* started) {
   void* stream = calls[0].stream;
   jobs_.clear();
   for (const Call& call : calls) {
     Reduction reduction = {};
-    const uint32_t place = on_boards() ? 0 : buffers_.Locate(call, peers_.rank, &reduction);
-    const Choice choice = plan_.Choose(call, place != 0);
-    algorithms->push_back(choice.algorithm);
+    const uint32_t place = in_host_memory() ? 0 : buffers_.Locate(call, peers_.rank, &reduction);
+    Choice& choice = choices->emplace_back(plan_.Choose(call, place != 0));
     const bool direct = choice.kernel == Kernel::kDirect;
     if (!direct || !call.Overlaps() || call.InPlaceOf(peers_.rank)) {
-      const bool large_window = choice.kernel == Kernel::kPipeline && large_window_.is_open();
-      jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_window, &reduction));
+      const bool large_staging = choice.kernel == Kernel::kPipeline && large_staging_.is_open();
+      jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_staging, &reduction));
       continue;
     }
     // The output lies on addends that a peer reads for itself, at its own pace, during the call.
@@ -185,30 +186,30 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Algorit
   return device_.Run(jobs_, stream, started);
 }
 
-Status PeerExecutor::Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) {
+Status PeerExecutor::Run(const std::vector<Call>& calls, std::vector<Choice>* choices) {
   bool started = false;
-  const Status status = Catching([&] { return Enqueue(calls, algorithms, &started); });
+  const Status status = Catching([&] { return Enqueue(calls, choices, &started); });
   return started && !status.ok() ? team_.failure().Set(status) : status;
 }
 
 HeldMemory PeerExecutor::held_memory() {
-  if (on_boards()) return {ScratchBytes(device_, sizeof(Control)), 0};
-  const size_t large = large_window_.is_open() ? plan_.layout.large_window.bytes : 0;
+  if (in_host_memory()) return {ScratchBytes(device_, sizeof(Control)), 0};
+  const size_t large = large_staging_.is_open() ? plan_.layout.large_staging.bytes : 0;
   return {ScratchBytes(device_, plan_.layout.bytes) + ScratchBytes(device_, large), 0};
 }
 
-// Boards stay, since they take none of the GPU's memory and graphs hold their addresses.
+// Host buffers stay, since they take none of the GPU's memory and graphs hold their addresses.
 void PeerExecutor::Suspend() {
-  if (on_boards()) return control_.reset();
-  large_window_.Suspend();
+  if (in_host_memory()) return control_.reset();
+  large_staging_.Suspend();
   scratch_.Release();
 }
 
 Status PeerExecutor::Resume() {
-  if (on_boards() ? control_ != nullptr : scratch_.held()) return {};
+  if (in_host_memory() ? control_ != nullptr : scratch_.held()) return {};
   Status outcome;
-  if (on_boards()) {
-    // After the first agreement, no peer still reads this rank's board.
+  if (in_host_memory()) {
+    // After the first agreement, no peer still reads this rank's buffer.
     const Allgather allgather = team_.bootstrap().AsAllgather();
     TRUESUM_TRY(Agree(AllocateControl(), team_.size(), allgather, &outcome));
     if (outcome.ok())
@@ -216,7 +217,7 @@ Status PeerExecutor::Resume() {
     return outcome;
   }
   TRUESUM_TRY(ShareScratch({}, &outcome));
-  if (outcome.ok()) TRUESUM_TRY(large_window_.Resume(&outcome));
+  if (outcome.ok()) TRUESUM_TRY(large_staging_.Resume(&outcome));
   return outcome;
 }
 

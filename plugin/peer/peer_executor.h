@@ -1,5 +1,5 @@
 // The executor of both routes inside a node. Its kernels read and write the other ranks' scratch,
-// which lies in their GPUs' memory or, as a board, in host memory.
+// which lies in their GPUs' memory or in a shared host buffer.
 
 #ifndef TRUESUM_PLUGIN_PEER_PEER_EXECUTOR_H_
 #define TRUESUM_PLUGIN_PEER_PEER_EXECUTOR_H_
@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "plugin/peer/large_window.h"
+#include "plugin/peer/large_staging.h"
 #include "plugin/peer/shared_buffers.h"
 #include "plugin/peer/watch.h"
 
@@ -20,7 +20,7 @@ class PeerExecutor final : public Executor {
         device_(team.device()),
         plan_(plan),
         buffers_(buffers),
-        large_window_(team, plan_) {}
+        large_staging_(team, plan_) {}
   PeerExecutor(const PeerExecutor&) = delete;
   PeerExecutor& operator=(const PeerExecutor&) = delete;
 
@@ -30,10 +30,10 @@ class PeerExecutor final : public Executor {
   Status Start(Growth growth, Status* obstacle);
 
   const Plan& plan() const override { return plan_; }
-  Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override;
+  Status Run(const std::vector<Call>& calls, std::vector<Choice>* choices) override;
   const Peers* peers() const override { return &peers_; }
   void Poll() override { watch_->CheckSignatures(); }
-  Status Grow() override { return large_window_.Open(); }
+  Status Grow() override { return large_staging_.Open(); }
   HeldMemory held_memory() override;
   void Suspend() override;
   Status Resume() override;
@@ -48,27 +48,28 @@ class PeerExecutor final : public Executor {
   }
 
  private:
-  bool on_boards() const { return plan_.layout.board; }
+  bool in_host_memory() const { return plan_.layout.in_host_memory; }
   Status AllocateControl();
   Status ShareScratch(const Status& own, Status* outcome);
   Status ResetControl(Device& device, char* control);
   Status Reset(char* scratch);
   Status SelfTest();
-  Job Prepare(const Call& call, const Choice& choice, uint32_t place, bool large_window,
+  // Completes the choice, and makes the job of it.
+  Job Prepare(const Call& call, Choice& choice, uint32_t place, bool large_staging,
               Reduction* reduction);
-  Status Enqueue(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms, bool* started);
+  Status Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices, bool* started);
 
   Team& team_;
   Device& device_;
   Plan plan_;
   const SharedBuffers& buffers_;
   Peers peers_ = {};
-  Memory alarm_;
+  Memory status_page_;
   const std::unique_ptr<Device> host_ = OpenHost();
   Memory control_addresses_;
-  Memory control_;  // Only beside a board.
+  Memory control_;  // Only beside scratch in host memory.
   SharedMemory scratch_;
-  LargeWindow large_window_;
+  LargeStaging large_staging_;
   std::vector<Job> jobs_;  // Kept between calls, to save allocating it.
   std::optional<Watch> watch_;
 };

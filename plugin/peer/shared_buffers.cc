@@ -12,7 +12,7 @@ Status SharedBuffers::Allocate(Team& team, size_t bytes, const Status& own, void
   SharedBuffer shared = {nullptr, ++allocated_, nullptr, bytes, {}};
   Status outcome;
   SharedMemory::Request request = {team.device(), bytes, false, own};
-  request.mapped_by_peers = !team.executor().plan().layout.board;
+  request.mapped_by_peers = !team.executor().plan().layout.in_host_memory;
   TRUESUM_TRY(team.failure().Set(shared.memory.Share(team, request, &outcome)));
   TRUESUM_TRY(outcome);
   for (int rank = 0; rank < team.size(); ++rank) shared.views.push_back(shared.memory.of(rank));
@@ -53,8 +53,8 @@ uint32_t SharedBuffers::Locate(const Call& call, int rank, Reduction* reduction)
   for (int peer = 0; peer < call.shape.ranks; ++peer) {
     // A rank keeps to one address for its own memory, since caches may not recognise an alias.
     if (peer == rank) continue;
-    reduction->send[peer] = input->views[peer] + input_offset;
-    reduction->recv[peer] = output->views[peer] + output_offset;
+    reduction->peer_inputs[peer] = input->views[peer] + input_offset;
+    reduction->peer_outputs[peer] = output->views[peer] + output_offset;
   }
   const uint64_t digest =
       Mix(Mix(Mix(input->serial, input_offset), gathers ? output->serial : 0), output_offset);

@@ -11,7 +11,7 @@ Watch::~Watch() {
 
 Status Watch::Start() {
   timeout_.failure().Listen(this, [this](const Status& /*cause*/) {
-    __atomic_store_n(&alarm_->stop, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&status_page_->stop, 1, __ATOMIC_RELAXED);
   });
   return ticker_.Start([this] { Tick(); });
 }
@@ -29,17 +29,17 @@ void Watch::Tick() {
 void Watch::CheckSignatures() const {
   for (int distance = 1; distance < team_.size(); ++distance) {
     // Pairs with the release in ReportMismatch.
-    if (__atomic_load_n(&alarm_->mismatched[distance], __ATOMIC_ACQUIRE) == 0) continue;
+    if (__atomic_load_n(&status_page_->mismatched[distance], __ATOMIC_ACQUIRE) == 0) continue;
     static_cast<void>(timeout_.failure().Set(Disagreement(
-        team_.NameOf(team_.rank()), alarm_->mine[distance],
-        team_.NameOf((team_.rank() + distance) % team_.size()), alarm_->theirs[distance])));
+        team_.NameOf(team_.rank()), status_page_->mine[distance],
+        team_.NameOf((team_.rank() + distance) % team_.size()), status_page_->theirs[distance])));
     return;
   }
 }
 
 void Watch::CheckWait(int distance, Clock::time_point now) {
   // A waiting kernel sets this again every millisecond or so.
-  const uint32_t call = __atomic_exchange_n(&alarm_->waiting[distance], 0, __ATOMIC_RELAXED);
+  const uint32_t call = __atomic_exchange_n(&status_page_->waiting[distance], 0, __ATOMIC_RELAXED);
   if (call == 0) return;
   Wait& wait = waits_[distance];
   if (call != wait.call || now - wait.last_seen > std::chrono::seconds(2)) wait = {call, now};

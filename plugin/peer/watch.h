@@ -16,9 +16,9 @@ namespace truesum {
 class Watch {
  public:
   // These two are as in Timeout.
-  Watch(Team& team, Alarm* alarm) : team_(team), alarm_(alarm), timeout_(team) {}
-  Watch(Team& team, Alarm* alarm, Failure& failure, double seconds)
-      : team_(team), alarm_(alarm), timeout_(failure, seconds) {}
+  Watch(Team& team, StatusPage* status_page) : team_(team), status_page_(status_page), timeout_(team) {}
+  Watch(Team& team, StatusPage* status_page, Failure& failure, double seconds)
+      : team_(team), status_page_(status_page), timeout_(failure, seconds) {}
   ~Watch();
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
@@ -44,7 +44,7 @@ class Watch {
   void CheckWait(int distance, Clock::time_point now);
 
   Team& team_;
-  Alarm* const alarm_;
+  StatusPage* const status_page_;
   Timeout timeout_;
   Wait waits_[kMaxPeerRanks];
   Ticker ticker_;

@@ -15,7 +15,7 @@ struct Kind {
   uint64_t op : 3;
   uint64_t type : 3;
   uint64_t last_block : 7;
-  uint64_t large_window : 1;
+  uint64_t large_staging : 1;
   uint64_t skipped : 7;
   uint64_t place : kPlaceBits;  // A call with a root has no place, and has its root here.
   uint64_t left_to_the_kernels : 64 - kSignatureBits;
@@ -94,13 +94,13 @@ Status Validate(const Call& call, int rank, Overlap allowed) {
                              call.send, call.recv, shape.gathers() ? "" : " + rank * recv_count"));
 }
 
-Signature Sign(const Call& call, uint32_t place, bool large_window) {
+Signature Sign(const Call& call, uint32_t place, bool large_staging) {
   Kind kind = {};
   kind.collective = static_cast<uint64_t>(call.shape.collective);
   kind.op = static_cast<uint64_t>(call.op);
   kind.type = static_cast<uint64_t>(call.type);
   kind.last_block = std::min(call.max_blocks, kMaxBlocks) - 1;
-  kind.large_window = large_window ? 1 : 0;
+  kind.large_staging = large_staging ? 1 : 0;
   kind.skipped = call.skipped == 0 ? 0 : (call.skipped - 1) % 127 + 1;
   kind.place = call.shape.rooted() ? call.shape.root : place;
   Signature signature = {{static_cast<uint64_t>(call.shape.count), 0}};

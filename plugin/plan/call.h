@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/arithmetic/types.h"
 #include "kernels/protocol/scratch.h"
 #include "kernels/protocol/shape.h"
+#include "kernels/sum/sum.h"
 #include "plugin/base/status.h"
 
 namespace truesum {
@@ -39,7 +39,15 @@ struct Call {
   size_t input_bytes() const { return Bytes(shape.input_elements()); }
   size_t output_bytes() const { return Bytes(shape.count); }
   bool scaled() const { return op == Op::kPreMulSum; }
-  int divisor() const { return op == Op::kAvg ? shape.ranks : 1; }
+
+  // Describes the call to the kernels of this rank.
+  Sum SumOn(int rank) const {
+    Sum sum(type, shape.ranks, op == Op::kAvg ? shape.ranks : 1, send,
+            shape.Receives(rank) ? recv : nullptr, shape.count);
+    if (scaled()) sum.ScaleBy(scalar);
+    return sum;
+  }
+
   const char* Input(int64_t element) const {
     return static_cast<const char*>(send) + Bytes(element);
   }
@@ -63,7 +71,7 @@ Status Validate(const Call& call, int rank, Overlap allowed);
 // A signature holds all that the ranks must agree on in a call. `place` is a digest of where in
 // shared buffers the call works, and is 0 for ordinary memory.
 constexpr int kPlaceBits = 25;
-Signature Sign(const Call& call, uint32_t place = 0, bool large_window = false);
+Signature Sign(const Call& call, uint32_t place = 0, bool large_staging = false);
 // Whether Sign could have made it. What a peer has sent in its place may be anything.
 bool IsWellFormed(const Signature& signature);
 Status Disagreement(int rank, const Signature& mine, int peer, const Signature& theirs);

@@ -122,7 +122,8 @@ Routing ChooseRoutes(const TeamFacts& team, const std::vector<Outlook>& outlooks
 
   const RouteWish wish = team.settings.route;
   if (wish == RouteWish::kHost) std::swap(routing.candidates[0], routing.candidates[1]);
-  // Exact trials would disturb the window of atomic sums, which only peer memory has anyway.
+  // Exact trials would disturb the staging buffer of atomic sums, which only peer memory has
+  // anyway.
   const bool atomic = team.settings.mode == Mode::kAtomic && routing.atomics;
   routing.timed =
       !atomic && (wish == RouteWish::kTimed || (wish == RouteWish::kAuto && routing.over_pcie));

@@ -8,9 +8,9 @@ namespace {
 // A link has a latency and a bandwidth. Only their product matters here, which is the number of
 // bytes that a rank could have sent while it waited.
 struct LinkModel {
-  int64_t mail_bytes;   // For one shot of mail.
-  int64_t flag_bytes;   // For one exchange of flags, which mail avoids at the cost of its resets.
-  int64_t fence_bytes;  // For the fence alone. It is 0 where reads cost more than writes do.
+  int64_t lamport_bytes;  // For one shot through Lamport buffers.
+  int64_t flag_bytes;     // For one exchange of flags, which those avoid at the cost of resets.
+  int64_t fence_bytes;    // For the fence alone. It is 0 where reads cost more than writes do.
   int64_t two_shot_bytes = 2 * flag_bytes;
   int64_t indirect_write_bytes = flag_bytes;
   int64_t indirect_read_bytes = flag_bytes;
@@ -19,7 +19,7 @@ struct LinkModel {
 
 constexpr int64_t kKiB = 1024;
 
-// PCIe takes 2 us for mail and 4 us for flags, at 25 GB/s, which a GPU's ranks share.
+// PCIe takes 2 us for a shot and 4 us for flags, at 25 GB/s, which a GPU's ranks share.
 LinkModel Pcie(const TeamFacts& team) {
   return {50 * kKiB / team.most_ranks_on_a_gpu, 100 * kKiB / team.most_ranks_on_a_gpu, 0};
 }
@@ -33,7 +33,7 @@ LinkModel PeerLink(const TeamFacts& team) {
     return {350 * kKiB, 4 * share, 1536 * kKiB, 5 * share, 3 * share, reads, 8 * share};
   }
   if (team.over_pcie) return Pcie(team);
-  // NVLink takes 1 us for mail, 4 us for flags and 2 us for a fence, at 300 GB/s.
+  // NVLink takes 1 us for a shot, 4 us for flags and 2 us for a fence, at 300 GB/s.
   return {300 * kKiB, 1200 * kKiB, 600 * kKiB};
 }
 
@@ -51,7 +51,7 @@ int64_t OneShotBytes(int ranks, int64_t latency_bytes, int64_t at_two_ranks) {
 Thresholds Modelled(int ranks, const LinkModel& link) {
   // Two ranks that read all use their link no more, but their memory half as much again. That pays
   // only while the fence is a noticeable part of the call.
-  return {OneShotBytes(ranks, link.mail_bytes, 2 * link.flag_bytes),
+  return {OneShotBytes(ranks, link.lamport_bytes, 2 * link.flag_bytes),
           link.scatter_bytes,
           link.two_shot_bytes,
           link.indirect_write_bytes,
@@ -75,8 +75,8 @@ int ChooseBlocks(const TeamFacts& team) {
 
 void ShrinkToStaging(const TeamFacts& team, Plan* plan) {
   if (team.staging_bytes == 0) return;
-  plan->layout = StagingLayout(team.ranks, plan->blocks, team.most_ranks_on_a_gpu > 0,
-                               plan->layout.board, team.staging_bytes);
+  plan->layout = NodeLayout(team.ranks, plan->blocks, team.most_ranks_on_a_gpu > 0,
+                            plan->layout.in_host_memory, team.staging_bytes);
 }
 
 // Returns the largest number from 1 to `most` that `fits`, or else 1.
@@ -133,10 +133,10 @@ Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_b
   if (shared_buffers) {
     const bool reads_all = gathers && bytes <= limits.read_all && !call.Overlaps();
     if (bytes > (gathers && !reads_all ? limits.indirect_writes : limits.indirect_reads))
-      return {Algorithm::kDirect, blocks, Kernel::kDirect, Deposit::kStore, reads_all};
+      return {Algorithm::kDirect, blocks, Kernel::kDirect, PushMode::kStore, reads_all};
   }
-  // A call's own block cap can leave it fewer mailboxes than the thresholds count on.
-  const int64_t slice_room = MailboxBytes(plan.layout) / plan.layout.blocks * blocks;
+  // A call's own block cap can leave it fewer Lamport buffers than the thresholds count on.
+  const int64_t slice_room = LamportBytes(plan.layout) / plan.layout.blocks * blocks;
   if (bytes <= (gathers
                     ? std::min(limits.one_shot_all_reduce, slice_room)
                     : std::min(limits.one_shot_reduce_scatter, slice_room * call.shape.ranks))) {
@@ -151,21 +151,21 @@ Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_b
 Choice ChooseAtomic(const Plan& plan, const Call& call, int blocks, bool shared_buffers) {
   if (!AddsAtomically(call.type, call.op)) {
     Choice choice = ChooseExact(plan, call, blocks, shared_buffers);
-    choice.deposit = Deposit::kStoreAndClear;
+    choice.push = PushMode::kStoreAndClear;
     return choice;
   }
   const bool native = plan.route == Route::kPeerNativeAtomics;
   Choice choice = {native ? Algorithm::kAtomicNative : Algorithm::kAtomicCas, blocks,
-                   Kernel::kPipeline, native ? Deposit::kNativeAtomic : Deposit::kCasAtomic};
+                   Kernel::kPipeline, native ? PushMode::kNativeAtomic : PushMode::kCasAtomic};
   // Two ranks add once either way, and their all-reduce is faster if the owner does that itself.
-  if (call.shape.ranks == 2 && call.shape.gathers()) choice.deposit = Deposit::kStore;
+  if (call.shape.ranks == 2 && call.shape.gathers()) choice.push = PushMode::kStore;
   return choice;
 }
 
 }  // namespace
 
 void SetThresholds(const Thresholds& wanted, const SharedSettings& settings, Plan* plan) {
-  const int64_t slice_bytes = MailboxBytes(plan->layout);
+  const int64_t slice_bytes = LamportBytes(plan->layout);
   const int64_t all_bytes = slice_bytes * plan->layout.ranks;
   plan->thresholds = {Pick(settings.one_shot_bytes, wanted.one_shot_all_reduce, slice_bytes),
                       Pick(settings.one_shot_bytes, wanted.one_shot_reduce_scatter, all_bytes),
@@ -192,12 +192,12 @@ Plan PlanPeerRoute(const TeamFacts& team) {
 Plan PlanHostRoute(const TeamFacts& team) {
   constexpr int kEnoughToFillTheBus = 8;
   const bool gpu = team.most_ranks_on_a_gpu > 0;
-  // With short steps, reads and writes overlap sooner, and the window stays in the processor's
-  // cache.
+  // With short steps, reads and writes overlap sooner, and the staging buffer stays in the
+  // processor's cache.
   const int64_t step_bytes = gpu ? 256 * kKiB : 32 * kKiB;
   Plan plan = {RouteOfSums(team.settings.mode, team.capability, Topology::kHostMemory).route,
                std::min(ChooseBlocks(team), kEnoughToFillTheBus)};
-  plan.layout = BoardLayout(team.ranks, plan.blocks, gpu, step_bytes);
+  plan.layout = HostBufferLayout(team.ranks, plan.blocks, gpu, step_bytes);
   ShrinkToStaging(team, &plan);
   SetThresholds(Modelled(team.ranks, gpu ? Pcie(team) : PeerLink(team)), team.settings, &plan);
   return plan;
@@ -244,6 +244,12 @@ Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal) {
       Pick(team.settings.exchange_bytes, OneShotBytes(team.ranks, kLatencyBytes, slice_bytes),
            slice_bytes);
   return plan;
+}
+
+uint8_t ChooseVariant(const Job& job) {
+  uint8_t variant = 0;
+  while (!Suits(variant, job)) ++variant;
+  return variant;
 }
 
 Choice Plan::Choose(const Call& call, bool shared_buffers) const {

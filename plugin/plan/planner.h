@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "kernels/network/network_job.h"
-#include "kernels/protocol/job.h"
+#include "kernels/protocol/variants.h"
 #include "plugin/base/settings.h"
 #include "plugin/plan/call.h"
 #include "plugin/plan/rails.h"
@@ -33,6 +33,7 @@ inline constexpr const char* kAlgorithmNames[] = {
     "copy",       "one_shot", "two_shot", "pipeline",  "direct", "atomic_native",
     "atomic_cas", "exchange", "chunked",  "node_sums", "compact"};
 inline const char* Name(Algorithm value) { return kAlgorithmNames[static_cast<int>(value)]; }
+inline constexpr const char* kTierNames[] = {"specialised", "generic"};
 
 // What all ranks of a team know of it once they have met.
 struct TeamFacts {
@@ -63,16 +64,17 @@ struct Thresholds {
   int64_t read_all;  // On such buffers, each rank of an all-reduce out of place reads all inputs.
 };
 
-// How one call is carried out. `kernel` and `deposit` apply inside a node.
+// How one call is carried out. `kernel` and `push` apply inside a node.
 struct Choice {
   Algorithm algorithm;
   int blocks;
   Kernel kernel = Kernel::kPipeline;
-  Deposit deposit = Deposit::kStore;
+  PushMode push = PushMode::kStore;
   bool reads_all = false;
+  Tier tier = Tier::kGeneric;  // Inside a node, this is known once ChooseVariant has seen the job.
 };
 
-// The network route's scratch is its Books, and then two halves with these three parts each.
+// The network route's scratch is its NetworkState, and then two halves with these three parts each.
 struct NetworkScratch {
   int64_t outgoing_bytes = 0;
   int64_t incoming_bytes = 0;
@@ -87,7 +89,7 @@ struct NetworkScratch {
   int largest_node = 0;
 
   int64_t half_bytes() const { return outgoing_bytes + incoming_bytes + sums_bytes; }
-  int64_t bytes() const { return int64_t{sizeof(Books)} + 2 * half_bytes(); }
+  int64_t bytes() const { return int64_t{sizeof(NetworkState)} + 2 * half_bytes(); }
   RowLayout RowOf(RowKind kind, Type type, int64_t vectors) const {
     return {kind, InfoOf(type).element_bytes, largest_node, static_cast<uint32_t>(vectors)};
   }
@@ -119,6 +121,10 @@ Plan PlanHostRoute(const TeamFacts& team);
 
 // Gives a plan for one of those two routes these thresholds, unless settings or scratch forbid it.
 void SetThresholds(const Thresholds& wanted, const SharedSettings& settings, Plan* plan);
+
+// Returns the quickest row of the kernels' table that suits the job. This alone depends on a rank's
+// own pointers, which is safe because all rows work together.
+uint8_t ChooseVariant(const Job& job);
 
 // A `frugal` plan is slower, and needs so little scratch that a nearly full GPU has room for it.
 Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal);

@@ -6,8 +6,6 @@
 namespace truesum {
 namespace {
 
-constexpr int64_t kVectorBytes = sizeof(Vector);
-
 void Pack(const NetworkScratch& scratch, Piece piece, std::vector<Step>* steps) {
   const RowKind kind = piece.row.kind;
   const auto has_room = [&](const Step& step) {

@@ -27,7 +27,7 @@ size_t Wins(const Timings& timings, Kernel kernel) {
 bool WorthTiming(const Plan& plan, const Timings& so_far, Kernel kernel) {
   if (kernel == Kernel::kPipeline) return true;
   const int slices = kernel == Kernel::kTwoShot ? plan.layout.ranks : 1;
-  return kTrialBytes[so_far.size()] <= MailboxBytes(plan.layout) * slices &&
+  return kTrialBytes[so_far.size()] <= LamportBytes(plan.layout) * slices &&
          Wins(so_far, kernel) == so_far.size();
 }
 
@@ -46,8 +46,8 @@ Thresholds ThresholdsFrom(const Timings& timings, const Thresholds& modelled) {
   const int64_t one_shot = limit(Kernel::kOneShot, modelled.one_shot_all_reduce);
   const int64_t two_shot = limit(Kernel::kTwoShot, modelled.two_shot);
   // A reduce-scatter is the first of two shots.
-  const int64_t by_mail = std::max(one_shot, two_shot);
-  return {one_shot, by_mail, two_shot, by_mail / 2, by_mail / 2, modelled.read_all};
+  const int64_t uses_lamport = std::max(one_shot, two_shot);
+  return {one_shot, uses_lamport, two_shot, uses_lamport / 2, uses_lamport / 2, modelled.read_all};
 }
 
 double TypicalMicroseconds(const Timings& timings) {

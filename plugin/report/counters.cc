@@ -107,6 +107,7 @@ Status ReadCounter(const std::string& name, uint64_t* value) {
   for (size_t i = 0; i < std::size(counters.algorithms); ++i) {
     offer(kAlgorithmNames[i], counters.algorithms[i]);
   }
+  for (size_t i = 0; i < std::size(counters.tiers); ++i) offer(kTierNames[i], counters.tiers[i]);
   for (const TypeName& spelling : kTypeSpellings) offer(spelling.name, Taken(spelling.types));
   for (const Traffic& audited : counters.audited) offer("audited", audited);
   offer("forwarded", Forwarded(GlobalSettings().shared.types));

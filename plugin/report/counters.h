@@ -29,6 +29,7 @@ struct Counters {
   Traffic forwarded[kTypeCount][kSupportRows + 1];  // By the row of the decision.
   Traffic audited[kTypeCount];
   Traffic algorithms[std::size(kAlgorithmNames)];
+  Traffic tiers[std::size(kTierNames)];
   Traffic sent;
   Traffic sent_between_nodes;
   Traffic scratch;

@@ -17,24 +17,24 @@ namespace {
 
 struct State {
   std::mutex mutex;
-  std::set<const ErrorTally*> live;
-  ErrorTally retired[kTypeCount] = {};
+  std::set<const ErrorStats*> live;
+  ErrorStats retired[kTypeCount] = {};
 };
 
-State& Tallies() {
+State& AllStats() {
   static auto* state = new State;
   return *state;
 }
 
-void Fold(const ErrorTally* tallies, int type, ErrorTally* total) {
-  tallies += type * kTallyThreads;
-  for (const ErrorTally* tally = tallies; tally != tallies + kTallyThreads; ++tally) {
-    total->elements += tally->elements;
-    total->misrounded += tally->misrounded;
-    total->max_ulps = std::max(total->max_ulps, tally->max_ulps);
-    total->error_squares += tally->error_squares;
-    total->value_squares += tally->value_squares;
-    total->error_times_value += tally->error_times_value;
+void Fold(const ErrorStats* stats, int type, ErrorStats* total) {
+  stats += type * kStatsThreads;
+  for (const ErrorStats* each = stats; each != stats + kStatsThreads; ++each) {
+    total->elements += each->elements;
+    total->misrounded += each->misrounded;
+    total->max_ulps = std::max(total->max_ulps, each->max_ulps);
+    total->error_squares += each->error_squares;
+    total->value_squares += each->value_squares;
+    total->error_times_value += each->error_times_value;
   }
 }
 
@@ -87,9 +87,9 @@ struct Section {
 };
 
 Section AuditSection(int type) {
-  const std::lock_guard lock(Tallies().mutex);
-  ErrorTally total = Tallies().retired[type];
-  for (const ErrorTally* tallies : Tallies().live) Fold(tallies, type, &total);
+  const std::lock_guard lock(AllStats().mutex);
+  ErrorStats total = AllStats().retired[type];
+  for (const ErrorStats* stats : AllStats().live) Fold(stats, type, &total);
   const std::string name = kTypes[type].name;
   Section audit = {static_cast<Type>(type) == Type::kBf16 ? "audit" : "audit_" + name,
                    "audit of " + name + ": NCCL against the correctly rounded result",
@@ -168,15 +168,15 @@ std::string RenderSummary(const Settings& settings, int rank) {
   return settings.summary == SummaryFormat::kJson ? json + "}\n" : text;
 }
 
-void TrackTallies(const ErrorTally* tallies) {
-  const std::lock_guard lock(Tallies().mutex);
-  Tallies().live.insert(tallies);
+void TrackErrorStats(const ErrorStats* stats) {
+  const std::lock_guard lock(AllStats().mutex);
+  AllStats().live.insert(stats);
 }
 
-void RetireTallies(const ErrorTally* tallies) {
-  const std::lock_guard lock(Tallies().mutex);
-  if (Tallies().live.erase(tallies) == 0) return;
-  for (int type = 0; type < kTypeCount; ++type) Fold(tallies, type, &Tallies().retired[type]);
+void RetireErrorStats(const ErrorStats* stats) {
+  const std::lock_guard lock(AllStats().mutex);
+  if (AllStats().live.erase(stats) == 0) return;
+  for (int type = 0; type < kTypeCount; ++type) Fold(stats, type, &AllStats().retired[type]);
 }
 
 }  // namespace truesum

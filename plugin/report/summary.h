@@ -12,10 +12,10 @@ namespace truesum {
 
 std::string RenderSummary(const Settings& settings, int rank);
 
-// Adds an audit's tallies to the summary: kTallyThreads for each type, one type after the other.
+// Adds an audit's statistics to the summary: kStatsThreads for each type, one type after the other.
 // They are read in place until retired.
-void TrackTallies(const ErrorTally* tallies);
-void RetireTallies(const ErrorTally* tallies);
+void TrackErrorStats(const ErrorStats* stats);
+void RetireErrorStats(const ErrorStats* stats);
 
 }  // namespace truesum
 

@@ -27,9 +27,9 @@ class Executor {
   // Collective, before the first call. It adds what a team that is never used can do without.
   virtual Status Grow() { return {}; }
 
-  // Enqueues valid, non-empty calls that all have the same stream, and appends the algorithm of
-  // each. If it fails after enqueuing something, it also sets the team's failure.
-  virtual Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) = 0;
+  // Enqueues valid, non-empty calls that all have the same stream, and appends the planner's choice
+  // for each. If it fails after enqueuing something, it also sets the team's failure.
+  virtual Status Run(const std::vector<Call>& calls, std::vector<Choice>* choices) = 0;
 
   // The scratch that the ranks share, if the route has any.
   virtual const Peers* peers() const { return nullptr; }

@@ -24,14 +24,15 @@ class NvtxRange {
   NvtxRange& operator=(const NvtxRange&) = delete;
 };
 
-void Count(int rank, const Call& call, Algorithm algorithm) {
+void Count(int rank, const Call& call, const Choice& choice) {
   counters.taken[static_cast<int>(call.type)][static_cast<int>(call.shape.collective)].Add(
       call.input_bytes());
-  counters.algorithms[static_cast<int>(algorithm)].Add(call.input_bytes());
+  counters.algorithms[static_cast<int>(choice.algorithm)].Add(call.input_bytes());
+  counters.tiers[static_cast<int>(choice.tier)].Add(call.input_bytes());
   if (!Logs(LogLevel::kTrace)) return;
   Log(LogLevel::kTrace, rank,
       fmt::format("{} {} {}, count {}: {}", Name(call.type), Name(call.shape.collective),
-                  Name(call.op), call.shape.count, Name(algorithm)));
+                  Name(call.op), call.shape.count, Name(choice.algorithm)));
 }
 
 }  // namespace
@@ -79,12 +80,12 @@ Status Team::Run(std::vector<Call>& calls, void* stream, bool internal) {
     if (call.launch_event != nullptr) TRUESUM_TRY(device_->Record(call.launch_event, stream));
   }
   has_run_.store(true, std::memory_order_relaxed);
-  algorithms_.clear();
-  TRUESUM_TRY(executor_->Run(calls, &algorithms_));
+  choices_.clear();
+  TRUESUM_TRY(executor_->Run(calls, &choices_));
   // On the host the calls have ended by now, so their result is known.
   if (!device_->facts().gpu) TRUESUM_TRY(status());
   if (internal) return {};
-  for (size_t i = 0; i < calls.size(); ++i) Count(rank_, calls[i], algorithms_[i]);
+  for (size_t i = 0; i < calls.size(); ++i) Count(rank_, calls[i], choices_[i]);
   NoteActivity();
   return {};
 }

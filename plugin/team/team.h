@@ -81,7 +81,7 @@ class Team {
   Membership membership_;
   std::atomic<bool> has_run_{false};
   std::atomic<bool> revoked_{false};
-  std::vector<Algorithm> algorithms_;  // Kept between calls, to save allocating it.
+  std::vector<Choice> choices_;  // Kept between calls, to save allocating it.
 
   std::mutex mutex_;  // Held to change these pointers, and to use them from other threads.
   std::shared_ptr<UnixBootstrap> bootstrap_;

@@ -43,8 +43,8 @@ TEST_P(Routes, ThatAreTimedGiveAllRanksTheSameThresholds) {
   });
 }
 
-// A board's mail is emptied two rounds later, by a call of another size and algorithm. The counters
-// wrap on the way, atomic mode stays exact, and team buffers are ordinary memory.
+// A slot in host memory is emptied two rounds later, by a call of another size and algorithm. The
+// counters wrap on the way, atomic mode stays exact, and team buffers are ordinary memory.
 TEST_P(Routes, ThroughHostMemoryAreRightInAnyOrderOfCalls) {
   OnRanks([](const Rank& rank) {
     Member member(rank, {"host", LowThresholds()}, {"TRUESUM_ROUTE=host", "TRUESUM_MODE=atomic"});

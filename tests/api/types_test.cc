@@ -28,7 +28,7 @@ TypedCall Prepare(Member& member, const TypedSpec& spec) {
 
 using Types = RanksTest;
 
-// In atomic mode, exact calls and atomic ones take turns in the same window.
+// In atomic mode, exact calls and atomic ones take turns in the same staging buffer.
 TEST_P(Types, AreRightInAnyMixture) {
   OnTeam([&](Member& member) {
     const Rank& rank = member.rank();
@@ -50,35 +50,50 @@ TEST_P(Types, AreRightInAnyMixture) {
 INSTANTIATE_ON_BOTH(Types, "default", "one_shot", "two_shot", "pipeline", "direct", "atomic_native",
                     "atomic_direct", "host_one_shot", "host_two_shot", "host_pipeline");
 
-using TidyCalls = Types;
+using Tiers = PeersTest;
 
-// On a GPU, several types have kernels of their own for slices of whole, aligned batches.
-TEST_P(TidyCalls, AreRightInEveryType) {
+// Returns whether the table of kernels has a specialised row for such a call.
+bool IsSpecialised(const TypedSpec& spec, int ranks) {
+  const bool scaled = spec.op == kScaledSum;
+  if (spec.type == TRUESUM_BF16 && !scaled) return true;
+  const bool has_row = spec.type == TRUESUM_BF16 || (spec.type <= TRUESUM_FP32 && !scaled);
+  return has_row && spec.offset == 0 && ranks <= 8;
+}
+
+TEST_P(Tiers, AreChosenAsTheTableSaysAndAreRight) {
   OnTeam([&](Member& member) {
     const Rank& rank = member.rank();
-    const size_t slice_bytes = 16 << 10;
-    const auto memory = member.Allocate(3 * slice_bytes * rank.size + 4096, false);
-    for (int step = 0; step < 2 * kTypedKinds; ++step) {
+    const size_t slice_bytes = rank.device == kHost ? 256 : 16 << 10;
+    const auto memory = member.Allocate(3 * slice_bytes * rank.size + 4096, route().team_buffers);
+    for (int step = 0; step < 3 * kTypedKinds; ++step) {
       TypedSpec spec = MixedTypedSpec(step, rank.size, kMostBytes);
       spec.count = slice_bytes / kFloatTypes[spec.type].bytes *
                    (spec.collective == kScattered ? 1 : rank.size);
-      spec.offset = 0;
+      spec.offset = step < 2 * kTypedKinds ? 0 : 1;
       TypedCall call(spec, rank.index, rank.size, rank.device, memory);
+      const bool specialised = IsSpecialised(spec, rank.size) && route().name != "host_one_shot";
+      const char* other = specialised ? "calls.generic" : "calls.specialised";
+      // Ranks that are threads share the counters.
+      rank.Barrier();
+      const uint64_t before = Counter(other);
       // Blocks hand their tiles over to wait for a late rank.
       if (step % 7 == rank.index) SleepMs(1);
       ASSERT_TRUE(Succeeded(RunOn(member, Describe(call))));
       ASSERT_TRUE(call.Right());
+      EXPECT_EQ(Counter(other), before) << other << " at step " << step;
     }
+    rank.Barrier();
+    EXPECT_EQ(Counter("calls.specialised") + Counter("calls.generic"), Counter("calls.taken"));
     rank.Barrier();
   });
 }
 
-INSTANTIATE_ON_GPU(TidyCalls, "one_shot", "two_shot", "pipeline", "direct");
+INSTANTIATE_ON_BOTH(Tiers, "one_shot", "two_shot", "pipeline", "direct", "host_one_shot");
 
-using TypesByMail = Types;
+using TypesInLamportBuffers = Types;
 
-// A word of all ones marks an empty mailbox. In E4M3, the word next to it holds the number -448.
-TEST_P(TypesByMail, TakeNoBitPatternForAnEmptyMailbox) {
+// A word of all ones is the sentinel. In E4M3, the word next to it holds the number -448.
+TEST_P(TypesInLamportBuffers, TakeNoBitPatternForTheSentinel) {
   OnTeam([&](Member& member) {
     const Rank& rank = member.rank();
     const GuardedBuffer buffer(member.Allocate(GuardedBuffer::BytesFor(512), false), rank.device,
@@ -106,7 +121,7 @@ TEST_P(TypesByMail, TakeNoBitPatternForAnEmptyMailbox) {
   });
 }
 
-INSTANTIATE_ON_BOTH(TypesByMail, "one_shot", "two_shot", "host_one_shot");
+INSTANTIATE_ON_BOTH(TypesInLamportBuffers, "one_shot", "two_shot", "host_one_shot");
 
 class TypesAmongPeers : public Types {
  protected:
@@ -149,7 +164,7 @@ TEST_P(TypesAmongPeers, ReportRanksThatDisagree) {
       TypedCall call = Prepare(member, rank.IsLast() ? other : usual);
       EXPECT_TRUE(
           FailedWith(RunOn(member, Describe(call)), TRUESUM_MISMATCH, {word, "fp16", "root 0"}));
-      // On a GPU, mail is summed while other threads compare the calls.
+      // On a GPU, data is summed while other threads compare the calls.
       if (rank.device == kHost || route().name == "pipeline") {
         EXPECT_TRUE(call.AllNan());
       }

@@ -75,10 +75,12 @@ cc_binary(
         "algorithms/neighbour_test.cc",
         "algorithms/ranks.cc",
         "algorithms/ranks.h",
+        "algorithms/variants_test.cc",
     ],
     deps = [
         ":device_test",
         ":neighbour",
+        "//tests/support:typed_call",
         "@nccl_archive//:nccl_headers",
     ],
 )

@@ -16,23 +16,23 @@ constexpr int64_t kInputElements = 128 << 10;
 }  // namespace
 
 void Audit::Close() {
-  RetireTallies(reinterpret_cast<ErrorTally*>(tallies_.get()));
-  tallies_.reset();
+  RetireErrorStats(reinterpret_cast<ErrorStats*>(stats_.get()));
+  stats_.reset();
   scratch_.reset();
 }
 
 Status Audit::KeepInput(const Call& call, void* stream) {
   Device& device = team_.device();
   const Device::Scope scope(device, true);
-  if (tallies_ == nullptr) {
+  if (stats_ == nullptr) {
     // A rank that cannot sample must not leave the others waiting in Compare.
     constexpr size_t kBytes = sizeof(float) * (2 * kOutputElements + kInputElements);
     Status status = AllocateScratch(device, kBytes, &scratch_);
     if (status.ok())
-      status = device.AllocatePinned(kTypeCount * kTallyThreads * sizeof(ErrorTally), &tallies_);
+      status = device.AllocatePinned(kTypeCount * kStatsThreads * sizeof(ErrorStats), &stats_);
     TRUESUM_TRY(team_.failure().Set(status));
     held_bytes_ = ScratchBytes(device, kBytes);
-    TrackTallies(reinterpret_cast<ErrorTally*>(tallies_.get()));
+    TrackErrorStats(reinterpret_cast<ErrorStats*>(stats_.get()));
   }
   const Shape& shape = call.shape;
   elements_ = std::min({shape.count, kOutputElements, kInputElements / shape.outputs_per_input()});
@@ -66,10 +66,10 @@ Status Audit::Compare(const Call& call, void* stream) {
   TRUESUM_TRY(team_.Run(sample, stream, /*internal=*/true));
   if (!receives) return {};
   const auto type = static_cast<int>(call.type);
-  ErrorTally* tallies = reinterpret_cast<ErrorTally*>(tallies_.get()) + type * kTallyThreads;
-  TRUESUM_TRY(device.Run({LocalJob::Kind::kTally, 2, MakeDivisor(1), got, kOutputElements,
-                          elements_, tallies, call.type},
-                         1, stream));
+  ErrorStats* stats = reinterpret_cast<ErrorStats*>(stats_.get()) + type * kStatsThreads;
+  const LocalJob job = {LocalJob::Kind::kCompare, Sum(call.type, 2, 1, got, stats, elements_),
+                        static_cast<int64_t>(call.Bytes(kOutputElements))};
+  TRUESUM_TRY(device.Run(job, 1, stream));
   counters.audited[type].Add(call.input_bytes());
   NoteActivity();
   return {};

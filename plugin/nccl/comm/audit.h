@@ -40,7 +40,7 @@ class Audit {
   Team& team_;
   Memory scratch_;
   std::atomic<size_t> held_bytes_{0};
-  Memory tallies_;
+  Memory stats_;
   uint64_t calls_[kTypeCount] = {};  // Types count apart, or one could always fall between samples.
   int64_t offset_ = 0;
   int64_t elements_ = 0;

@@ -58,7 +58,7 @@ Status CallQueue::Run(std::vector<Call>& sums, bool beside) {
   return lifecycle_.Exclusively([&]() -> Status {
     if (!open_call_ || set_up_.stage() != Stage::kRouted) return WhyNoSums();
     const Plan& plan = team_.executor().plan();
-    if (!plan.on_network() && !plan.layout.board) windows_.Map(nccl_, team_.size());
+    if (!plan.on_network() && !plan.layout.in_host_memory) windows_.Map(nccl_, team_.size());
     Device& device = team_.device();
     const Device::Scope scope(device);
     const auto run = [&](void* stream) { return team_.Run(sums, stream); };

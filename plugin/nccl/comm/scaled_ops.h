@@ -7,7 +7,7 @@
 #include <mutex>
 #include <optional>
 
-#include "kernels/arithmetic/types.h"
+#include "kernels/sum/sum.h"
 #include "nccl.h"
 
 namespace truesum::nccl {

@@ -25,7 +25,7 @@ Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
                                            (needed + (1 << 20) - 1) >> 20)};
     }
     TRUESUM_TRY(team_.device().AllocatePinned(sizeof(Progress), &progress_));
-    TRUESUM_TRY(AllocateBooks());
+    TRUESUM_TRY(AllocateState());
     return node_.Listen();
   });
   return Agree(own, team_.size(), bootstrap_.allgather, obstacle);
@@ -56,15 +56,15 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
 }
 
 // The counts go on from where they were, since peers compare them.
-Status NetworkExecutor::AllocateBooks() {
+Status NetworkExecutor::AllocateState() {
   Device& device = team_.device();
   TRUESUM_TRY(AllocateScratch(device, plan_.network.bytes(), &scratch_));
-  auto* books = reinterpret_cast<Books*>(scratch_.get());
+  auto* state = reinterpret_cast<NetworkState*>(scratch_.get());
   void* stream = device.own_stream();
-  TRUESUM_TRY(device.Fill(books, 0, sizeof(Books)));
-  TRUESUM_TRY(device.Copy(&books->counts, &progress()->counts, sizeof(Counts), stream));
+  TRUESUM_TRY(device.Fill(state, 0, sizeof(NetworkState)));
+  TRUESUM_TRY(device.Copy(&state->counts, &progress()->counts, sizeof(Counts), stream));
   TRUESUM_TRY(
-      device.Copy(books->owners, rails_.owners().data(), team_.size() * sizeof(int32_t), stream));
+      device.Copy(state->owners, rails_.owners().data(), team_.size() * sizeof(int32_t), stream));
   return device.AwaitOwnStream(nullptr);
 }
 
@@ -84,7 +84,7 @@ void NetworkExecutor::Suspend() {
 
 Status NetworkExecutor::Resume() {
   if (node_.executor() != nullptr) TRUESUM_TRY(node_.executor()->Resume());
-  return scratch_ != nullptr ? Status{} : AllocateBooks();
+  return scratch_ != nullptr ? Status{} : AllocateState();
 }
 
 Status NetworkExecutor::CompareCalls(const Call& call) {
@@ -100,7 +100,7 @@ Status NetworkExecutor::CompareCalls(const Call& call) {
 
 NetworkExecutor::Half NetworkExecutor::HalfOf(int64_t step) const {
   const NetworkScratch& sizes = plan_.network;
-  char* start = scratch_.get() + sizeof(Books) + step % 2 * sizes.half_bytes();
+  char* start = scratch_.get() + sizeof(NetworkState) + step % 2 * sizes.half_bytes();
   return {start, start + sizes.outgoing_bytes, start + sizes.outgoing_bytes + sizes.incoming_bytes};
 }
 
@@ -117,9 +117,9 @@ void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
 
   NetworkJob job = {};
   job.stage = stage;
-  job.books = reinterpret_cast<Books*>(scratch_.get());
+  job.state = reinterpret_cast<NetworkState*>(scratch_.get());
   job.progress = progress();
-  job.node = node_.LinkJob(&job.books->control);
+  job.node = node_.SyncJob(&job.state->control);
   job.rank = team_.rank();
   job.position = place_.position;
   job.turn = place_.turn;
@@ -135,18 +135,12 @@ void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
   for (const Piece& piece : step.pieces) {
     if (stage == NetworkJob::Stage::kGather && !piece.sums_travel()) continue;
     const Call& call = *piece.call;
-    job.node.type = call.type;
-    job.node.scaled = call.scaled();
-    job.node.SetScalar(call.scalar);
-    job.node.divisor = MakeDivisor(call.divisor());
+    job.node.SetSum(call.SumOn(team_.rank()));
     job.node.signature = Sign(call);
     job.node.blocks = piece.blocks;
-    job.input = call.Input(0);
-    job.output = call.shape.Receives(team_.rank()) ? call.Output(0) : nullptr;
     job.first = piece.first;
     job.turn_step = piece.turn_step;
-    job.total = static_cast<int64_t>(call.output_bytes());
-    job.rank_step = call.shape.gathers() ? 0 : job.total;
+    job.rank_step = call.shape.gathers() ? 0 : job.node.operands.bytes;
     job.row = piece.row;
     // An empty gather still tells the watch that this rank's sums have left.
     if (stage == NetworkJob::Stage::kGather && !gets_sums) job.row.vectors = 0;
@@ -247,16 +241,15 @@ Status NetworkExecutor::Enqueue(const std::vector<Call>& calls) {
   return steps_.empty() ? Status{} : RunSteps(calls[0].stream);
 }
 
-Status NetworkExecutor::Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) {
-  for (const Call& call : calls) algorithms->push_back(plan_.Choose(call, false).algorithm);
+Status NetworkExecutor::Run(const std::vector<Call>& calls, std::vector<Choice>* choices) {
+  for (const Call& call : calls) choices->push_back(plan_.Choose(call, false));
   const Status status = Catching([&] { return Enqueue(calls); });
   if (status.ok()) return {};
   Poll();  // A kernel may know the cause better.
   const Status cause = team_.failure().Set(watch_->WithCulprit(status));
   for (const Call& call : calls) {
     if (!call.shape.Receives(team_.rank())) continue;
-    static_cast<void>(team_.device().Run({LocalJob::Kind::kVoid, 1, MakeDivisor(1), nullptr, 0,
-                                          call.shape.count, call.recv, call.type},
+    static_cast<void>(team_.device().Run({LocalJob::Kind::kFillWithNan, call.SumOn(team_.rank())},
                                          plan_.blocks, call.stream));
   }
   return cause;

@@ -28,7 +28,7 @@ class NetworkExecutor final : public Executor {
 
   const Plan& plan() const override { return plan_; }
   const Rails& rails() const { return rails_; }
-  Status Run(const std::vector<Call>& calls, std::vector<Algorithm>* algorithms) override;
+  Status Run(const std::vector<Call>& calls, std::vector<Choice>* choices) override;
   void Poll() override { watch_->Poll(); }
   HeldMemory held_memory() override;
   void Suspend() override;
@@ -44,7 +44,7 @@ class NetworkExecutor final : public Executor {
   Progress* progress() const { return reinterpret_cast<Progress*>(progress_.get()); }
   Half HalfOf(int64_t step) const;
   int RowsOf(int node, RowKind kind) const;
-  Status AllocateBooks();
+  Status AllocateState();
   Status CompareCalls(const Call& call);
   void AddJobs(NetworkJob::Stage stage, int64_t t);
   void AddRows(int64_t t);

@@ -39,12 +39,12 @@ Status NodeTeam::Open(Status* obstacle) {
                        plan_.network.staging_bytes);
 }
 
-Job NodeTeam::LinkJob(Control* own) {
-  if (executor() != nullptr) return truesum::LinkJob(*executor()->peers());
+Job NodeTeam::SyncJob(Control* own) {
+  if (executor() != nullptr) return truesum::SyncJob(*executor()->peers());
   Peers alone = {};
   alone.layout.ranks = 1;
   alone.scratch[0] = reinterpret_cast<char*>(own);
-  return truesum::LinkJob(alone);
+  return truesum::SyncJob(alone);
 }
 
 }  // namespace truesum::nccl

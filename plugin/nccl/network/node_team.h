@@ -22,7 +22,7 @@ class NodeTeam {
   // It is null for a rank that is alone.
   Executor* executor() { return team_.size() > 1 ? &team_.executor() : nullptr; }
   // A rank that is alone has no shared scratch, and uses `own` instead.
-  Job LinkJob(Control* own);
+  Job SyncJob(Control* own);
 
  private:
   Team& whole_;

@@ -41,7 +41,7 @@ class AWaitingSum : public testing::TestWithParam<Neighbour::Kind> {
   }
 
   double OurSlowdown() const {
-    const Sum sum(0, Kernel::kOneShot, kShape, Pattern::kNormal);
+    const Sample sum(0, Kernel::kOneShot, kShape, Pattern::kNormal);
     Ranks ranks(0, kShape.ranks, std::min(kDefaultBlocks, multiprocessors_ / 4));
     const double slowdown = Slowdown("truesum", [&](int rank) { ranks.Start(rank, sum); });
     EXPECT_TRUE(sum.IsRight());
@@ -67,11 +67,11 @@ TEST_P(AWaitingSum, SlowsItsNeighbourNoMoreThanNcclDoes) {
   cudaStream_t streams[2];
   for (cudaStream_t& stream : streams)
     CHECK_CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  const Sum sum(0, Kernel::kOneShot, kShape, Pattern::kNormal);
+  const Sample sum(0, Kernel::kOneShot, kShape, Pattern::kNormal);
   const auto start = [&](int rank) {
     EXPECT_EQ(
-        NCCL(nccl, ncclAllReduce)(sum.reduction.send[rank], sum.reduction.recv[rank], kShape.count,
-                                  ncclBfloat16, ncclSum, comms[rank], streams[rank]),
+        NCCL(nccl, ncclAllReduce)(sum.reduction.peer_inputs[rank], sum.reduction.peer_outputs[rank],
+                                  kShape.count, ncclBfloat16, ncclSum, comms[rank], streams[rank]),
         ncclSuccess);
   };
   // NCCL connects the ranks in their first call, so one thread must make that in a group.
@@ -99,8 +99,8 @@ TEST(AWaitingSumOnAGpu, KeepsTheStreamsNextKernelFromStarting) {
   LaunchEagerSuccessor(nullptr, started);  // Loading it would wait for a running sum.
   Ranks ranks(0, 3, /*blocks=*/16);
   for (int kernel = 0; kernel < kKernelCount; ++kernel) {
-    const Sum sum(0, static_cast<Kernel>(kernel), {Collective::kAllReduce, 3, 3 << 13},
-                  Pattern::kNormal);
+    const Sample sum(0, static_cast<Kernel>(kernel), {Collective::kAllReduce, 3, 3 << 13},
+                     Pattern::kNormal);
     *started = 0;
     ranks.Start(0, sum);
     LaunchEagerSuccessor(ranks.stream(0), started);

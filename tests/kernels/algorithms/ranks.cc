@@ -12,27 +12,23 @@
 namespace truesum::test {
 namespace {
 
-std::shared_ptr<void> AllocateAlarm(int device) {
-  if (device == kHost) return std::make_shared<Alarm>();
-  void* alarm = nullptr;
-  CHECK_CUDA(cudaHostAlloc(&alarm, sizeof(Alarm), cudaHostAllocMapped));
-  *static_cast<Alarm*>(alarm) = {};
-  return {alarm, cudaFreeHost};
+std::shared_ptr<void> AllocateStatusPage(int device) {
+  if (device == kHost) return std::make_shared<StatusPage>();
+  void* status_page = nullptr;
+  CHECK_CUDA(cudaHostAlloc(&status_page, sizeof(StatusPage), cudaHostAllocMapped));
+  *static_cast<StatusPage*>(status_page) = {};
+  return {status_page, cudaFreeHost};
 }
 
 }  // namespace
 
-Sum::Sum(int device, Kernel kernel, const Shape& shape, Pattern pattern, size_t offset)
-    : reduction{kernel,
-                Deposit::kStore,
-                Type::kBf16,
-                shape,
-                /*large_window=*/offset == 0,
-                kMaxBlocks,
-                /*divisor=*/offset == 0 ? 1 : shape.ranks,
-                {},
-                {},
-                {}} {
+Sample::Sample(int device, Kernel kernel, const Shape& shape, Pattern pattern, size_t offset)
+    : reduction{
+          {Type::kBf16, shape.ranks, offset == 0 ? 1 : shape.ranks, nullptr, nullptr, shape.count},
+          shape,
+          kernel,
+          PushMode::kStore,
+          /*large_staging=*/offset == 0} {
   const Data data{pattern, shape.ranks, static_cast<uint64_t>(shape.count)};
   expected_ =
       data.Expected(offset == 0 ? Reduction::kSum : Reduction::kAvg, shape.input_elements());
@@ -41,12 +37,13 @@ Sum::Sum(int device, Kernel kernel, const Shape& shape, Pattern pattern, size_t 
     const size_t shift = kernel == Kernel::kDirect ? offset : offset * rank;
     inputs_.emplace_back(device, shape.input_elements(), shift)
         .Write(data.Input(rank, shape.input_elements()));
-    reduction.send[rank] = inputs_.back().data();
-    reduction.recv[rank] = outputs_.emplace_back(device, shape.count, 3 * shift).data();
+    reduction.peer_inputs[rank] = reinterpret_cast<char*>(inputs_.back().data());
+    reduction.peer_outputs[rank] =
+        reinterpret_cast<char*>(outputs_.emplace_back(device, shape.count, 3 * shift).data());
   }
 }
 
-testing::AssertionResult Sum::IsRight() const {
+testing::AssertionResult Sample::IsRight() const {
   const Shape& shape = reduction.shape;
   for (int rank = 0; rank < shape.ranks; ++rank) {
     const auto first = expected_.begin() + shape.InputOffsetOf(rank);
@@ -66,15 +63,16 @@ Ranks::Ranks(int device, int size, int blocks, uint32_t first_step)
   const uint32_t identity = InfoOf(Type::kBf16).identity_word;
   for (int rank = 0; rank < size; ++rank) {
     char* scratch = peers.scratch[rank] = Allocate(layout.bytes);
-    Fill(scratch, 0, kMailOffset);
+    Fill(scratch, 0, kLamportOffset);
     Fill(scratch + offsetof(Control, counters), first_step, sizeof(Control::Counters));
-    Fill(scratch + kMailOffset, kEmptyMail, layout.window_offset - kMailOffset);
-    Fill(scratch + layout.window_offset, identity, layout.small_window.bytes);
-    peers.large_windows[rank] = Allocate(layout.large_window.bytes);
-    Fill(peers.large_windows[rank], identity, layout.large_window.bytes);
+    Fill(scratch + kLamportOffset, kSentinel, layout.staging_offset - kLamportOffset);
+    Fill(scratch + layout.staging_offset, identity, layout.small_staging.bytes);
+    peers.large_staging[rank] = Allocate(layout.large_staging.bytes);
+    Fill(peers.large_staging[rank], identity, layout.large_staging.bytes);
   }
   for (peers.rank = 0; peers.rank < size; ++peers.rank) {
-    peers.alarm = static_cast<Alarm*>(memory_.emplace_back(AllocateAlarm(device)).get());
+    peers.status_page =
+        static_cast<StatusPage*>(memory_.emplace_back(AllocateStatusPage(device)).get());
     peers_.push_back(peers);
   }
   if (device == kHost) return;
@@ -96,8 +94,24 @@ Ranks::~Ranks() {
   }
 }
 
-void Ranks::Start(int rank, const Sum& sum) {
-  const Job job = MakeJob(peers_[rank], sum.reduction);
+Job Ranks::JobOf(int rank, truesum::Reduction reduction) const {
+  reduction.sum.input = reduction.peer_inputs[rank];
+  reduction.sum.output = reduction.peer_outputs[rank];
+  return MakeJob(peers_[rank], reduction);
+}
+
+void Ranks::Start(int rank, const Sample& sample) {
+  Job job = JobOf(rank, sample.reduction);
+  std::vector<uint8_t> suitable;
+  for (int variant = 0; variant < kVariantCount; ++variant) {
+    if (Suits(variant, job)) suitable.push_back(variant);
+  }
+  if (rank == 0) ++turn_;
+  job.variant = suitable[(turn_ + rank) % suitable.size()];
+  Start(rank, job);
+}
+
+void Ranks::Start(int rank, const Job& job) {
   if (device_ != kHost) return CHECK_CUDA(Launch(job, {}, streams_[rank]));
   threads_[rank] = std::thread([job, earlier = std::move(threads_[rank])]() mutable {
     if (earlier.joinable()) earlier.join();
@@ -116,7 +130,7 @@ void Ranks::Finish() {
 
 bool Ranks::ReportsWaiting(int rank, int peer) const {
   const size_t distance = (peer + peers_.size() - rank) % peers_.size();
-  uint32_t* waiting = &peers_[rank].alarm->waiting[distance];
+  uint32_t* waiting = &peers_[rank].status_page->waiting[distance];
   __atomic_store_n(waiting, 0, __ATOMIC_RELAXED);
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
   while (__atomic_load_n(waiting, __ATOMIC_RELAXED) == 0) {
@@ -127,7 +141,7 @@ bool Ranks::ReportsWaiting(int rank, int peer) const {
 }
 
 void Ranks::Stop(int rank) const {
-  __atomic_store_n(&peers_[rank].alarm->stop, 1, __ATOMIC_RELAXED);
+  __atomic_store_n(&peers_[rank].status_page->stop, 1, __ATOMIC_RELAXED);
 }
 
 char* Ranks::Allocate(size_t bytes) {

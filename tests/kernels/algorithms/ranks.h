@@ -12,18 +12,19 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/protocol/job.h"
+#include "kernels/protocol/variants.h"
 #include "tests/support/buffer.h"
 #include "tests/support/data.h"
 
 namespace truesum::test {
 
-// The buffers of all ranks for one call, and the right results.
-class Sum {
+// The bf16 buffers of all ranks for one call, and the right results.
+class Sample {
  public:
-  // A nonzero `offset` misaligns the buffers, makes it a mean, and takes the small window.
-  Sum(int device, Kernel kernel, const Shape& shape, Pattern pattern, size_t offset = 0);
+  // A nonzero `offset` misaligns the buffers, makes it a mean, and takes the small staging buffer.
+  Sample(int device, Kernel kernel, const Shape& shape, Pattern pattern, size_t offset = 0);
 
+  // Its sum has no tensors yet, but those of all ranks are among the peers'.
   truesum::Reduction reduction;
 
   Elements Result(int rank) const { return outputs_[rank].Read(); }
@@ -48,8 +49,13 @@ class Ranks {
   // Stops any call that still waits, so that a failed test ends.
   ~Ranks();
 
+  // Makes a rank's job, from its own tensors among the reduction's peers.
+  Job JobOf(int rank, truesum::Reduction reduction) const;
+
   // Starts a rank's part in a call. It runs after that rank's earlier calls.
-  void Start(int rank, const Sum& sum);
+  void Start(int rank, const Job& job);
+  // The variants that suit a job take turns, so that ranks run different ones together.
+  void Start(int rank, const Sample& sample);
 
   // These return once the calls that were started have ended, on one rank or on all.
   void Finish(int rank);
@@ -68,6 +74,7 @@ class Ranks {
   void Fill(char* begin, uint32_t word, size_t bytes) const;
 
   int device_;
+  int turn_ = 0;
   std::vector<std::shared_ptr<void>> memory_;
   std::vector<Peers> peers_;
   std::vector<cudaStream_t> streams_;

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/arithmetic/formats.h"
-#include "kernels/arithmetic/wide_sum.h"
+#include "kernels/arithmetic/exact_sum.h"
 #include "tests/kernels/device_test.h"
 #include "tests/support/float_environment.h"
 
@@ -34,24 +33,15 @@ void ForEachSum(const Check& check) {
   }
 }
 
-TEST(HostWideSum, MatchesTheOracleOnItsOwn) {
-  ForEachSum([](const Elements& parts, int count, int divisor) {
-    Elements sums(parts.size() / count);
-    const auto stride = static_cast<int64_t>(sums.size());
-    for (int64_t i = 0; i < stride; ++i)
-      sums[i] = WideSum<FormatOf<Type::kBf16>>(&parts[i], stride, count, divisor);
-    return sums;
-  });
-}
-
 class Arithmetic : public DeviceTest {
  protected:
   static Elements Sum(const Elements& parts, int count, int divisor) {
     const auto elements = static_cast<int64_t>(parts.size() / count);
     const GuardedBuffer input = Upload(parts, count % 8);
     const GuardedBuffer output(device(), elements, divisor % 8);
-    RunJob({LocalJob::Kind::kExact, count, MakeDivisor(divisor), input.data(), elements, elements,
-            output.data()});
+    RunJob({LocalJob::Kind::kExact,
+            {Type::kBf16, count, divisor, input.data(), output.data(), elements},
+            2 * elements});
     EXPECT_TRUE(output.GuardsIntact());
     return output.Read();
   }
@@ -126,9 +116,31 @@ TEST_P(Arithmetic, RoundsMeansAtBoundariesForEveryDivisor) {
     const Boundaries boundaries(divisor);
     const auto elements = static_cast<int64_t>(boundaries.means().size());
     input.Write(boundaries.Parts());
-    RunJob({LocalJob::Kind::kExact, 3, MakeDivisor(divisor), input.data(), elements, elements,
-            output.data()});
+    RunJob({LocalJob::Kind::kExact,
+            {Type::kBf16, 3, divisor, input.data(), output.data(), elements},
+            2 * elements});
     ASSERT_TRUE(SameBits(output.Read(elements, 0), boundaries.means())) << "divisor " << divisor;
+  }
+}
+
+// The local kernel is generic, so this gives the same sums to the arithmetic of the specialised
+// ones.
+TEST(HostArithmetic, RoundsUnscaledMeansAtBoundariesForEveryDivisor) {
+  for (int divisor = 1; divisor <= kMaxAddends; ++divisor) {
+    const Boundaries boundaries(divisor);
+    const Elements parts = boundaries.Parts();
+    Elements means(boundaries.means().size());
+    for (size_t i = 0; i < means.size(); ++i) {
+      Vector vectors[4];
+      Fill(vectors, InfoOf(Type::kBf16).identity_word);
+      for (int n = 0; n < 3; ++n) vectors[n] = Repeat(0x10001U * parts[n * means.size() + i]);
+      const float ones[] = {1, 1, 1, 1};
+      const AddendsInRegisters<4, false> addends = {vectors, ones, 3, false};
+      const Vector mean =
+          ExactSum(OneFormat<FormatOf<Type::kBf16>>(), addends, MakeDivisor(divisor));
+      means[i] = ElementOf<uint16_t>(mean, static_cast<int>(i % 8));
+    }
+    ASSERT_TRUE(SameBits(means, boundaries.means())) << "divisor " << divisor;
   }
 }
 

@@ -1,10 +1,11 @@
-// The general kernels' sums, of every type and with scalars, against the rational oracle.
+// The sums of every type and with scalars, against the rational oracle.
 
 #include <cfenv>
 #include <numeric>
 #include <random>
 
-#include "kernels/arithmetic/general_sum.h"
+#include "kernels/arithmetic/exact_sum.h"
+#include "kernels/arithmetic/running_sum.h"
 #include "tests/kernels/device_test.h"
 #include "tests/support/typed_data.h"
 
@@ -13,11 +14,11 @@ namespace {
 
 template <class Work>
 void ForEachFormat(Work work) {
-  work(General<FormatOf<Type::kBf16>>(), kFloatTypes[0]);
-  work(General<FormatOf<Type::kFp16>>(), kFloatTypes[1]);
-  work(General<FormatOf<Type::kFp32>>(), kFloatTypes[2]);
-  work(General<FormatOf<Type::kFp8E4m3>>(), kFloatTypes[3]);
-  work(General<FormatOf<Type::kFp8E5m2>>(), kFloatTypes[4]);
+  work(FormatOf<Type::kBf16>(), kFloatTypes[0]);
+  work(FormatOf<Type::kFp16>(), kFloatTypes[1]);
+  work(FormatOf<Type::kFp32>(), kFloatTypes[2]);
+  work(FormatOf<Type::kFp8E4m3>(), kFloatTypes[3]);
+  work(FormatOf<Type::kFp8E5m2>(), kFloatTypes[4]);
 }
 
 std::vector<float> AsFloats(const FloatType& type, const Values32& values) {
@@ -59,10 +60,12 @@ class Types : public DeviceTest {
     const GuardedBuffer input = Upload(bytes, count % 4 * 2);
     const GuardedBuffer factors = Upload(AsFloats(type, scalars.empty() ? Values32{0} : scalars));
     const GuardedBuffer output(device(), DivideUp(elements * type.bytes, 2), divisor % 4 * 2);
-    LocalJob job = ExactSumOf(count, input.data(), elements, elements, divisor, output.data());
-    job.type = static_cast<Type>(&type - kFloatTypes);
-    job.scaled = !scalars.empty();
-    if (job.scaled) job.scalars = reinterpret_cast<const float*>(factors.data());
+    LocalJob job = {LocalJob::Kind::kExact,
+                    {static_cast<Type>(&type - kFloatTypes), count, divisor, input.data(),
+                     output.data(), elements},
+                    elements * type.bytes};
+    job.sum.scaled = !scalars.empty();
+    if (job.sum.scaled) job.scalars = reinterpret_cast<const float*>(factors.data());
     RunJob(job);
     EXPECT_TRUE(output.GuardsIntact());
     const Elements written = output.Read();
@@ -129,20 +132,55 @@ TEST_P(Types, CancelProductsBeyondFp32AndRoundThoseBelowIt) {
 
 INSTANTIATE_ON_BOTH(Types);
 
-TEST(HostWideSumOfProducts, MatchesTheOracleOnItsOwn) {
+// Runs an accumulator of Values on each element, alone in its lane, and checks all that it proves.
+// One that `always` proves its sums must do so.
+template <class Accumulator, class Format, class Value, bool kScaled>
+void CheckAccumulator(const FloatType& type, bool always) {
+  using Element = typename Format::Element;
+  ForEachSum(type, [&](const TypedData& data, const Values32& parts) {
+    const std::vector<float> scalars = AsFloats(type, data.Scalars());
+    Values32 sums = data.Expected(parts.size() / data.ranks);
+    for (size_t i = 0; i < sums.size() && kScaled == !scalars.empty(); ++i) {
+      Accumulator sum;
+      for (int n = 0; n < data.ranks; ++n) {
+        const auto element = static_cast<Element>(parts[n * sums.size() + i]);
+        Value value = {};
+        memcpy(&value, &element, sizeof element);
+        if constexpr (std::is_same_v<Accumulator, ProductSum>)
+          value = BitsOfFloat(ToFloat<Format>(element));
+        if constexpr (kScaled) {
+          sum.Add(value, scalars[n]);
+        } else {
+          sum.Add(value);
+        }
+      }
+      Value rounded = {};
+      Element result = 0;
+      uint32_t unproven = 0;
+      if constexpr (std::is_same_v<Accumulator, ProductSum>) {
+        unproven = sum.template Round<Format>(MakeDivisor(data.divisor()), &result);
+      } else {
+        unproven = sum.Round(MakeDivisor(data.divisor()), &rounded);
+        memcpy(&result, &rounded, sizeof result);
+      }
+      if (always || (unproven & 1) == 0) sums[i] = result;
+    }
+    return sums;
+  });
+}
+
+TEST(HostAccumulators, ProveOnlyWhatTheOracleGives) {
   ForEachFormat([](auto format, const FloatType& type) {
     using Format = decltype(format);
-    ForEachSum(type, [&](const TypedData& data, const Values32& parts) {
-      const std::vector<typename Format::Element> elements(parts.begin(), parts.end());
-      const std::vector<float> scalars = AsFloats(type, data.Scalars());
-      Values32 sums(parts.size() / data.ranks);
-      for (size_t i = 0; i < sums.size(); ++i) {
-        sums[i] =
-            WideSumOfProducts<Format>(&elements[i], static_cast<int64_t>(sums.size()), data.ranks,
-                                      {scalars.empty() ? nullptr : scalars.data()}, data.divisor());
-      }
-      return sums;
-    });
+    using Element = typename Format::Element;
+    CheckAccumulator<IntegerSum<Format>, Format, Element, false>(type, /*always=*/true);
+    CheckAccumulator<ProductSum, Format, uint32_t, true>(type, /*always=*/true);
+    CheckAccumulator<FastSum<Format, true>, Format, Vector, true>(type, false);
+    CheckAccumulator<FastSum<Format, true>, Format, Vector, false>(type, false);
+    if constexpr (kHasSimdSum<Format>)
+      CheckAccumulator<SimdSum<Format>, Format, Vector, false>(type, false);
+    if constexpr (sizeof(Element) == 2)
+      CheckAccumulator<RunningSum<Format>, Format, Element, false>(type, false);
   });
 }
 
@@ -156,23 +194,24 @@ TEST(HostFastSum, SettlesNearlyAllOfNormalAndHeavyTailedData) {
     for (const int count : {6, 8}) {
       for (const TypedOp op : {kPlainSum, kMean, kScaledSum}) {
         constexpr int kElements = 20'000;
-        int unsure = 0;
+        int unproven = 0;
         for (int n = 0; n < kElements / kPerVector<Element>; ++n) {
           const auto draw = [&] {
             Element elements[kPerVector<Element>];
             for (Element& element : elements)
               element = FromFloat<Format>(normal(random) *
                                           (n % 2 == 0 ? 1 : std::exp(2 * normal(random))));
-            return LoadWindow(elements);
+            return LoadStaging(elements);
           };
           const float scalar = ToFloat<Format>(FromFloat<Format>(1.0F / static_cast<float>(count)));
-          FastSum<Format> sum(Repeat(Format::kIdentityWord));
+          FastSum<Format, true> sum;
           for (int i = 0; i < count; ++i)
             op == kScaledSum ? sum.Add(draw(), scalar) : sum.Add(draw());
           Vector result;
-          unsure += __builtin_popcount(sum.Round(MakeDivisor(op == kMean ? count : 1), &result));
+          unproven += __builtin_popcount(sum.Round(MakeDivisor(op == kMean ? count : 1), &result));
         }
-        EXPECT_LE(unsure, kElements / 1000) << type.name << ", " << count << " addends, op " << op;
+        EXPECT_LE(unproven, kElements / 1000)
+            << type.name << ", " << count << " addends, op " << op;
       }
     }
   });

@@ -18,18 +18,13 @@ void ForEachJob(Kernel kernel, Check check) {
       std::fill_n(peers.scratch, ranks, &buffer[0]);
       for (const Collective collective : {Collective::kAllReduce, Collective::kReduceScatter}) {
         for (int64_t count = 1; count < int64_t{1} << 33; count += count / 2 + 1) {
-          Reduction reduction = {kernel,
-                                 Deposit::kStore,
-                                 Type::kBf16,
+          Reduction reduction = {{Type::kBf16, ranks, 1, buffer, buffer, count},
                                  {collective, ranks, count},
-                                 /*large_window=*/count % 2 == 0,
-                                 kMaxBlocks,
-                                 1,
-                                 {},
-                                 {},
-                                 {}};
-          std::fill_n(reduction.send, ranks, &buffer[0]);
-          std::fill_n(reduction.recv, ranks, &buffer[0]);
+                                 kernel,
+                                 PushMode::kStore,
+                                 /*large_staging=*/count % 2 == 0};
+          std::fill_n(reduction.peer_inputs, ranks, &buffer[0]);
+          std::fill_n(reduction.peer_outputs, ranks, &buffer[0]);
           SCOPED_TRACE(testing::Message()
                        << ranks << " ranks, " << layout.blocks << " blocks, count " << count);
           check(layout, reduction, MakeJob(peers, reduction));
@@ -43,31 +38,30 @@ void ForEachJob(Kernel kernel, Check check) {
 TEST(Jobs, SlicesFollowEachOtherAndCoverTheInput) {
   ForEachJob(Kernel::kPipeline, [](const Layout&, const Reduction& reduction, const Job& job) {
     const int ranks = reduction.shape.ranks;
-    const auto* input = static_cast<const uint16_t*>(reduction.send[ranks - 1]);
     int64_t covered = 0;
     for (int owner = 0; owner < ranks; ++owner) {
-      const Share& share = job.shares[(owner + 1) % ranks];
-      EXPECT_EQ(share.input, input + (share.elements == 0 ? 0 : covered));
-      EXPECT_LE(share.elements, job.slice_vectors * kPerVector<uint16_t>);
-      covered += share.elements;
+      const PeerSlice& slice = job.slices[(owner + 1) % ranks];
+      EXPECT_EQ(slice.input - reduction.sum.input, slice.bytes == 0 ? 0 : covered);
+      EXPECT_LE(slice.bytes, job.slice_vectors * kVectorBytes);
+      covered += slice.bytes;
     }
-    EXPECT_EQ(covered, reduction.shape.input_elements());
+    EXPECT_EQ(covered, 2 * reduction.shape.input_elements());
   });
 }
 
-TEST(Jobs, TilesCoverASliceAndFitTheWindow) {
-  ForEachJob(
-      Kernel::kPipeline, [](const Layout& layout, const Reduction& reduction, const Job& job) {
-        const Window& window = reduction.large_window ? layout.large_window : layout.small_window;
-        const int64_t tiles = int64_t{job.steps - 1} * job.blocks + job.blocks_in_last_step;
-        EXPECT_EQ(tiles, DivideUp(job.slice_vectors, job.tile_vectors));
-        EXPECT_LE(job.tile_vectors, job.slot_vectors);
-        EXPECT_LE(sizeof(Vector) * job.blocks * kWindowSets * layout.ranks * job.slot_vectors,
-                  window.bytes);
-      });
+TEST(Jobs, TilesCoverASliceAndFitTheStagingBuffer) {
+  ForEachJob(Kernel::kPipeline, [](const Layout& layout, const Reduction& reduction,
+                                   const Job& job) {
+    const Staging& staging = reduction.large_staging ? layout.large_staging : layout.small_staging;
+    const int64_t tiles = int64_t{job.steps - 1} * job.blocks + job.blocks_in_last_step;
+    EXPECT_EQ(tiles, DivideUp(job.slice_vectors, job.tile_vectors));
+    EXPECT_LE(job.tile_vectors, job.slot_vectors);
+    EXPECT_LE(sizeof(Vector) * job.blocks * kStagingSets * layout.ranks * job.slot_vectors,
+              staging.bytes);
+  });
 }
 
-// The brief kernel leaves out whatever a tile has beyond that.
+// The direct kernel leaves out whatever a tile has beyond that.
 TEST(Jobs, DirectTilesCoverASliceWithOneBatchForEachWarp) {
   ForEachJob(Kernel::kDirect, [](const Layout& layout, const Reduction&, const Job& job) {
     const int64_t tiles = int64_t{job.steps - 1} * job.blocks + job.blocks_in_last_step;
@@ -79,13 +73,13 @@ TEST(Jobs, DirectTilesCoverASliceWithOneBatchForEachWarp) {
   });
 }
 
-TEST(Jobs, ASliceThatFitsTheMailboxesGetsOneTileForEachBlock) {
+TEST(Jobs, ASliceThatFitsTheLamportBuffersGetsOneTileForEachBlock) {
   ForEachJob(Kernel::kOneShot,
              [](const Layout& layout, const Reduction& reduction, const Job& job) {
-               if (reduction.shape.count * 2 > MailboxBytes(layout)) return;
+               if (reduction.shape.count * 2 > LamportBytes(layout)) return;
                EXPECT_EQ(job.blocks, DivideUp(job.slice_vectors, job.tile_vectors));
                EXPECT_LE(job.blocks, layout.blocks);
-               EXPECT_LE(job.tile_vectors, layout.mail_slot_vectors);
+               EXPECT_LE(job.tile_vectors, layout.lamport_slot_vectors);
              });
 }
 

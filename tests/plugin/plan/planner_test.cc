@@ -26,7 +26,7 @@ void ExpectSensible(const Plan& plan, Call call) {
   const int64_t slice_bytes =
       plan.on_network()
           ? 16 * plan.network.SliceVectors(RowKind::kAddends, Type::kBf16)
-          : MailboxBytes(plan.layout) / plan.layout.blocks * std::min(plan.blocks, call.max_blocks);
+          : LamportBytes(plan.layout) / plan.layout.blocks * std::min(plan.blocks, call.max_blocks);
   int64_t& count = call.shape.count;
   for (count = 1; count < int64_t{1} << 34; count += count / 3 + 1) {
     const Choice choice = plan.Choose(call, false);
@@ -45,7 +45,7 @@ void ExpectSensible(const Plan& plan, Call call) {
   }
   EXPECT_EQ(previous, plan.on_network() ? Algorithm::kChunked : Algorithm::kPipeline);
   EXPECT_EQ(plan.Choose(call, true).algorithm,
-            plan.on_network() || plan.layout.board ? previous : Algorithm::kDirect);
+            plan.on_network() || plan.layout.in_host_memory ? previous : Algorithm::kDirect);
 }
 
 TEST(Planner, ChoosesWhatFitsAndGrowsWithTheCount) {

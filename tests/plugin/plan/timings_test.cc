@@ -70,7 +70,7 @@ TEST(Timings, YieldToSettingsAndToTheScratch) {
   SharedSettings settings;
   settings.two_shot_bytes = 5;
   SetThresholds(ThresholdsFrom(Timings(std::size(kTrialBytes), {1, 2, 3}), {}), settings, &plan);
-  EXPECT_EQ(plan.thresholds.one_shot_all_reduce, MailboxBytes(plan.layout));
+  EXPECT_EQ(plan.thresholds.one_shot_all_reduce, LamportBytes(plan.layout));
   EXPECT_EQ(plan.thresholds.two_shot, 5);
 }
 

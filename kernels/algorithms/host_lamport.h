@@ -1,0 +1,151 @@
+// One shot and two shots through Lamport buffers in shared host memory. Every access crosses the
+// bus, and a read takes microseconds. So a rank writes each value once, to its own buffer, and its
+// peers only read it there. In a set, slot d has the addends for the rank at distance d, and slot 0
+// has what all peers read: the input of a one-shot all-reduce, or the sums of the second shot.
+//
+// The writer also empties its own slots. In round r a block knows that its peers have ended round
+// r - 2, as it has had their data of round r - 1, and so it empties that round's set. A peer must
+// not look there again before a fence has made that visible. Fences are slow, so only every fourth
+// round has one, and rounds take turns among eight sets. A peer has then had data from after the
+// fence.
+//
+// With S bytes of input on n ranks, a rank writes S twice over, or S(n-1)/n in a reduce-scatter.
+// It reads (n-1)S in one shot, 2S(n-1)/n in two, and S(n-1)/n in a reduce-scatter.
+
+#ifndef TRUESUM_KERNELS_ALGORITHMS_HOST_LAMPORT_H_
+#define TRUESUM_KERNELS_ALGORITHMS_HOST_LAMPORT_H_
+
+#include "kernels/protocol/tile.h"
+
+namespace truesum {
+
+template <class J>
+class HostLamport {
+ public:
+  static TRUESUM_INLINE void Run(const J& job) { HostLamport(job).Shoot(); }
+
+ private:
+  static constexpr int kWidth = J::kWidth;
+  // What a round has filled in its set: so many vectors, of the slots that these bits stand for.
+  static constexpr uint32_t kSlotForAll = 1, kSlotsOfPeers = 2, kVector = 4;
+
+  TRUESUM_INLINE explicit HostLamport(const J& job)
+      : job_(job),
+        block_(Block::Mine()),
+        workers_(block_.Workers().Workers()),
+        tile_(LamportTileOf(job, block_)),
+        two_shots_(job.kernel == Kernel::kTwoShot),
+        broadcast_(job.gathers && !two_shots_),
+        counter_(&ControlAt(job, 0)->counters.rounds[block_.index]),
+        state_(BeginCall(job)),
+        round_(LoadRelaxed(counter_)),
+        reducer_(job, block_),
+        sync_(job, block_, state_, job.Inbox()) {}
+
+  TRUESUM_INLINE void Shoot() {
+    sync_.PostSignature();
+    reducer_.Post(sync_);
+    ForEachOffset([&](uint32_t offset) { PostAddends(offset); });
+    const Block sweepers = block_.Workers().LastWarp();
+    if (sweepers.HasThisThread() && sync_.ok()) EmptyOldSet(sweepers);
+    sync_.CompareSignatures();
+    reducer_.Await(sync_);
+    ForEachOffset([&](uint32_t offset) { Reduce(offset); });
+    if (two_shots_) ForEachOffset([&](uint32_t offset) { Gather(offset); });
+    reducer_.Finish(sync_.Finish(counter_, round_ + 1));
+  }
+
+  // Warps go through the tile whole, so the last one may have vectors past its end.
+  template <class Work>
+  TRUESUM_INLINE void ForEachOffset(Work work) const {
+    if (!workers_.HasThisThread()) return;
+    const uint32_t lane = workers_.thread % kLockstepThreads;
+    for (uint32_t base = workers_.thread - lane; base < tile_.vectors; base += workers_.threads)
+      work(base + lane);
+  }
+
+  TRUESUM_INLINE void Post(int slot, uint32_t offset, const Vector& v) const {
+    if (sync_.ok()) StoreLamport(Slot(0, round_, slot, offset), reducer_.WithoutSentinel(v));
+  }
+
+  TRUESUM_INLINE void PostAddends(uint32_t offset) const {
+    if (offset >= tile_.vectors) return;
+    if (broadcast_) return Post(0, offset, Input(0, offset));
+    Vector addends[kWidth];
+    TRUESUM_UNROLL
+    for (int d = 1; d < kWidth; ++d) addends[d] = Input(d, offset);
+    job_.ForEachPeer([&](int d) { Post(d, offset, addends[d]); });
+  }
+
+  TRUESUM_INLINE void EmptyOldSet(const Block& sweepers) const {
+    uint32_t* filled = ControlAt(job_, 0)->host_slots_filled[block_.index];
+    const uint32_t old = LoadRelaxed(filled + (round_ - 2) % kHostLamportSets);
+    const int end = (old & kSlotsOfPeers) != 0 ? job_.ranks : 1;
+    for (int slot = (old & kSlotForAll) != 0 ? 0 : 1; slot < end; ++slot) {
+      for (uint32_t offset = sweepers.thread; offset < old / kVector; offset += sweepers.threads)
+        StoreLamport(Slot(0, round_ - 2, slot, offset), Repeat(kSentinel));
+    }
+    const uint32_t slots = (job_.gathers ? kSlotForAll : 0) | (broadcast_ ? 0 : kSlotsOfPeers);
+    if (sweepers.thread == 0)
+      StoreRelaxed(filled + round_ % kHostLamportSets, tile_.vectors * kVector | slots);
+    if (round_ % (kHostLamportSets / 2) == 0) Fence();
+  }
+
+  TRUESUM_INLINE void Reduce(uint32_t offset) {
+    Vector addends[kWidth];
+    Fill(addends, reducer_.Identity().words[0]);
+    addends[0] = Input(0, offset);
+    Read(/*for_all=*/broadcast_, offset, addends);
+    const Vector sum = reducer_.Reduce(addends, job_.ranks);
+    if (two_shots_ && offset < tile_.vectors) Post(0, offset, sum);
+    Write(0, offset, sum);
+  }
+
+  TRUESUM_INLINE void Gather(uint32_t offset) {
+    Vector sums[kWidth] = {};
+    Read(/*for_all=*/true, offset, sums);
+    job_.ForEachPeer([&](int d) { Write(d, offset, sums[d]); });
+  }
+
+  // If the rank gives up, the vectors are NaN.
+  TRUESUM_INLINE void Read(bool for_all, uint32_t offset, Vector (&vectors)[kWidth]) {
+    sync_.ReceiveFromHost(
+        [&](int d) { return Slot(d, round_, for_all ? 0 : Opposite(job_, d), offset); },
+        offset < tile_.vectors, vectors);
+    if (!sync_.ok()) job_.ForEachPeer([&](int d) { vectors[d] = reducer_.Nan(); });
+  }
+
+  TRUESUM_INLINE Position<Alignment::kRagged, int64_t> At(uint32_t offset) const {
+    return {tile_.first_vector + offset, offset < tile_.vectors};
+  }
+  TRUESUM_INLINE Vector Input(int distance, uint32_t offset) const {
+    return Fetch(InputAt(job_, distance, At(offset)));
+  }
+  TRUESUM_INLINE void Write(int distance, uint32_t offset, const Vector& v) const {
+    if (job_.receives) Deliver(job_, distance, At(offset), v);
+  }
+
+  // Returns an address in the buffer of the rank at distance `at`.
+  TRUESUM_INLINE Vector* Slot(int at, uint32_t round, int slot, uint32_t offset) const {
+    const uint32_t set = block_.index * kHostLamportSets + round % kHostLamportSets;
+    char* buffer = at == 0 ? job_.inbox : job_.slices[at].scratch;
+    return reinterpret_cast<Vector*>(buffer + kLamportOffset) +
+           ((set * job_.ranks + slot) * job_.slot_vectors + offset);
+  }
+
+  const J& job_;
+  const Block block_;
+  const Block workers_;  // Of the other two warps, one empties slots and one compares signatures.
+  const Tile tile_;
+  const bool two_shots_;
+  const bool broadcast_;
+  uint32_t* const counter_;
+  const uint64_t state_;
+  const uint32_t round_;
+  Reducer<J> reducer_;
+  PeerSync sync_;
+};
+
+}  // namespace truesum
+
+#endif  // TRUESUM_KERNELS_ALGORITHMS_HOST_LAMPORT_H_

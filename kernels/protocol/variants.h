@@ -1,0 +1,72 @@
+// The table of the kernels inside a node. Each row is the same source, compiled on the assumption
+// that some facts hold of its job. All rows give the same bits and speak the same protocol, so the
+// ranks of one call may run different ones.
+//
+// The last row assumes nothing, and is the generic tier. The others are the specialised tier. One
+// of those stays only while it is a tenth quicker than the row that would run in its place.
+
+#ifndef TRUESUM_KERNELS_PROTOCOL_VARIANTS_H_
+#define TRUESUM_KERNELS_PROTOCOL_VARIANTS_H_
+
+#include <iterator>
+
+#include "kernels/protocol/job.h"
+
+namespace truesum {
+
+// Each level includes those before it.
+enum class Regularity : uint8_t {
+  kAny,
+  kAligned,  // All vectors are whole and aligned, and fill whole batches where those are used.
+  // The rank count and the divisor are powers of two, and a thread has at most one vector of a
+  // Lamport buffer. A short call spends its time on jumps, and this one needs few.
+  kExactFit,
+};
+
+// A specialised row is for peer memory, and for one type, scaling and epilogue.
+struct Variant {
+  Type type;
+  Regularity assumes;
+  int most_ranks = 8;
+  bool scaled = false;
+  Epilogue epilogue = Epilogue::kStore;
+};
+
+// Of the rows that suit a job, the first is the quickest.
+inline constexpr Variant kVariants[] = {
+    {Type::kBf16, Regularity::kExactFit},
+    {Type::kBf16, Regularity::kAny, kMaxPeerRanks},
+    {Type::kBf16, Regularity::kAligned, 8, /*scaled=*/true},
+    {Type::kFp16, Regularity::kAligned},
+    {Type::kFp32, Regularity::kAligned},
+    {{}, Regularity::kAny, kMaxPeerRanks},
+};
+constexpr int kVariantCount = std::size(kVariants);
+constexpr int kGenericVariant = kVariantCount - 1;
+
+enum class Tier : uint8_t { kSpecialised, kGeneric };
+constexpr Tier TierOf(int variant) {
+  return variant == kGenericVariant ? Tier::kGeneric : Tier::kSpecialised;
+}
+
+inline Regularity RegularityOf(const Job& job) {
+  const bool whole = job.uses_lamport() ? job.whole_vectors == job.slice_vectors : job.full_batches;
+  if (!job.aligned || !whole) return Regularity::kAny;
+  const bool powers = (job.ranks & (job.ranks - 1)) == 0 && job.operation.divisor.power_of_two;
+  const bool one_pass =
+      !job.uses_lamport() || job.tile_vectors <= static_cast<uint32_t>(job.block_threads);
+  return powers && one_pass ? Regularity::kExactFit : Regularity::kAligned;
+}
+
+// Returns whether all that the row assumes holds of the job.
+inline bool Suits(int variant, const Job& job) {
+  const Variant& row = kVariants[variant];
+  return variant == kGenericVariant ||
+         (row.type == job.operation.type && row.scaled == job.operation.scaled &&
+          row.epilogue == job.operation.epilogue && job.ranks <= row.most_ranks &&
+          !job.in_host_memory() && row.assumes <= RegularityOf(job));
+}
+
+}  // namespace truesum
+
+#endif  // TRUESUM_KERNELS_PROTOCOL_VARIANTS_H_

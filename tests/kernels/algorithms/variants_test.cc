@@ -1,0 +1,98 @@
+// Every row of the table of kernels, with every algorithm and width that it is compiled for.
+
+#include "tests/kernels/algorithms/ranks.h"
+#include "tests/kernels/device_test.h"
+#include "tests/support/typed_call.h"
+
+namespace truesum::test {
+namespace {
+
+class Variants : public DeviceTest {
+ protected:
+  // Runs one call on all ranks with the variant, which must suit it.
+  static void Check(Ranks& ranks, int size, int variant, Kernel kernel, const TypedSpec& spec) {
+    const auto type = static_cast<Type>(spec.type);
+    const auto count = static_cast<int64_t>(spec.count);
+    truesum::Reduction reduction = {
+        {type, size, spec.op == kMean ? size : 1, nullptr, nullptr, count},
+        {static_cast<Collective>(spec.collective), size, count, spec.root},
+        kernel};
+    std::vector<TypedCall> calls;
+    for (int rank = 0; rank < size; ++rank) {
+      const TypedCall& call = calls.emplace_back(spec, rank, size, device());
+      reduction.peer_inputs[rank] = call.send();
+      reduction.peer_outputs[rank] = call.recv();
+    }
+    std::vector<Job> jobs;
+    for (int rank = 0; rank < size; ++rank) {
+      if (spec.op == kScaledSum)
+        reduction.sum.ScaleBy({nullptr, *static_cast<uint32_t*>(calls[rank].scalar())});
+      Job& job = jobs.emplace_back(ranks.JobOf(rank, reduction));
+      job.variant = variant;
+      ASSERT_TRUE(Suits(variant, job));
+    }
+    for (int rank = 0; rank < size; ++rank) ranks.Start(rank, jobs[rank]);
+    ranks.Finish();
+    for (const TypedCall& call : calls) ASSERT_TRUE(call.Right());
+  }
+
+  // Returns a call that the row is for, and that is as irregular as it allows on odd steps.
+  static TypedSpec SpecFor(int variant, Kernel kernel, int size, int step) {
+    const truesum::Variant& row = kVariants[variant];
+    const bool generic = TierOf(variant) == Tier::kGeneric;
+    TypedSpec spec;
+    spec.seed = step;
+    spec.type = generic ? step % kFloatTypeCount : static_cast<int>(row.type);
+    spec.op = row.scaled ? kScaledSum : static_cast<TypedOp>(step / 2 % (generic ? 3 : 2));
+    spec.collective = static_cast<TypedCollective>(step % (kernel == Kernel::kDirect ? 2 : 3));
+    if (kernel == Kernel::kTwoShot && spec.collective == kScattered) spec.collective = kToAll;
+    spec.root = step % size;
+    const size_t slice_bytes = device() == kHost ? 256 : 4096;
+    spec.count =
+        slice_bytes / kFloatTypes[spec.type].bytes * (spec.collective == kScattered ? 1 : size);
+    if (row.assumes == Regularity::kAny && step / 3 % 2 == 1) {
+      spec.offset = 1;
+      spec.count -= step % 2 * 3;
+    }
+    return spec;
+  }
+};
+
+TEST_P(Variants, AllGiveTheOraclesBits) {
+  int step = 0;
+  for (const int size : {2, 3, 4, 6, 8, 11}) {
+    Ranks ranks(device(), size, /*blocks=*/3);
+    for (int variant = 0; variant < kVariantCount; ++variant) {
+      const truesum::Variant& row = kVariants[variant];
+      const bool power_of_two = (size & (size - 1)) == 0;
+      if (size > row.most_ranks || (row.assumes == Regularity::kExactFit && !power_of_two))
+        continue;
+      for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+        for (int i = 0; i < 7; ++i, ++step) {
+          SCOPED_TRACE(testing::Message() << size << " ranks, variant " << variant << ", kernel "
+                                          << kernel << ", step " << step);
+          const auto chosen = static_cast<Kernel>(kernel);
+          ASSERT_NO_FATAL_FAILURE(
+              Check(ranks, size, variant, chosen, SpecFor(variant, chosen, size, step)));
+        }
+      }
+    }
+  }
+}
+
+INSTANTIATE_ON_BOTH(Variants);
+
+TEST(HostVariants, NoneIsHiddenByAnEarlierOne) {
+  for (int later = 0; later < kGenericVariant; ++later) {
+    for (int earlier = 0; earlier < later; ++earlier) {
+      const truesum::Variant& a = kVariants[earlier];
+      const truesum::Variant& b = kVariants[later];
+      EXPECT_FALSE(a.type == b.type && a.scaled == b.scaled && a.epilogue == b.epilogue &&
+                   a.assumes <= b.assumes && a.most_ranks >= b.most_ranks)
+          << "row " << later;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace truesum::test
