@@ -17,7 +17,7 @@ suite_api_huge() {
 
 suite_api_more_ranks() {
   for n in $(rank_counts 6 7 16); do
-    cases='*/EveryRoute.*:*/ExactRoute.*:*/Types.*:*/TidyCalls.*' run_api_cases api_more_ranks "$n" tests/api/mpi_cases
+    cases='*/EveryRoute.*:*/ExactRoute.*:*/Types.*:*/Tiers.*' run_api_cases api_more_ranks "$n" tests/api/mpi_cases
   done
 }
 

@@ -211,10 +211,12 @@ void Batch::HandOverTransfers(const Library& nccl, const TransferOrder& order) {
 
 Status Batch::BeginCalls() {
   const auto deferred = std::count_if(comms_.begin(), comms_.end(), InSecondRound);
+  const bool may_return_early =
+      AnyOf(comms_, [](const Tasks& tasks) { return !tasks.comm->config.blocking; });
   for (Tasks& tasks : comms_) {
     if (!tasks.streams) continue;
     Communicator& comm = *tasks.comm;
-    const bool changes_thread = (!comm.config.blocking && (deferred > 0 || nccl_has_work_)) ||
+    const bool changes_thread = (may_return_early && (deferred > 0 || nccl_has_work_)) ||
                                 (InSecondRound(tasks) && deferred > 1);
     // If there is nothing of truesum's to launch, NCCL is left to answer for a bad stream.
     if ((HasSums(tasks) || tasks.audited) && changes_thread) {
@@ -303,8 +305,9 @@ Status Batch::StartSecondRound(const Library& nccl, ncclResult_t result) {
       // The call has returned, so the communicator's error is the only way to tell the program.
       static_cast<void>(tasks.comm->team.failure().Set(status));
       tasks.comm->queue.End(latest == ncclInProgress);
-      tasks.comm->lifecycle.AddBackgroundThreads(-1);
     }
+    // The program may poll only some of them, so none is idle before all have ended.
+    for (const Tasks& tasks : batch->comms_) tasks.comm->lifecycle.AddBackgroundThreads(-1);
   };
   for (const Tasks& tasks : comms_) tasks.comm->lifecycle.AddBackgroundThreads(1);
   Status status = StartThread("truesum group", finish);

@@ -130,7 +130,9 @@ ncclResult_t GetAsyncError(const Library& /*nccl*/, decltype(&ncclCommGetAsyncEr
   }
   const ncclResult_t result = real(handle, error);
   if (comm == nullptr || result != ncclSuccess) return result;
-  if (*error == ncclSuccess && !comm->config.blocking) comm->queue.Settle();
+  // A blocking communicator can be in progress too, in a group with one that is not blocking.
+  if (*error == ncclSuccess && (!comm->config.blocking || comm->queue.ends_later()))
+    comm->queue.Settle();
   const Status failure = comm->OwnFailure();
   if (!failure.ok()) {
     *error = Report(failure, comm->team.rank());

@@ -32,7 +32,8 @@ void CallQueue::EndOpenCall() {
 void CallQueue::End(bool nccl_in_progress) {
   if (team_.failure().in_forked_child()) return;
   const std::lock_guard lock(lifecycle_.mutex());
-  if (nccl_in_progress) {
+  // A group may be in progress on its other communicators alone, and nobody would poll this one.
+  if (nccl_in_progress && !lifecycle_.NcclIsDone()) {
     ends_later_ = open_call_.has_value();
   } else {
     EndOpenCall();

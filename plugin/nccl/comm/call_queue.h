@@ -23,6 +23,7 @@ class CallQueue {
   void End(bool nccl_in_progress);
   // To be called when NCCL has finished whatever it was doing on the communicator.
   void Settle();
+  bool ends_later() const { return ends_later_; }
 
   // Enqueues sums. With `beside`, they do not hold up what follows them on the stream before End.
   Status Run(std::vector<Call>& sums, bool beside);

@@ -129,6 +129,29 @@ TEST_F(Groups, MayHoldASendThatThePeerReceivesAfterItsReduction) {
   EXPECT_TRUE(call.Right());
 }
 
+TEST_F(Groups, FinishASumOnItsStreamIfOnlyAnotherCommunicatorIsPolled) {
+  if (WorldSize() == 1) GTEST_SKIP() << "needs 2 ranks";
+  if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  ncclConfig_t config = NonBlocking();
+  const Member other(NewId(), WorldRank(), WorldSize(), &config);
+  Call call(World());
+  // The first round connects the ranks.
+  for (const int round : {0, 1}) {
+    const Ring ring(other, round);
+    call.Fill(round);
+    const bool together = round == 1 && WorldRank() == 0;
+    CHECK_NCCL(ncclGroupStart());
+    if (together) CHECK_NCCL(call.Issue());
+    ring.Send();
+    ring.Receive();
+    CHECK_NCCL(Settle(other.comm, ncclGroupEnd()));
+    EXPECT_TRUE(ring.Right());
+    if (!together) SleepMilliseconds(200);
+    if (!together) CHECK_NCCL(call.Issue());
+    EXPECT_TRUE(call.Right());
+  }
+}
+
 TEST_F(Groups, MayHoldASendThatThePeerReceivesBeforeItsFirstReduction) {
   if (WorldSize() == 1) GTEST_SKIP() << "needs 2 ranks";
   const Member member(NewId(), WorldRank(), WorldSize());
