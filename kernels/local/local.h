@@ -30,13 +30,19 @@ class Local {
 
   static TRUESUM_INLINE Vector SumAt(const LocalJob& job, int64_t offset) {
     const Sum& sum = job.sum;
+    const auto addend = [&](int n) {
+      return At<Element>(sum.input + n * job.stride_bytes, sum.bytes, offset);
+    };
+    if (sum.addends == 1 && !sum.scaled) {  // This is the usual call of a team of one rank.
+      const Vector only[] = {Load(addend(0))};
+      const float one[] = {1};
+      return ExactSum(OneFormat<Format>(), AddendsInRegisters<1, false>{only, one, 1, false},
+                      sum.divisor);
+    }
     const bool own_scalar = sum.scaled && job.scalars == nullptr;
     const float scalar = own_scalar ? ScalarOf<Format>(sum) : 1;
     const AddendTable table = {
         sum.input + offset, job.stride_bytes, sum.addends, {own_scalar ? &scalar : job.scalars}};
-    const auto addend = [&](int n) {
-      return At<Element>(sum.input + n * job.stride_bytes, sum.bytes, offset);
-    };
     // Elements past the end are read as zeros, but an infinite scalar makes them unproven.
     return ExactSum(OneFormat<Format>(), InMemory(table, [&](int n) { return Load(addend(n)); }),
                     sum.divisor, (1U << addend(0).Count()) - 1);

@@ -1,4 +1,4 @@
-// The last stage of a sum across nodes, if it gathers. Each agent writes its clients' sums to its
+// The last stage of a sum across nodes, if it gathers. Each leader writes its clients' sums to its
 // own staging memory once, and the node's other ranks read them there. With S bytes of output in a
 // node of m ranks, a rank reads S(m-1)/m from its peers.
 
@@ -25,13 +25,13 @@ struct Gather {
       });
     });
     for (int d = 0; d < job.node.ranks && job.node.receives; ++d) {
-      const int agent = PositionAt(job, d);
+      const int leader = PositionAt(job, d);
       const auto load = [&](uint32_t item) {
         if (!exchanged) return nan;
         return d == 0 ? own(item) : LoadAnyStaging(job.node.staging[d] + item);
       };
-      CopyItems(ItemsOf(job, agent), load, [&](uint32_t item, const Vector& v) {
-        const int turn = job.first_turns[agent] + static_cast<int>(item / vectors);
+      CopyItems(ItemsOf(job, leader), load, [&](uint32_t item, const Vector& v) {
+        const int turn = job.first_turns[leader] + static_cast<int>(item / vectors);
         RunEpilogue(job.node.sum(), OffsetOf(job, turn, item % vectors), v);
       });
     }

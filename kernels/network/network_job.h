@@ -1,13 +1,15 @@
-// The work of a GPU between the transfers of a sum across nodes. docs/network.md defines the terms.
+// The work of a GPU between the transfers of a sum across nodes. plugin/plan/rails.h says who talks
+// to whom.
 //
-// A piece of a call has a slice for each owner. In every node one rank is that owner's agent. Three
-// stages alternate with two transfers:
+// A long call is cut into pieces. Each has a slice for each owner. In every node one rank is that
+// owner's leader. Three stages alternate with two transfers:
 //
-//   scatter  A node's ranks hand their addends to the agents, which make rows of them.
-//            Then each agent sends the rows to their owner.
+//   scatter  A node's ranks hand their addends to the leaders, which make messages, or rows, of
+//   them.
+//            Then each leader sends the rows to their owner.
 //   sum      The owner adds up the rows from all nodes.
-//            If the call gathers, the owner then sends the sum to its agents.
-//   gather   A node's ranks fetch the sums from the agents.
+//            If the call gathers, the owner then sends the sum to its leaders.
+//   gather   A node's ranks fetch the sums from the leaders.
 
 #ifndef TRUESUM_KERNELS_NETWORK_NETWORK_JOB_H_
 #define TRUESUM_KERNELS_NETWORK_NETWORK_JOB_H_
@@ -31,8 +33,8 @@ constexpr uint32_t kNumbered = 1U << 31;
 // Each row begins with this.
 struct alignas(16) RowHeader {
   Signature signature;
-  uint32_t number;  // The piece's, with kNumbered set. It is 0 if the agent has given up.
-  int32_t agent;
+  uint32_t number;  // The piece's, with kNumbered set. It is 0 if the leader has given up.
+  int32_t leader;
   float scalar;   // In a row of addends, that of their rank.
   uint32_t hard;  // So many elements are.
 };
@@ -100,7 +102,7 @@ struct NetworkJob {
   int rank;
   int position;  // Within the node.
   int turn;
-  // The rank at position i is the agent for the turns from first_turns[i] up to the next.
+  // The rank at position i is the leader for the turns from first_turns[i] up to the next.
   int first_turns[kMaxPeerRanks + 1];
 
   // The slice of a turn begins `first + turn * turn_step` bytes into the output. Its addends lie as

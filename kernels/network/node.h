@@ -1,6 +1,6 @@
 // What the stages of a sum across nodes share: the slices, and the exchange among a node's ranks.
 //
-// An agent's share of a piece is its clients' slices, one after the other. An item is one vector of
+// A leader's share of a piece is its clients' slices, one after the other. An item is one vector of
 // that. Items go to the grid's threads in turn, so a block deals with the same ones on every rank.
 
 #ifndef TRUESUM_KERNELS_NETWORK_NODE_H_

@@ -1,4 +1,4 @@
-// The first stage of a sum across nodes. Each rank writes its addends to their agents' staging
+// The first stage of a sum across nodes. Each rank writes its addends to their leaders' staging
 // memory, which has a part for each position in the node. Then it makes the rows of its own
 // clients. With S bytes of input in a node of m ranks, a rank writes S(m-1)/m to its peers.
 
@@ -22,8 +22,8 @@ class Scatter {
   TRUESUM_INLINE explicit Scatter(const NetworkJob& job)
       : job_(job), members_(job.node.ranks), items_(ItemsOf(job, job.position)) {}
 
-  TRUESUM_INLINE Vector Input(int agent, uint32_t item) const {
-    const int turn = job_.first_turns[agent] + static_cast<int>(item / job_.row.vectors);
+  TRUESUM_INLINE Vector Input(int leader, uint32_t item) const {
+    const int turn = job_.first_turns[leader] + static_cast<int>(item / job_.row.vectors);
     const char* part = job_.node.operands.input;
     if (job_.rank_step != 0) part += job_.state->owners[turn] * job_.rank_step;
     return Load(At(part, job_.node.operands.bytes, OffsetOf(job_, turn, item % job_.row.vectors)));
@@ -49,11 +49,11 @@ class Scatter {
       StoreRelaxed(ScalarsAt(d) + job_.position, uint64_t{BitsOfFloat(scalar)});
     }
     for (int d = 1; d < members_; ++d) {
-      const int agent = PositionAt(job_, d);
-      const uint32_t items = ItemsOf(job_, agent);
+      const int leader = PositionAt(job_, d);
+      const uint32_t items = ItemsOf(job_, leader);
       Vector* part = job_.node.staging[d] + job_.position * items;
       CopyItems(
-          items, [&](uint32_t item) { return Input(agent, item); },
+          items, [&](uint32_t item) { return Input(leader, item); },
           [&](uint32_t item, const Vector& v) { StoreAnyStaging(part + item, v); });
     }
   }

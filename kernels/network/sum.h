@@ -1,5 +1,5 @@
 // The second stage of a sum across nodes, in which an owner adds up its rows. If any of them is
-// from another call, or from an agent that has given up, all its sums are NaN.
+// from another call, or from a leader that has given up, all its sums are NaN.
 
 #ifndef TRUESUM_KERNELS_NETWORK_SUM_H_
 #define TRUESUM_KERNELS_NETWORK_SUM_H_
@@ -47,7 +47,7 @@ class SumOfRows {
   static TRUESUM_INLINE bool CheckHeaders(const NetworkJob& job) {
     const Block block = Block::Mine();
     const Signature& mine = job.node.signature;
-    // NCCL may deliver an earlier piece's row for an agent whose transfer has been aborted.
+    // NCCL may deliver an earlier piece's row for a leader whose transfer has been aborted.
     const uint32_t number = Header(job, job.first_own_row).number;
     const auto right = [&](int n) {
       const RowHeader& header = Header(job, n);
@@ -145,8 +145,8 @@ class SumOfRows {
                                               : SettleCompact(job, vector, result, unproven);
   }
 
-  // Which hard elements have got an entry depends on the timing of the agent's threads. So if a row
-  // has more of them than room, all count as having none, and the results stay repeatable.
+  // Which hard elements have got an entry depends on the timing of the leader's threads. So if a
+  // row has more of them than room, all count as having none, and the results stay repeatable.
   static TRUESUM_RARE Vector SettleCompact(const NetworkJob& job, uint32_t vector, Vector result,
                                            uint32_t unproven) {
     return Replace<Element>(result, unproven, [&](int i) -> Element {

@@ -31,11 +31,16 @@ struct KernelJob : Job {
     }
   }
   TRUESUM_INLINE Type ItsType() const { return kGeneric ? operation.type : kType; }
-  TRUESUM_INLINE Epilogue ItsEpilogue() const { return kGeneric ? operation.epilogue : kEpilogue; }
   TRUESUM_INLINE bool Scaled() const { return kGeneric ? operation.scaled : kMayScale; }
   TRUESUM_INLINE Divisor ItsDivisor() const {
     return {operation.divisor.value, kExactFit || operation.divisor.power_of_two,
             operation.divisor.reciprocal};
+  }
+  TRUESUM_INLINE Sum ItsSum() const {
+    Sum known = sum();
+    known.type = ItsType();
+    if (!kGeneric) known.epilogue = kEpilogue;
+    return known;
   }
 
   TRUESUM_INLINE int Ranks() const { return kExactFit ? kWidth : ranks; }
@@ -82,8 +87,8 @@ struct KernelJob : Job {
     return kExactFit && kLockstepThreads > 1 ? UINT32_MAX : offset + block.threads;
   }
 
-  // Fetches the cache lines of the slices together. Otherwise each would stall the
-  // thread where it is first used, one after the other, which shows in the shortest calls.
+  // Fetches the cache lines of the slices together. Otherwise each would stall the thread where it is
+  // first used, one after the other, which shows in the shortest calls.
   TRUESUM_INLINE void FetchParameters() const {
     uintptr_t even = 0;
     TRUESUM_UNROLL

@@ -43,8 +43,7 @@ TRUESUM_INLINE auto OutputAt(const J& job, int distance, const Where& at) {
 template <class J, class Where>
 TRUESUM_INLINE void Deliver(const J& job, int distance, const Where& at, const Vector& v) {
   const char* own = OutputAt(job, job.writes_to_peers ? 0 : distance, at).address;
-  RunEpilogue(job.ItsEpilogue(), job.sum(), own - job.operands.output, OutputAt(job, distance, at),
-              v);
+  RunEpilogue(job.ItsSum(), own - job.operands.output, OutputAt(job, distance, at), v);
 }
 
 }  // namespace truesum

@@ -40,7 +40,7 @@ TRUESUM_INLINE Cursor<Unit> At(const void* tensor, int64_t bytes, Offset offset)
   constexpr int32_t kFar = 1 << 30;
   char* address = static_cast<char*>(const_cast<void*>(tensor)) + offset;
   const int64_t left = bytes - offset;
-  if (sizeof offset == 4) return {address, static_cast<int32_t>(left), tensor};
+  if (sizeof offset == 4) return {address, static_cast<int32_t>(left), address};
   return {address, left > 0 ? static_cast<int32_t>(left < kFar ? left : kFar) : 0, address};
 }
 

@@ -10,12 +10,12 @@
 namespace truesum {
 
 // The vector belongs `offset_bytes` into an output, which is a peer's in a direct call. `to` points
-// there. A specialised kernel passes a constant `epilogue`, and so holds no code for the others.
+// there. In a specialised kernel the type and the epilogue are constants, so it holds no code for
+// the others.
 template <class Unit>
-TRUESUM_INLINE void RunEpilogue(Epilogue epilogue, [[maybe_unused]] const Sum& sum,
-                                [[maybe_unused]] int64_t offset_bytes, const Cursor<Unit>& to,
-                                const Vector& v) {
-  switch (epilogue) {
+TRUESUM_INLINE void RunEpilogue(const Sum& sum, [[maybe_unused]] int64_t offset_bytes,
+                                const Cursor<Unit>& to, const Vector& v) {
+  switch (sum.epilogue) {
     case Epilogue::kStore:
       return Store(to, v);
   }
@@ -23,7 +23,7 @@ TRUESUM_INLINE void RunEpilogue(Epilogue epilogue, [[maybe_unused]] const Sum& s
 
 // Does that for a vector of this rank's own output, of any alignment.
 TRUESUM_INLINE void RunEpilogue(const Sum& sum, int64_t offset_bytes, const Vector& v) {
-  RunEpilogue(sum.epilogue, sum, offset_bytes, At(sum.output, sum.bytes, offset_bytes), v);
+  RunEpilogue(sum, offset_bytes, At(sum.output, sum.bytes, offset_bytes), v);
 }
 
 }  // namespace truesum

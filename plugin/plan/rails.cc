@@ -24,7 +24,7 @@ Rails::Rails(std::vector<Node> nodes) : nodes_(std::move(nodes)) {
   for (const Node& node : nodes_) AssignClients(node);
 }
 
-// The agents get equal shares, as far as each then keeps its own turn.
+// The leaders get equal shares, as far as each then keeps its own turn.
 void Rails::AssignClients(const Node& node) {
   const auto ranks = static_cast<int>(owners_.size());
   const auto members = static_cast<int>(node.size());
@@ -46,7 +46,7 @@ Rails Rails::Flat(int ranks) {
   return Rails(std::move(nodes));
 }
 
-int Rails::AgentOf(int owner, int node) const {
+int Rails::LeaderOf(int owner, int node) const {
   const std::vector<int>& firsts = first_turns_[node];
   const auto next = std::upper_bound(firsts.begin(), firsts.end(), places_[owner].turn);
   return nodes_[node][next - firsts.begin() - 1];

@@ -1,9 +1,9 @@
-// Who talks to whom in a sum across nodes. Every rank owns a slice, and has an agent in every node:
+// Who talks to whom in a sum across nodes. Every rank owns a slice, and has a leader in every node:
 // the rank there that collects the node's addends for it, and hands its sums round. A rank is its
-// own agent at home, and talks across the network only to its agents and its clients. If all nodes
-// are alike, those are the ranks at its own position in theirs, which form a rail.
+// own leader at home, and talks across the network only to its leaders and its clients. If all
+// nodes are alike, those are the ranks at its own position in theirs, which form a rail.
 //
-// Owners stand in an order in which each agent's clients follow each other. A rank's place in that
+// Owners stand in an order in which each leader's clients follow each other. A rank's place in that
 // order is its turn.
 
 #ifndef TRUESUM_PLUGIN_PLAN_RAILS_H_
@@ -29,17 +29,17 @@ class Rails {
   const std::vector<Node>& nodes() const { return nodes_; }
   const Place& PlaceOf(int rank) const { return places_[rank]; }
   const std::vector<int>& owners() const { return owners_; }  // By turn.
-  // The rank at position i is the agent for the turns from element i up to the next.
+  // The rank at position i is the leader for the turns from element i up to the next.
   const std::vector<int>& FirstTurns(int node) const { return first_turns_[node]; }
-  int AgentOf(int owner, int node) const;
+  int LeaderOf(int owner, int node) const;
   // In the order of their turns. The rank itself is one.
   std::vector<int> ClientsOf(int rank) const;
-  // Ascending ranks that include all of this one's agents and clients, and all of theirs.
+  // Ascending ranks that include all of this one's leaders and clients, and all of theirs.
   std::vector<int> CommRanksOf(int rank) const;
 
   int largest_node() const { return largest_node_; }
   int most_clients() const { return most_clients_; }
-  // The most that an agent's clients times its node's ranks come to.
+  // The most that a leader's clients times its node's ranks come to.
   int most_addend_rows() const { return most_addend_rows_; }
 
  private:

@@ -38,10 +38,10 @@ Status NetworkExecutor::OpenNode(Status* obstacle) {
 }
 
 Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
-  // Rows and sums go both ways between a rank and each of its agents and clients.
+  // Rows and sums go both ways between a rank and each of its leaders and clients.
   std::set<int> peers(clients_.begin(), clients_.end());
   for (int node = 0; node < plan_.network.nodes; ++node)
-    peers.insert(rails_.AgentOf(team_.rank(), node));
+    peers.insert(rails_.LeaderOf(team_.rank(), node));
   peers.erase(team_.rank());
   std::vector<Packet> greetings;
   for (const int peer : peers) {
@@ -174,7 +174,7 @@ void NetworkExecutor::AddRows(int64_t t) {
   }
   for (int node = 0; node < plan_.network.nodes; ++node) {
     const size_t bytes = RowsOf(node, step.kind()) * step.stride;
-    AddPacket({half.incoming, bytes, rails_.AgentOf(team_.rank(), node), false}, 0);
+    AddPacket({half.incoming, bytes, rails_.LeaderOf(team_.rank(), node), false}, 0);
     half.incoming += bytes;
   }
 }
@@ -189,7 +189,7 @@ void NetworkExecutor::AddSums(int64_t t) {
   char* sums = HalfOf(t).sums;
   char* own = sums + (place_.turn - rails_.FirstTurns(place_.node)[place_.position]) * bytes;
   for (int node = 0; node < plan_.network.nodes; ++node) {
-    if (wants(node)) AddPacket({own, bytes, rails_.AgentOf(team_.rank(), node), true}, 0);
+    if (wants(node)) AddPacket({own, bytes, rails_.LeaderOf(team_.rank(), node), true}, 0);
   }
   for (size_t i = 0; i < clients_.size() && wants(place_.node); ++i)
     AddPacket({sums + i * bytes, bytes, clients_[i], false}, 0);

@@ -16,7 +16,7 @@ Word Acquire(const Word& word) {
 
 bool SameCall(const Signature& a, const Signature& b) { return memcmp(&a, &b, sizeof a) == 0; }
 
-// An agent is late if any rank of its node is.
+// A leader is late if any rank of its node is.
 std::string Suspects(const Rails::Node& node) {
   std::string text = node.size() == 1 ? "rank" : "one of ranks";
   for (const int rank : node) text += fmt::format("{} {}", rank == node[0] ? "" : ",", rank);
@@ -41,7 +41,7 @@ NetworkWatch::~NetworkWatch() {
 }
 
 bool NetworkWatch::IsWellFormed(const RowHeader& header) const {
-  return header.agent >= 0 && header.agent < team_.size() &&
+  return header.leader >= 0 && header.leader < team_.size() &&
          truesum::IsWellFormed(header.signature);
 }
 
@@ -63,8 +63,8 @@ Status NetworkWatch::CheckKernels() const {
               "the same calls, in the same groups?"};
     }
     if (!SameCall(progress_->mine, theirs.signature))
-      return Disagreement(team_.rank(), progress_->mine, theirs.agent, theirs.signature);
-    return {TRUESUM_PEER_LOST, fmt::format("rank {} gave up", theirs.agent)};
+      return Disagreement(team_.rank(), progress_->mine, theirs.leader, theirs.signature);
+    return {TRUESUM_PEER_LOST, fmt::format("rank {} gave up", theirs.leader)};
   }
   if (Acquire(progress_->inexact) == 0) return {};
   const std::string what = "a message of compact mode had too little room for its hard sums";
@@ -101,13 +101,13 @@ std::string NetworkWatch::FindLateRanks(const Progress::Awaited& awaited) {
   std::string late;
   for (int node = 0; node < static_cast<int>(headers.size()); ++node) {
     const RowHeader& theirs = headers[node];
-    if (theirs.number != mine.number || theirs.agent != rails_.AgentOf(team_.rank(), node)) {
+    if (theirs.number != mine.number || theirs.leader != rails_.LeaderOf(team_.rank(), node)) {
       if (late.empty()) late = Suspects(rails_.nodes()[node]);
     } else if (!SameCall(mine.signature, theirs.signature)) {
       // A header may be caught half written, so this must show twice.
       if (std::exchange(disputed_, awaited.number) != awaited.number) break;
       static_cast<void>(team_.failure().Set(
-          Disagreement(team_.rank(), mine.signature, theirs.agent, theirs.signature)));
+          Disagreement(team_.rank(), mine.signature, theirs.leader, theirs.signature)));
     }
   }
   return late;

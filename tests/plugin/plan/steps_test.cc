@@ -29,7 +29,7 @@ bool Has(const std::vector<int>& ranks, int rank) {
   return std::count(ranks.begin(), ranks.end(), rank) == 1;
 }
 
-TEST(Rails, GiveEveryOwnerOneAgentInEachNodeAndItselfAtHome) {
+TEST(Rails, GiveEveryOwnerOneLeaderInEachNodeAndItselfAtHome) {
   std::mt19937 random(16);  // NOLINT(bugprone-random-generator-seed): the test repeats.
   for (int trial = 0; trial < 200 && !HasFailure(); ++trial) {
     const bool alike = trial % 2 == 0;
@@ -38,14 +38,14 @@ TEST(Rails, GiveEveryOwnerOneAgentInEachNodeAndItselfAtHome) {
     size_t clients = 0;
     for (const int owner : rails.owners()) {
       const Rails::Place& place = rails.PlaceOf(owner);
-      EXPECT_EQ(rails.AgentOf(owner, place.node), owner);
+      EXPECT_EQ(rails.LeaderOf(owner, place.node), owner);
       clients += rails.ClientsOf(owner).size();
       for (int node = 0; node < nodes; ++node) {
-        const int agent = rails.AgentOf(owner, node);
-        EXPECT_TRUE(Has(rails.nodes()[node], agent) && Has(rails.ClientsOf(agent), owner));
-        EXPECT_TRUE(Has(rails.CommRanksOf(owner), agent));
-        EXPECT_EQ(rails.CommRanksOf(owner), rails.CommRanksOf(agent));
-        EXPECT_TRUE(!alike || rails.PlaceOf(agent).position == place.position);
+        const int leader = rails.LeaderOf(owner, node);
+        EXPECT_TRUE(Has(rails.nodes()[node], leader) && Has(rails.ClientsOf(leader), owner));
+        EXPECT_TRUE(Has(rails.CommRanksOf(owner), leader));
+        EXPECT_EQ(rails.CommRanksOf(owner), rails.CommRanksOf(leader));
+        EXPECT_TRUE(!alike || rails.PlaceOf(leader).position == place.position);
       }
     }
     EXPECT_EQ(clients, rails.owners().size() * nodes);
