@@ -83,13 +83,13 @@ TRUESUM_INLINE uint32_t TryFastSum(const Addends& addends, const Divisor& diviso
   }
   Accumulator sum;
   // A narrow type's product costs no more than its addition, so one copy of the code serves both.
-  if (kMayScale && (kNarrow || addends.scaled())) {
-    addends.template ForEach<Format>([&](int, const Vector& v, [[maybe_unused]] float scalar) {
-      if constexpr (kMayScale) sum.Add(v, scalar);
-    });
-  } else {
+  const bool multiplies = kMayScale && (kNarrow || addends.scaled());
+  if (!multiplies) {
     addends.template ForEach<Format>(
         [&](int n, const Vector& v, float) { n == 0 ? void(sum = Accumulator(v)) : sum.Add(v); });
+  } else if constexpr (kMayScale) {
+    addends.template ForEach<Format>(
+        [&](int, const Vector& v, float scalar) { sum.Add(v, scalar); });
   }
   return sum.Round(divisor, result);
 }

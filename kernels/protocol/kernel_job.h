@@ -87,8 +87,8 @@ struct KernelJob : Job {
     return kExactFit && kLockstepThreads > 1 ? UINT32_MAX : offset + block.threads;
   }
 
-  // Fetches the cache lines of the slices together. Otherwise each would stall the thread where it is
-  // first used, one after the other, which shows in the shortest calls.
+  // Fetches the cache lines of the slices together. Otherwise each would stall the thread where it
+  // is first used, one after the other, which shows in the shortest calls.
   TRUESUM_INLINE void FetchParameters() const {
     uintptr_t even = 0;
     TRUESUM_UNROLL

@@ -141,7 +141,8 @@ class Reducer {
                                   [[maybe_unused]] uint32_t vectors, [[maybe_unused]] bool reply,
                                   [[maybe_unused]] void* sums) const {
     if constexpr (kSumsSpans) {
-      const auto sum = reply ? Spans::template SumSpans<true> : Spans::template SumSpans<false>;
+      auto sum = Spans::template SumSpans</*kReply=*/false>;
+      if (reply) sum = Spans::template SumSpans</*kReply=*/true>;
       sum(own, theirs, vectors, job_.ItsDivisor(), sums);
     }
   }

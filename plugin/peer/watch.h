@@ -16,7 +16,8 @@ namespace truesum {
 class Watch {
  public:
   // These two are as in Timeout.
-  Watch(Team& team, StatusPage* status_page) : team_(team), status_page_(status_page), timeout_(team) {}
+  Watch(Team& team, StatusPage* status_page)
+      : team_(team), status_page_(status_page), timeout_(team) {}
   Watch(Team& team, StatusPage* status_page, Failure& failure, double seconds)
       : team_(team), status_page_(status_page), timeout_(failure, seconds) {}
   ~Watch();

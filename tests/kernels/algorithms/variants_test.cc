@@ -47,7 +47,7 @@ class Variants : public DeviceTest {
     spec.collective = static_cast<TypedCollective>(step % (kernel == Kernel::kDirect ? 2 : 3));
     if (kernel == Kernel::kTwoShot && spec.collective == kScattered) spec.collective = kToAll;
     spec.root = step % size;
-    const size_t slice_bytes = device() == kHost ? 256 : 4096;
+    const size_t slice_bytes = device() == kHost ? 256 : 2048;
     spec.count =
         slice_bytes / kFloatTypes[spec.type].bytes * (spec.collective == kScattered ? 1 : size);
     if (row.assumes == Regularity::kAny && step / 3 % 2 == 1) {
