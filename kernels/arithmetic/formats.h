@@ -1,4 +1,4 @@
-// A format holds all that differs between types. No other file of the kernels names a type.
+// A format holds all that differs between types. No algorithm names a type.
 
 #ifndef TRUESUM_KERNELS_ARITHMETIC_FORMATS_H_
 #define TRUESUM_KERNELS_ARITHMETIC_FORMATS_H_

@@ -7,6 +7,8 @@
 #include "kernels/protocol/kernel_job.h"
 
 namespace truesum {
+// One program links both back ends, whose templates here differ, so they have internal linkage.
+namespace {  // NOLINT(google-build-namespaces, misc-anonymous-namespace-in-header)
 
 #ifdef __CUDACC__
 constexpr Backend kThisBackend = Backend::kCuda;
@@ -64,6 +66,7 @@ const void* EntryOfAlgorithm(int variant, int ranks) {
       variant, [&](auto v) { return EntryOfVariant<Algorithm, decltype(v)::value>(ranks); });
 }
 
+}  // namespace
 }  // namespace truesum
 
 #endif  // TRUESUM_KERNELS_LAUNCH_INSTANTIATE_H_

@@ -4,9 +4,8 @@
 // A long call is cut into pieces. Each has a slice for each owner. In every node one rank is that
 // owner's leader. Three stages alternate with two transfers:
 //
-//   scatter  A node's ranks hand their addends to the leaders, which make messages, or rows, of
-//   them.
-//            Then each leader sends the rows to their owner.
+//   scatter  A node's ranks hand their addends to the leaders, which make rows of them.
+//            Then each leader sends the rows to their owner, as one message.
 //   sum      The owner adds up the rows from all nodes.
 //            If the call gathers, the owner then sends the sum to its leaders.
 //   gather   A node's ranks fetch the sums from the leaders.

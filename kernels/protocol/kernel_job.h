@@ -1,5 +1,5 @@
 // A job as one kernel sees it. What the kernel's row of variants.h assumes is a constant here, so
-// the compiler drops the code for all other cases. No other code of the kernels reads that table.
+// the compiler drops the code for all other cases. No algorithm or arithmetic reads that table.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_KERNEL_JOB_H_
 #define TRUESUM_KERNELS_PROTOCOL_KERNEL_JOB_H_

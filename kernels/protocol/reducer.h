@@ -16,7 +16,7 @@ template <class Same, size_t kIndex>
 using OneFor = Same;
 
 // One copy of this serves all the sums of a generic kernel. Each term is a parameter of its own,
-// since those travel in registers and an array would not. A GPU lacks the registers for the widest.
+// since those travel in registers and an array would not.
 template <size_t... kIndex>
 TRUESUM_OUT_OF_LINE Vector SumOfAnyType(Type type, int count, bool scaled, Divisor divisor,
                                         OneFor<Vector, kIndex>... addend,
@@ -27,6 +27,7 @@ TRUESUM_OUT_OF_LINE Vector SumOfAnyType(Type type, int count, bool scaled, Divis
   return ExactSum(AnyFormat{type}, addends, divisor);
 }
 
+// A GPU lacks the registers for the widest sums, so those come through memory.
 TRUESUM_OUT_OF_LINE Vector SumOfAnyType(Type type, AddendTable table, Divisor divisor) {
   const auto load = [&](int n) { return static_cast<const Vector*>(table.first)[n]; };
   return ExactSum(AnyFormat{type}, InMemory(table, load), divisor);

@@ -1,5 +1,6 @@
-// What follows a sum. Every kernel, on every route, gives each finished vector to RunEpilogue. A
-// call that has failed gives it NaN, and may do so again for a vector that it has finished.
+// What follows a sum. Every kernel, on every route, gives each finished vector to RunEpilogue,
+// except that the host may do a plain store in bulk. A call that has failed gives it NaN, and may
+// do so again for a vector that it has finished.
 
 #ifndef TRUESUM_KERNELS_SUM_EPILOGUE_H_
 #define TRUESUM_KERNELS_SUM_EPILOGUE_H_
