@@ -2,7 +2,9 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-def folder_library(name, generated_hdrs = [], **kwargs):
+_PLUGIN_AND_TESTS = ["//plugin:__subpackages__", "//tests/plugin:__subpackages__"]
+
+def folder_library(name, generated_hdrs = [], visibility = _PLUGIN_AND_TESTS, **kwargs):
     """Compiles all of a folder's sources as one translation unit.
 
     Each source is short, so apart they would spend most of their time in the same headers. The
@@ -11,6 +13,7 @@ def folder_library(name, generated_hdrs = [], **kwargs):
     Args:
       name: The library's name.
       generated_hdrs: Headers beside those that lie in the folder.
+      visibility: Who may depend on it.
       **kwargs: More attributes of cc_library.
     """
     sources = native.glob(["*.cc"])
@@ -27,5 +30,6 @@ def folder_library(name, generated_hdrs = [], **kwargs):
         srcs = [name + "_unit.cc"],
         hdrs = native.glob(["*.h"]) + generated_hdrs,
         textual_hdrs = sources,
+        visibility = visibility,
         **kwargs
     )
