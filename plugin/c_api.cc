@@ -83,10 +83,11 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
   Status outcome;
   TRUESUM_TRY(team.Join(gather, own, &outcome));
   TRUESUM_TRY(outcome);
-  TRUESUM_TRY(
-      team.failure().Set(OpenNodeRoute(team, gather, handle->buffers, Growth::kAtOnce, &outcome)));
+  TRUESUM_TRY(team.failure().Set(OpenNodeRoute(team, gather, handle->buffers, &outcome)));
   if (!outcome.ok())
     return {TRUESUM_UNSUPPORTED, "the ranks cannot share memory: " + outcome.message};
+  const Device::Scope scope(team.device(), true);
+  TRUESUM_TRY(team.failure().Set(team.executor().Grow()));
   *out = handle.release();
   return {};
 }

@@ -93,7 +93,7 @@ bool Disappoints(RouteWish wish, const Plan& plan) {
 }  // namespace
 
 Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
-                     Growth growth, Status* obstacle, int64_t staging_bytes) {
+                     Status* obstacle, int64_t staging_bytes) {
   TeamFacts facts = team.membership().facts();
   facts.staging_bytes = staging_bytes;
   *obstacle = ObstacleInsideNode(facts);
@@ -124,7 +124,7 @@ Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers
   Status in_trials;
   if (attempts.open.size() > 1) TRUESUM_TRY(PutFasterFirst(team, &attempts.open, &why, &in_trials));
   attempts.open.resize(1);
-  TRUESUM_TRY(attempts.open[0]->Start(growth, obstacle));
+  TRUESUM_TRY(attempts.open[0]->Start(obstacle));
   if (!obstacle->ok()) return {};
   const Plan& plan = attempts.open[0]->plan();
   AnnounceRoute(

@@ -3,7 +3,6 @@
 #ifndef TRUESUM_PLUGIN_PEER_NODE_ROUTE_H_
 #define TRUESUM_PLUGIN_PEER_NODE_ROUTE_H_
 
-#include "plugin/peer/large_staging.h"
 #include "plugin/peer/shared_buffers.h"
 #include "plugin/team/team.h"
 
@@ -12,8 +11,9 @@ namespace truesum {
 // Collective, for a team that has joined. Either every rank's team gets an executor, or every rank
 // gets an `obstacle`. `allgather` is used only if the team's bootstrap is not connected yet.
 // `buffers` must outlive the executor. With `staging_bytes`, the scratch is for sums across nodes.
+// Without them, the caller has the executor Grow before its first call.
 Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
-                     Growth growth, Status* obstacle, int64_t staging_bytes = 0);
+                     Status* obstacle, int64_t staging_bytes = 0);
 
 }  // namespace truesum
 

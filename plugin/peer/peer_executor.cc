@@ -19,6 +19,19 @@ uint16_t ProbeBits(int multiple, size_t index) {
   return static_cast<uint16_t>(bits >> 16);
 }
 
+Status ResetControl(Device& device, char* control) {
+  // The counters start just short of wrapping, so that this is nothing rare.
+  constexpr uint32_t kFirstStep = UINT32_MAX - 31;
+  TRUESUM_TRY(device.Fill(control, 0, offsetof(Control, counters)));
+  return device.Fill(control + offsetof(Control, counters), kFirstStep, sizeof(Control::Counters));
+}
+
+// Gives a staging buffer its initial contents. Atomic sums add to what is there, so that is -0.
+Status FillStaging(Device& device, char* buffer, size_t bytes) {
+  TRUESUM_TRY(device.Fill(buffer, kEmptyAtomicSlot, bytes));
+  return device.AwaitOwnStream(nullptr);
+}
+
 }  // namespace
 
 Status PeerExecutor::Open(Status* obstacle) {
@@ -47,12 +60,27 @@ Status PeerExecutor::Open(Status* obstacle) {
   return {};
 }
 
-Status PeerExecutor::Start(Growth growth, Status* obstacle) {
+Status PeerExecutor::Start(Status* obstacle) {
   const Status watching =
       Catching([&] { return watch_.emplace(team_, peers_.status_page).Start(); });
-  TRUESUM_TRY(Agree(watching, team_.size(), team_.bootstrap().AsAllgather(), obstacle));
-  if (!obstacle->ok()) return {};
-  return growth == Growth::kAtOnce ? Grow() : Status{};
+  return Agree(watching, team_.size(), team_.bootstrap().AsAllgather(), obstacle);
+}
+
+Status PeerExecutor::Grow() {
+  // On a GPU that is nearly full, the program needs what is left more than truesum does.
+  constexpr size_t kFreeBytesToGrow = size_t{512} << 20;
+  if (plan_.layout.large_staging.bytes == 0) return {};
+  Status own;
+  if (device_.FreeBytes() < kFreeBytesToGrow)
+    own = {kOutOfGpuMemory,
+           fmt::format("its GPU has less than {} MiB free", kFreeBytesToGrow >> 20)};
+  Status outcome;
+  TRUESUM_TRY(ShareLargeStaging(own, &outcome));
+  has_large_staging_ = outcome.ok();
+  if (!outcome.ok())
+    Log(LogLevel::kInfo, team_.rank(),
+        "long calls keep the small staging buffer: " + outcome.message);
+  return {};
 }
 
 Status PeerExecutor::AllocateControl() {
@@ -72,11 +100,12 @@ Status PeerExecutor::ShareScratch(const Status& own, Status* outcome) {
   return {};
 }
 
-Status PeerExecutor::ResetControl(Device& device, char* control) {
-  // The counters start just short of wrapping, so that this is nothing rare.
-  constexpr uint32_t kFirstStep = UINT32_MAX - 31;
-  TRUESUM_TRY(device.Fill(control, 0, offsetof(Control, counters)));
-  return device.Fill(control + offsetof(Control, counters), kFirstStep, sizeof(Control::Counters));
+Status PeerExecutor::ShareLargeStaging(const Status& own, Status* outcome) {
+  const size_t bytes = plan_.layout.large_staging.bytes;
+  SharedMemory::Request request = {device_, bytes, /*scratch=*/true, own};
+  if (plan_.adds_atomically())
+    request.fill = [&](char* buffer) { return FillStaging(device_, buffer, bytes); };
+  return large_staging_.Share(team_, request, outcome);
 }
 
 Status PeerExecutor::Reset(char* scratch) {
@@ -170,7 +199,7 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>
     Choice& choice = choices->emplace_back(plan_.Choose(call, place != 0));
     const bool direct = choice.kernel == Kernel::kDirect;
     if (!direct || !call.Overlaps() || call.InPlaceOf(peers_.rank)) {
-      const bool large_staging = choice.kernel == Kernel::kPipeline && large_staging_.is_open();
+      const bool large_staging = choice.kernel == Kernel::kPipeline && has_large_staging_;
       jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_staging, &reduction));
       continue;
     }
@@ -194,14 +223,14 @@ Status PeerExecutor::Run(const std::vector<Call>& calls, std::vector<Choice>* ch
 
 HeldMemory PeerExecutor::held_memory() {
   if (in_host_memory()) return {ScratchBytes(device_, sizeof(Control)), 0};
-  const size_t large = large_staging_.is_open() ? plan_.layout.large_staging.bytes : 0;
+  const size_t large = has_large_staging_ ? plan_.layout.large_staging.bytes : 0;
   return {ScratchBytes(device_, plan_.layout.bytes) + ScratchBytes(device_, large), 0};
 }
 
 // Host buffers stay, since they take none of the GPU's memory and graphs hold their addresses.
 void PeerExecutor::Suspend() {
   if (in_host_memory()) return control_.reset();
-  large_staging_.Suspend();
+  large_staging_.Release();
   scratch_.Release();
 }
 
@@ -217,7 +246,9 @@ Status PeerExecutor::Resume() {
     return outcome;
   }
   TRUESUM_TRY(ShareScratch({}, &outcome));
-  if (outcome.ok()) TRUESUM_TRY(large_staging_.Resume(&outcome));
+  // Graphs may use the large buffer, so it is an error if it cannot be restored.
+  if (outcome.ok() && has_large_staging_ && !large_staging_.held())
+    TRUESUM_TRY(ShareLargeStaging({}, &outcome));
   return outcome;
 }
 

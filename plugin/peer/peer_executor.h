@@ -4,10 +4,10 @@
 #ifndef TRUESUM_PLUGIN_PEER_PEER_EXECUTOR_H_
 #define TRUESUM_PLUGIN_PEER_PEER_EXECUTOR_H_
 
+#include <atomic>
 #include <optional>
 #include <vector>
 
-#include "plugin/peer/large_staging.h"
 #include "plugin/peer/shared_buffers.h"
 #include "plugin/peer/watch.h"
 
@@ -16,24 +16,23 @@ namespace truesum {
 class PeerExecutor final : public Executor {
  public:
   PeerExecutor(Team& team, const Plan& plan, const SharedBuffers& buffers)
-      : team_(team),
-        device_(team.device()),
-        plan_(plan),
-        buffers_(buffers),
-        large_staging_(team, plan_) {}
+      : team_(team), device_(team.device()), plan_(plan), buffers_(buffers) {}
   PeerExecutor(const PeerExecutor&) = delete;
   PeerExecutor& operator=(const PeerExecutor&) = delete;
 
   // Collective. Shares the scratch and tests it. All ranks get an `obstacle` if that fails on any.
   Status Open(Status* obstacle);
   // Collective, once the team has chosen this route. It readies it for the program's calls.
-  Status Start(Growth growth, Status* obstacle);
+  Status Start(Status* obstacle);
 
   const Plan& plan() const override { return plan_; }
   Status Run(const std::vector<Call>& calls, std::vector<Choice>* choices) override;
   const Peers* peers() const override { return &peers_; }
   void Poll() override { watch_->CheckSignatures(); }
-  Status Grow() override { return large_staging_.Open(); }
+  // Adds the larger of the pipeline's two staging buffers, which makes long calls faster. It comes
+  // before the first call, so a call has the same buffer on all ranks, whichever of them replay it
+  // from a graph. If any rank lacks the room, all keep the small buffer.
+  Status Grow() override;
   HeldMemory held_memory() override;
   void Suspend() override;
   Status Resume() override;
@@ -51,7 +50,7 @@ class PeerExecutor final : public Executor {
   bool in_host_memory() const { return plan_.layout.in_host_memory; }
   Status AllocateControl();
   Status ShareScratch(const Status& own, Status* outcome);
-  Status ResetControl(Device& device, char* control);
+  Status ShareLargeStaging(const Status& own, Status* outcome);
   Status Reset(char* scratch);
   Status SelfTest();
   // Completes the choice, and makes the job of it.
@@ -69,8 +68,9 @@ class PeerExecutor final : public Executor {
   Memory control_addresses_;
   Memory control_;  // Only beside scratch in host memory.
   SharedMemory scratch_;
-  LargeStaging large_staging_;
-  std::vector<Job> jobs_;  // Kept between calls, to save allocating it.
+  SharedMemory large_staging_;
+  std::atomic<bool> has_large_staging_{false};  // It stays set during a suspension.
+  std::vector<Job> jobs_;                       // Kept between calls, to save allocating it.
   std::optional<Watch> watch_;
 };
 

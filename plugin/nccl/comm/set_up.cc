@@ -115,7 +115,7 @@ Status SetUp::Join() {
   if (outcome.code == TRUESUM_MISMATCH || membership.anyone_computes())
     types_to_refuse_ = IsMistake(outcome) ? membership.anyones_types() : types_.load();
   if (outcome.ok()) {
-    TRUESUM_TRY(OpenNodeRoute(team_, allgather, buffers_, Growth::kLater, &reason_));
+    TRUESUM_TRY(OpenNodeRoute(team_, allgather, buffers_, &reason_));
     // The network route needs more memory than this one.
     if (reason_.code == kOutOfGpuMemory) outcome = reason_;
   }

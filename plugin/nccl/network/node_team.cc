@@ -35,7 +35,7 @@ Status NodeTeam::Open(Status* obstacle) {
   TRUESUM_TRY(bootstrap.Connect(team_.rank(), team_.size(), team_.size(), obstacle));
   if (obstacle->ok()) TRUESUM_TRY(team_.Join(bootstrap.AsAllgather(), {}, obstacle));
   if (!obstacle->ok()) return {};
-  return OpenNodeRoute(team_, bootstrap.AsAllgather(), no_buffers_, Growth::kAtOnce, obstacle,
+  return OpenNodeRoute(team_, bootstrap.AsAllgather(), no_buffers_, obstacle,
                        plan_.network.staging_bytes);
 }
 
