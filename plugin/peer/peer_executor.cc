@@ -38,7 +38,7 @@ Status PeerExecutor::Open(Status* obstacle) {
   peers_.rank = team_.rank();
   peers_.layout = plan_.layout;
   const auto agree = [&](const std::function<Status()>& step) {
-    return Agree(Catching(step), team_.size(), team_.bootstrap().AsAllgather(), obstacle);
+    return team_.bootstrap().Agree(Catching(step), obstacle);
   };
   const Status own = Catching([&]() -> Status {
     TRUESUM_TRY(device_.AllocatePinned(sizeof(StatusPage), &status_page_));
@@ -61,9 +61,8 @@ Status PeerExecutor::Open(Status* obstacle) {
 }
 
 Status PeerExecutor::Start(Status* obstacle) {
-  const Status watching =
-      Catching([&] { return watch_.emplace(team_, peers_.status_page).Start(); });
-  return Agree(watching, team_.size(), team_.bootstrap().AsAllgather(), obstacle);
+  const auto watch = [&] { return watch_.emplace(team_, peers_.status_page).Start(); };
+  return team_.bootstrap().Agree(Catching(watch), obstacle);
 }
 
 Status PeerExecutor::Grow() {
@@ -239,10 +238,9 @@ Status PeerExecutor::Resume() {
   Status outcome;
   if (in_host_memory()) {
     // After the first agreement, no peer still reads this rank's buffer.
-    const Allgather allgather = team_.bootstrap().AsAllgather();
-    TRUESUM_TRY(Agree(AllocateControl(), team_.size(), allgather, &outcome));
+    TRUESUM_TRY(team_.bootstrap().Agree(AllocateControl(), &outcome));
     if (outcome.ok())
-      TRUESUM_TRY(Agree(Reset(scratch_.of(peers_.rank)), team_.size(), allgather, &outcome));
+      TRUESUM_TRY(team_.bootstrap().Agree(Reset(scratch_.of(peers_.rank)), &outcome));
     return outcome;
   }
   TRUESUM_TRY(ShareScratch({}, &outcome));

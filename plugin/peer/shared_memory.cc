@@ -12,21 +12,17 @@ struct Offer {
 };
 
 Status Compare(int rank, size_t bytes, const std::vector<Message>& messages) {
-  std::vector<PackedStatus> statuses;
-  Status sizes;
-  for (const Message& message : messages) {
-    Offer offer = {};
-    memcpy(&offer, message.bytes.data(), sizeof offer);
-    if (offer.bytes != bytes) {
-      KeepFirst(&sizes,
-                {TRUESUM_MISMATCH,
-                 fmt::format("ranks disagree: rank {} allocates {} bytes, but rank {} allocates {}",
-                             rank, bytes, statuses.size(), offer.bytes)});
-    }
-    statuses.push_back(offer.status);
+  std::vector<Offer> offers(messages.size());
+  for (size_t peer = 0; peer < offers.size(); ++peer)
+    memcpy(&offers[peer], messages[peer].bytes.data(), sizeof(Offer));
+  TRUESUM_TRY(FirstFailure(offers));
+  for (size_t peer = 0; peer < offers.size(); ++peer) {
+    if (offers[peer].bytes == bytes) continue;
+    return {TRUESUM_MISMATCH,
+            fmt::format("ranks disagree: rank {} allocates {} bytes, but rank {} allocates {}",
+                        rank, bytes, peer, offers[peer].bytes)};
   }
-  TRUESUM_TRY(FirstFailure(statuses));
-  return sizes;
+  return {};
 }
 
 }  // namespace
@@ -52,10 +48,8 @@ Status SharedMemory::Share(Team& team, const Request& request, Status* outcome) 
   TRUESUM_TRY(bootstrap.Gather(UnixBootstrap::Channel::kSetUp, &offer, sizeof offer,
                                handle.number(), nullptr, &offers));
   *outcome = Compare(rank, request.bytes, offers);
-  if (outcome->ok()) {
-    TRUESUM_TRY(Agree(Catching([&] { return ImportAll(rank, request, offers); }), team.size(),
-                      bootstrap.AsAllgather(), outcome));
-  }
+  const auto map_peers = [&] { return ImportAll(rank, request, offers); };
+  if (outcome->ok()) TRUESUM_TRY(bootstrap.Agree(Catching(map_peers), outcome));
   if (!outcome->ok()) Release();
   return {};
 }

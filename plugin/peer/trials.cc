@@ -52,14 +52,12 @@ Status TimeNextSize(Team& team, PeerExecutor& executor, char* zeros, Timings* ti
   std::vector<Trial> all(team.size());
   TRUESUM_TRY(team.bootstrap().AsAllgather()(&mine, all.data(), sizeof mine));
   Trial slowest = {};
-  std::vector<PackedStatus> statuses;
   for (const Trial& theirs : all) {
-    statuses.push_back(theirs.status);
     slowest.seconds = std::max(slowest.seconds, theirs.seconds);
     for (size_t k = 0; k < slowest.timing.size(); ++k)
       slowest.timing[k] = std::max(slowest.timing[k], theirs.timing[k]);
   }
-  *obstacle = FirstFailure(statuses);
+  *obstacle = FirstFailure(all);
   timings->push_back(slowest.timing);
   *seconds += slowest.seconds;
   return {};
@@ -77,7 +75,7 @@ Status PutFasterFirst(Team& team, Executors* executors, std::string* why, Status
     return device.AwaitOwnStream(nullptr);
   });
   Status outcome;
-  TRUESUM_TRY(Agree(own, team.size(), team.bootstrap().AsAllgather(), &outcome));
+  TRUESUM_TRY(team.bootstrap().Agree(own, &outcome));
   if (!outcome.ok()) {
     *why = "the routes cannot be timed: " + outcome.message;
     return {};

@@ -14,17 +14,6 @@
 #include "plugin/base/version.h"
 
 namespace truesum {
-namespace {
-
-// A rank that has only waited for a peer in vain knows less of the cause than that peer does. A bad
-// setting comes before all else, because its rank refuses sums whatever the others have found.
-int Precedence(truesum_status code) {
-  if (code == TRUESUM_SUCCESS) return 0;
-  if (code == TRUESUM_PEER_LOST || code == TRUESUM_TIMED_OUT) return 1;
-  return code == TRUESUM_INVALID_SETTING ? 3 : 2;
-}
-
-}  // namespace
 
 PackedStatus PackedStatus::Of(const Status& status) {
   PackedStatus packed = {status.code, {}};
@@ -39,21 +28,20 @@ Status PackedStatus::ToStatus() const {
   return {known ? code : TRUESUM_SYSTEM_ERROR, {message, strnlen(message, sizeof message)}};
 }
 
-Status FirstFailure(const std::vector<PackedStatus>& by_rank) {
-  Status first;
-  for (size_t rank = 0; rank < by_rank.size(); ++rank) {
-    const auto [code, message] = by_rank[rank].ToStatus();
-    if (Precedence(code) > Precedence(first.code)) {
-      first = {code, fmt::format("rank {}: {}", rank, message)};
-    }
-  }
-  return first;
+// A rank that has only waited for a peer in vain knows less of the cause than that peer does. A bad
+// setting comes before all else, because its rank refuses sums whatever the others have found.
+int Precedence(truesum_status code) {
+  if (code == TRUESUM_SUCCESS) return 0;
+  if (code == TRUESUM_PEER_LOST || code == TRUESUM_TIMED_OUT) return 1;
+  return code == TRUESUM_INVALID_SETTING ? 3 : 2;
 }
 
 Status Agree(const Status& mine, int size, const Allgather& allgather, Status* outcome) {
-  const PackedStatus packed = PackedStatus::Of(mine);
-  std::vector<PackedStatus> all(size);
-  TRUESUM_TRY(allgather(&packed, all.data(), sizeof packed));
+  const struct Record {
+    PackedStatus status;
+  } own = {PackedStatus::Of(mine)};
+  std::vector<Record> all(size);
+  TRUESUM_TRY(allgather(&own, all.data(), sizeof own));
   *outcome = FirstFailure(all);
   return {};
 }
@@ -146,16 +134,14 @@ Status Membership::Gather(int rank, int size, const Member& self, const Allgathe
 Status Membership::Compare(int rank) const {
   const Member& self = members_[rank];
   const auto size = static_cast<int>(members_.size());
-  std::vector<PackedStatus> statuses;
   for (int peer = 0; peer < size; ++peer) {
     if (strncmp(members_[peer].version, self.version, sizeof self.version) != 0) {
       return {TRUESUM_MISMATCH,
               fmt::format("ranks disagree: rank {} has truesum {}, but rank {} has another or none",
                           rank, self.version, peer)};
     }
-    statuses.push_back(members_[peer].status);
   }
-  TRUESUM_TRY(FirstFailure(statuses));
+  TRUESUM_TRY(FirstFailure(members_));
   for (int peer = 0; peer < size; ++peer) {
     TRUESUM_TRY(CompareSettings(rank, self.settings, peer, members_[peer].settings));
     if (members_[peer].device.gpu == self.device.gpu) continue;

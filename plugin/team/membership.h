@@ -31,8 +31,21 @@ struct PackedStatus {
   Status ToStatus() const;
 };
 
+// Higher for a failure that tells more of the cause.
+int Precedence(truesum_status code);
+
 // The first of the most telling failures among the ranks, with that rank's number in its message.
-Status FirstFailure(const std::vector<PackedStatus>& by_rank);
+// Each record has a PackedStatus called `status`.
+template <class Record>
+Status FirstFailure(const std::vector<Record>& by_rank) {
+  Status first;
+  for (size_t rank = 0; rank < by_rank.size(); ++rank) {
+    const auto [code, message] = by_rank[rank].status.ToStatus();
+    if (Precedence(code) > Precedence(first.code))
+      first = {code, fmt::format("rank {}: {}", rank, message)};
+  }
+  return first;
+}
 
 // Collective. The outcome is the FirstFailure of all ranks' `mine`.
 Status Agree(const Status& mine, int size, const Allgather& allgather, Status* outcome);

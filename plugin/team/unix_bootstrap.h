@@ -46,6 +46,9 @@ class UnixBootstrap {
 
   // A Gather of plain bytes. With the defaults, it is a step of set-up.
   Allgather AsAllgather(Channel channel = Channel::kSetUp, KeepWaitingFor keep_waiting = nullptr);
+  Status Agree(const Status& mine, Status* outcome) {
+    return truesum::Agree(mine, size_, AsAllgather(), outcome);
+  }
 
   // It never waits, and is safe from any thread.
   std::optional<Departure> DepartureOf(int peer);

@@ -160,9 +160,7 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
   std::vector<Report> all(team_.size());
   const auto exchange = [&]() -> Status {
     TRUESUM_TRY(bootstrap_.allgather(&mine, all.data(), sizeof mine));
-    std::vector<PackedStatus> statuses(all.size());
-    std::transform(all.begin(), all.end(), statuses.begin(), [](auto& one) { return one.status; });
-    *obstacle = FirstFailure(statuses);
+    *obstacle = FirstFailure(all);
     return {};
   };
   const int leader = handle_->members[0];
