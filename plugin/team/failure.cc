@@ -1,6 +1,7 @@
 #include "plugin/team/failure.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "plugin/base/log.h"
 
@@ -36,22 +37,25 @@ void Failure::Unlisten(const void* owner) {
   listeners_.erase(owner);
 }
 
-Status SetUpTimeout::KeepWaitingFor(const std::string& whom) const {
-  TRUESUM_TRY(failure_.Get());
-  // Times that suit a sum may be too short for a step of set-up, in which a rank maps GPU memory.
-  constexpr double kShortestSeconds = 3;
-  const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start_;
-  const auto past = [&](double limit) {
-    return limit > 0 && waited.count() > std::max(limit, kShortestSeconds);
+KeepWaitingFor SetUpTimeout(const Settings& settings, const Failure& failure, int rank) {
+  const auto start = std::chrono::steady_clock::now();
+  return [&settings, &failure, rank, start](const std::string& whom) -> Status {
+    TRUESUM_TRY(failure.Get());
+    // Times that suit a sum may be too short for a step of set-up, in which a rank maps GPU memory.
+    constexpr double kShortestSeconds = 3;
+    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+    const auto past = [&](double limit) {
+      return limit > 0 && waited.count() > std::max(limit, kShortestSeconds);
+    };
+    if (past(settings.timeout_seconds)) {
+      return {TRUESUM_TIMED_OUT,
+              fmt::format("set-up timed out after {:.1f} s (TRUESUM_TIMEOUT), waiting for {}",
+                          waited.count(), whom)};
+    }
+    if (past(settings.warn_after_seconds))
+      LogOnce(LogLevel::kWarn, rank, "set-up is still waiting for " + whom);
+    return {};
   };
-  if (past(settings_.timeout_seconds)) {
-    return {TRUESUM_TIMED_OUT,
-            fmt::format("set-up timed out after {:.1f} s (TRUESUM_TIMEOUT), waiting for {}",
-                        waited.count(), whom)};
-  }
-  if (past(settings_.warn_after_seconds))
-    LogOnce(LogLevel::kWarn, rank_, "set-up is still waiting for " + whom);
-  return {};
 }
 
 }  // namespace truesum

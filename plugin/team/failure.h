@@ -5,7 +5,6 @@
 #define TRUESUM_PLUGIN_TEAM_FAILURE_H_
 
 #include <atomic>
-#include <chrono>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -13,6 +12,7 @@
 #include "plugin/base/process.h"
 #include "plugin/base/settings.h"
 #include "plugin/base/status.h"
+#include "plugin/bootstrap/store.h"
 
 namespace truesum {
 
@@ -40,21 +40,9 @@ class Failure {
   std::map<const void*, std::function<void(const Status&)>> listeners_;
 };
 
-// Bounds one wait of the host for other ranks, by the team's failure and by its settings.
-class SetUpTimeout {
- public:
-  SetUpTimeout(const Settings& settings, const Failure& failure, int rank)
-      : settings_(settings), failure_(failure), rank_(rank) {}
-
-  // To be called again and again during the wait. It ends the wait with an error.
-  Status KeepWaitingFor(const std::string& whom) const;
-
- private:
-  const Settings& settings_;
-  const Failure& failure_;
-  const int rank_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
+// Bounds one wait of the host for other ranks, by the team's failure and by its settings. The time
+// runs from this call.
+KeepWaitingFor SetUpTimeout(const Settings& settings, const Failure& failure, int rank);
 
 }  // namespace truesum
 

@@ -36,6 +36,8 @@ class Team {
   // Collective; see Membership::Gather. `own` is any other reason why this rank cannot take part.
   Status Join(const Allgather& allgather, const Status& own, Status* outcome);
   void SetExecutor(std::unique_ptr<Executor> executor);
+  // Starts the clock for one wait of set-up.
+  KeepWaitingFor TimedWait() const { return SetUpTimeout(settings_, failure_, rank_); }
 
   // Enqueues valid, non-empty calls on `stream`, between the device's Begin and End. `internal`
   // calls are not counted. If it fails before anything is enqueued, the team stays usable.

@@ -56,7 +56,7 @@ Status UnixBootstrap::FindPeers(int rank, int size, int slots, std::vector<Socke
   if (called.size() < others) return OutOfReach();
 
   std::deque<Peer> peers(size);
-  const SetUpTimeout timeout(settings_, failure_, rank);
+  const KeepWaitingFor wait = SetUpTimeout(settings_, failure_, rank);
   for (Socket caller; !called.empty();) {
     if (!caller.valid()) TRUESUM_TRY(caller.Accept(listener_));
     bool closed = false;
@@ -64,7 +64,7 @@ Status UnixBootstrap::FindPeers(int rank, int size, int slots, std::vector<Socke
     if (!message) {
       for (const auto& peer : called) closed = closed || peer.second.HungUp();
       if (closed) return OutOfReach();
-      TRUESUM_TRY(timeout.KeepWaitingFor("the other ranks of this node"));
+      TRUESUM_TRY(wait("the other ranks of this node"));
       (caller.valid() ? caller : listener_).AwaitInput();
       continue;
     }
@@ -123,7 +123,8 @@ Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int
     if (peer.socket.valid())
       TRUESUM_TRY(peer.socket.Send(static_cast<char>(channel), mine, size, file));
   }
-  const SetUpTimeout timeout(settings_, failure_, rank_);
+  const KeepWaitingFor wait =
+      keep_waiting ? keep_waiting : SetUpTimeout(settings_, failure_, rank_);
   for (int rank = 0; rank < static_cast<int>(peers_.size()); ++rank) {
     if (rank == rank_) {
       by_rank->push_back({0, std::string(static_cast<const char*>(mine), size)});
@@ -137,8 +138,7 @@ Status UnixBootstrap::Gather(Channel channel, const void* mine, size_t size, int
       if (peer.departure && (peer.closed || channel != Channel::kChildren))
         return peer.departure->AsFailure("during set-up");
       lock.unlock();
-      const std::string whom = fmt::format("rank {}", rank);
-      TRUESUM_TRY(keep_waiting ? keep_waiting(whom) : timeout.KeepWaitingFor(whom));
+      TRUESUM_TRY(wait(fmt::format("rank {}", rank)));
       peer.socket.AwaitInput();
       lock.lock();
     }

@@ -28,12 +28,12 @@ Status RelayStoreHandle(const Library& nccl, ncclComm_t comm, Team& team, Memory
   const Device::Scope scope(device, true);
   TRUESUM_TRY(device.AllocatePinned(sizeof *store, staging));
   memcpy(staging->get(), store, sizeof *store);
-  const SetUpTimeout timeout(team.settings(), team.failure(), team.rank());
+  const KeepWaitingFor wait = team.TimedWait();
   // A blocking communicator's first send waits inside NCCL until its peer has come. So the watchdog
   // checks the timeout meanwhile, and fails the team when that runs out.
   Ticker ticker;
   static_cast<void>(ticker.Start([&] {
-    const Status cause = team.failure().Set(timeout.KeepWaitingFor(kAllRanks));
+    const Status cause = team.failure().Set(wait(kAllRanks));
     if (cause.code == TRUESUM_TIMED_OUT) LogOnce(LogLevel::kWarn, team.rank(), cause.message);
   }));
 
@@ -50,7 +50,7 @@ Status RelayStoreHandle(const Library& nccl, ncclComm_t comm, Team& team, Memory
     TRUESUM_TRY(AwaitNccl(nccl, comm, team.failure(), result));
   }
   TRUESUM_TRY(device.AwaitOwnStream([&]() -> Status {
-    TRUESUM_TRY(timeout.KeepWaitingFor(kAllRanks));
+    TRUESUM_TRY(wait(kAllRanks));
     return AwaitNccl(nccl, comm, team.failure(), ncclInProgress);
   }));
   memcpy(store, staging->get(), sizeof *store);
@@ -109,7 +109,7 @@ void Rendezvous::FollowSplit(Rendezvous& parent, uint64_t key, int color) {
     if (trouble_.ok()) mine.address = port_->address();
   }
   std::vector<Entry> all(theirs->addresses().size());
-  KeepFirst(&trouble_, theirs->Allgather(key, &mine, all.data(), sizeof mine, TimedWait()));
+  KeepFirst(&trouble_, theirs->Allgather(key, &mine, all.data(), sizeof mine, team_.TimedWait()));
   addresses_.resize(team_.size());
   for (const Entry& entry : all) {
     if (entry.color == color && entry.rank >= 0 && entry.rank < team_.size())
@@ -129,7 +129,7 @@ void Rendezvous::FollowGrowth(Rendezvous& parent, uint64_t key) {
   const StoreHandle mine = std::exchange(parent.growth_store_, {});
   lock.unlock();
   std::vector<StoreHandle> all(parent.team_.size());
-  const KeepWaitingFor wait = TimedWait();
+  const KeepWaitingFor wait = team_.TimedWait();
   if (const std::shared_ptr<Tree> theirs = parent.tree()) {
     trouble_ = theirs->Allgather(key, &mine, all.data(), sizeof mine, wait);
   } else if (const std::shared_ptr<UnixBootstrap> bootstrap = parent.team_.shared_bootstrap()) {
@@ -138,11 +138,6 @@ void Rendezvous::FollowGrowth(Rendezvous& parent, uint64_t key) {
   }
   const auto found = std::find_if(all.begin(), all.end(), std::mem_fn(&StoreHandle::valid));
   if (found != all.end()) CheckIn(*found, found->server, team_.rank(), team_.size(), true);
-}
-
-KeepWaitingFor Rendezvous::TimedWait() {
-  return [timeout = SetUpTimeout(team_.settings(), team_.failure(), team_.rank())](
-             const std::string& whom) { return timeout.KeepWaitingFor(whom); };
 }
 
 Status Rendezvous::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
@@ -165,7 +160,7 @@ Status Rendezvous::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
     CheckIn(store, root_, rank, size, true);
   }
   if (store_.valid()) {
-    const Status answer = AskStore(store_, rank, size, TimedWait(), neighbours);
+    const Status answer = AskStore(store_, rank, size, team_.TimedWait(), neighbours);
     // The store closes by itself once all ranks have asked.
     if (answer.ok() || answer.code == TRUESUM_PEER_LOST) store_ = {};
     KeepFirst(&trouble_, answer);
@@ -183,13 +178,13 @@ Status Rendezvous::FormTree(ncclComm_t comm) {
   Neighbours neighbours = {};
   TRUESUM_TRY(FindNeighbours(comm, &neighbours));
   auto formed = std::make_shared<Tree>(team_.rank(), team_.size(), token_);
-  TRUESUM_TRY(
-      formed->Connect(std::exchange(listener_, {}), port_->address(), neighbours, TimedWait()));
+  TRUESUM_TRY(formed->Connect(std::exchange(listener_, {}), port_->address(), neighbours,
+                              team_.TimedWait()));
   team_.failure().Listen(this, [formed, secret = secret_](const Status& cause) {
     formed->GiveUp(secret ? "" : cause.message);
   });
   bootstrap_.allgather = [this](const void* mine, void* all, size_t bytes) {
-    const KeepWaitingFor timed = TimedWait();
+    const KeepWaitingFor timed = team_.TimedWait();
     return tree()->Allgather(0, mine, all, bytes, [&](const std::string& whom) -> Status {
       TRUESUM_TRY(bootstrap_.CheckNobodyLeft());
       return timed(whom);

@@ -58,7 +58,6 @@ class Rendezvous {
 
  private:
   void ListenForTree(const Token& token, const Address& root);
-  KeepWaitingFor TimedWait();
   Status FindNeighbours(ncclComm_t comm, Neighbours* neighbours);
   Status FormTree(ncclComm_t comm);
   std::shared_ptr<Tree> tree();

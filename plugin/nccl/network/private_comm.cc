@@ -122,13 +122,13 @@ struct PrivateComm::Handle {
   std::atomic<bool> interrupted{false};
 };
 
-Status PrivateComm::KeepWaiting(const SetUpTimeout& timeout) const {
+Status PrivateComm::KeepWaiting(const KeepWaitingFor& timeout) const {
   TRUESUM_TRY(bootstrap_.CheckNobodyLeft());
-  return timeout.KeepWaitingFor("NCCL to connect the ranks");
+  return timeout("NCCL to connect the ranks");
 }
 
 // Waits until the result is ready or `limit` has passed, unless there is a reason to give up.
-Status PrivateComm::Await(const std::future<Status>& result, const SetUpTimeout& timeout,
+Status PrivateComm::Await(const std::future<Status>& result, const KeepWaitingFor& timeout,
                           std::chrono::nanoseconds limit) const {
   Status stop;
   PollUntil([&] { return !(stop = KeepWaiting(timeout)).ok() || IsReady(result); }, limit);
@@ -137,7 +137,7 @@ Status PrivateComm::Await(const std::future<Status>& result, const SetUpTimeout&
 
 Status PrivateComm::Split(ncclComm_t parent) {
   const Inside guard(nccl_);
-  const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
+  const KeepWaitingFor timeout = team_.TimedWait();
   const ncclResult_t result =
       nccl_.ncclCommSplit(parent, handle_->members[0], team_.rank(), &handle_->comm, nullptr);
   TRUESUM_TRY(Completed(nccl_, result, kCreating, [&](ncclResult_t* state) {
@@ -185,7 +185,7 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
       handle_, [parent, id = all[leader].id, rank = team_.rank()](Handle& handle) {
         return handle.Init(parent.config, id, rank);
       });
-  const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
+  const KeepWaitingFor timeout = team_.TimedWait();
   do {
     if (mine.done == 0) TRUESUM_TRY(Await(created, timeout, std::chrono::seconds(1)));
     if (mine.done == 0 && IsReady(created)) mine = {PackedStatus::Of(created.get()), {}, 0, 1};
@@ -206,7 +206,7 @@ Status PrivateComm::Open(const Parent& parent, std::vector<int> members,
   std::future<Status> connected = Handle::InBackground(handle_, [packets](Handle& handle) {
     return handle.Transfer(packets, handle.device->own_stream());
   });
-  const SetUpTimeout timeout(team_.settings(), team_.failure(), team_.rank());
+  const KeepWaitingFor timeout = team_.TimedWait();
   TRUESUM_TRY(Await(connected, timeout, kNoLimit));
   // The peers may be waiting in NCCL, so no agreement could follow a failure here.
   TRUESUM_TRY(connected.get());

@@ -58,8 +58,8 @@ class PrivateComm {
   struct Handle;
 
   Status Create(const Parent& parent, Status* obstacle);
-  Status KeepWaiting(const SetUpTimeout& timeout) const;
-  Status Await(const std::future<Status>& result, const SetUpTimeout& timeout,
+  Status KeepWaiting(const KeepWaitingFor& timeout) const;
+  Status Await(const std::future<Status>& result, const KeepWaitingFor& timeout,
                std::chrono::nanoseconds limit) const;
   Status Split(ncclComm_t parent);
   void StartInterruption();
