@@ -40,6 +40,12 @@ Status Catching(const Body& body) noexcept {
   }
 }
 
+// For work whose failure nobody could be told of.
+template <class Body>
+void IgnoringExceptions(const Body& body) noexcept {
+  static_cast<void>(Catching([&] { return body(), Status{}; }));
+}
+
 inline void KeepFirst(Status* first, Status next) {
   if (first->ok()) *first = std::move(next);
 }

@@ -113,9 +113,8 @@ Status OpenStore(const Address& interface, int vouched, StoreHandle* handle) {
   const auto store = std::make_shared<Store>(vouched);
   StoreHandle issued = {};
   TRUESUM_TRY(store->Open(interface, &issued));
-  TRUESUM_TRY(StartThread("truesum store", [store] {
-    static_cast<void>(Catching([&] { return store->Serve(), Status{}; }));
-  }));
+  const auto serve = [store] { IgnoringExceptions([&] { store->Serve(); }); };
+  TRUESUM_TRY(StartThread("truesum store", serve));
   *handle = issued;
   return {};
 }

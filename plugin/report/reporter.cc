@@ -76,14 +76,13 @@ class Reporter {
     const std::lock_guard lock(mutex_);
     if (ended_ || rank_ < 0) return !ended_;
     ended_ = last;
-    static_cast<void>(Catching([&] {
+    IgnoringExceptions([&] {
       const std::string text = RenderSummary(settings_, rank_);
-      Status status = keeps_file_ ? file_.Write(text, last) : Status{};
+      const Status status = keeps_file_ ? file_.Write(text, last) : Status{};
       if (!status.ok()) LogOnce(LogLevel::kWarn, rank_, "the summary: " + status.message);
       file_failed_ = !status.ok();
       if (last && (!keeps_file_ || !status.ok())) fputs(text.c_str(), stderr);
-      return status;
-    }));
+    });
     return !last;
   }
 
@@ -130,10 +129,9 @@ Reporter& TheReporter() {
 
 // This is for the callers that are destructors.
 void CallInOwnProcess(void (Reporter::*method)()) noexcept {
-  static_cast<void>(Catching([&] {
+  IgnoringExceptions([&] {
     if (TheReporter().in_own_process()) (TheReporter().*method)();
-    return Status{};
-  }));
+  });
 }
 
 __attribute__((destructor)) void ReportAtExit() {

@@ -48,12 +48,8 @@ class Watchdog {
   void Run() {
     std::unique_lock lock(mutex_);
     while (!wake_.wait_for(lock, kTick, [this] { return ticks_.empty(); })) {
-      for (const auto& [owner, tick] : ticks_) {
-        try {
-          tick();
-        } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory; the next tick tries again.
-        }
-      }
+      // A tick that runs out of memory tries again the next time.
+      for (const auto& [owner, tick] : ticks_) IgnoringExceptions(tick);
     }
   }
 

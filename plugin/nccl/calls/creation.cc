@@ -136,8 +136,7 @@ ncclResult_t CreateChild(const Library& nccl, const CommunicatorPtr& parent, ncc
     if (joins) __atomic_store_n(out, child->handle, __ATOMIC_RELEASE);
     // The children of other colours may have come up, and their allgather passes through this rank.
     const auto relay = [parent, child, follow_parent] {
-      static_cast<void>(
-          Catching([&] { return follow_parent(child->set_up.rendezvous()), Status{}; }));
+      IgnoringExceptions([&] { follow_parent(child->set_up.rendezvous()); });
       parent->family.Release(child);
     };
     if (created || refused || !follow_parent || !StartThread("truesum split", relay).ok())

@@ -8,10 +8,7 @@ namespace {
 void Run(const Library& nccl, const Continuation& continuation, const Status& status,
          bool blocking) noexcept {
   const Inside guard(nccl);
-  static_cast<void>(Catching([&] {
-    continuation.work(status);
-    return Status{};
-  }));
+  IgnoringExceptions([&] { continuation.work(status); });
   if (!blocking) continuation.owner->lifecycle.AddBackgroundThreads(-1);
 }
 
