@@ -27,7 +27,7 @@ namespace {
 template <class Pointer>
 Status NotNull(Pointer pointer, const char* name) {
   if (pointer != nullptr) return {};
-  return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} is null", name)};
+  return InvalidArgument("{} is null", name);
 }
 
 template <class Body>
@@ -40,24 +40,20 @@ truesum_status OnTeam(truesum_team* team, Body body) noexcept {
 
 Status CheckMembership(int rank, int size) {
   if (size > kMaxPeerRanks) {
-    return {TRUESUM_UNSUPPORTED,
-            fmt::format("size {} is over the limit of {} ranks in a team", size, kMaxPeerRanks)};
+    return Unsupported("size {} is over the limit of {} ranks in a team", size, kMaxPeerRanks);
   }
-  if (size < 1) return {TRUESUM_INVALID_ARGUMENT, fmt::format("size {} is not positive", size)};
+  if (size < 1) return InvalidArgument("size {} is not positive", size);
   if (rank >= 0 && rank < size) return {};
-  return {TRUESUM_INVALID_ARGUMENT,
-          fmt::format("rank {} is outside a team of size {}", rank, size)};
+  return InvalidArgument("rank {} is outside a team of size {}", rank, size);
 }
 
 Status CheckOptions(int device, const truesum_options* options) {
   if (options != nullptr && options->size < sizeof(truesum_options)) {
-    return {
-        TRUESUM_INVALID_ARGUMENT,
-        fmt::format("options.size is {}: start from TRUESUM_OPTIONS_INITIALIZER", options->size)};
+    return InvalidArgument("options.size is {}: start from TRUESUM_OPTIONS_INITIALIZER",
+                           options->size);
   }
   if (device >= -1) return {};
-  return {TRUESUM_INVALID_ARGUMENT,
-          fmt::format("device {} is neither a CUDA ordinal nor -1 for the host", device)};
+  return InvalidArgument("device {} is neither a CUDA ordinal nor -1 for the host", device);
 }
 
 Status Create(int rank, int size, int device, truesum_allgather_fn allgather, void* context,
@@ -84,8 +80,7 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
   TRUESUM_TRY(team.Join(gather, own, &outcome));
   TRUESUM_TRY(outcome);
   TRUESUM_TRY(team.failure().Set(OpenNodeRoute(team, gather, handle->buffers, &outcome)));
-  if (!outcome.ok())
-    return {TRUESUM_UNSUPPORTED, "the ranks cannot share memory: " + outcome.message};
+  if (!outcome.ok()) return Unsupported("the ranks cannot share memory: {}", outcome.message);
   const Device::Scope scope(team.device(), true);
   TRUESUM_TRY(team.failure().Set(team.executor().Grow()));
   *out = handle.release();
@@ -106,16 +101,14 @@ Status Enqueue(truesum_team& handle, const Call& call) {
 
 Status Known(int value, size_t values, const char* what) {
   if (value >= 0 && static_cast<size_t>(value) < values) return {};
-  return {TRUESUM_INVALID_ARGUMENT,
-          fmt::format("{} {} is unknown; truesum.h lists them", what, value)};
+  return InvalidArgument("{} {} is unknown; truesum.h lists them", what, value);
 }
 
 Status Translate(const truesum_call* asked, const Team& team, Call* call) {
   constexpr Op kOps[] = {Op::kSum, Op::kAvg, Op::kPreMulSum};
   TRUESUM_TRY(NotNull(asked, "call"));
   if (asked->size < sizeof(truesum_call)) {
-    return {TRUESUM_INVALID_ARGUMENT,
-            fmt::format("call.size is {}: set it to sizeof(truesum_call)", asked->size)};
+    return InvalidArgument("call.size is {}: set it to sizeof(truesum_call)", asked->size);
   }
   TRUESUM_TRY(Known(asked->collective, std::size(kCollectiveNames), "collective"));
   TRUESUM_TRY(Known(asked->type, kTypeCount, "type"));
@@ -141,7 +134,7 @@ truesum_status RunCall(truesum_team* handle, const truesum_call* asked, void* st
     call.skipped = handle->skipped++;  // This call counts as skipped unless it is enqueued.
     TRUESUM_TRY(Translate(asked, team, &call));
     if (stream != nullptr && !team.device().facts().gpu) {
-      return {TRUESUM_INVALID_ARGUMENT, "stream must be NULL for a team on the host"};
+      return InvalidArgument("stream must be NULL for a team on the host");
     }
     TRUESUM_TRY(Validate(call, team.rank(), Overlap::kInPlace));
     TRUESUM_TRY(team.failure().Get());
@@ -164,6 +157,7 @@ truesum_status RunBf16(truesum_team* handle, truesum_collective collective, cons
 
 using truesum::Collective;
 using truesum::Guarded;
+using truesum::InvalidArgument;
 using truesum::NotNull;
 using truesum::OnTeam;
 using truesum::Status;
@@ -213,7 +207,7 @@ truesum_status truesum_buffer_alloc(truesum_team* team, size_t bytes, void** buf
     Status arguments = NotNull(buffer, "buffer");
     if (arguments.ok()) *buffer = nullptr;
     if (bytes == 0 || bytes >> truesum::kSignatureBits != 0) {
-      arguments = {TRUESUM_INVALID_ARGUMENT, fmt::format("a buffer cannot have {} bytes", bytes)};
+      arguments = InvalidArgument("a buffer cannot have {} bytes", bytes);
     }
     return team->buffers.Allocate(own, bytes, arguments, buffer);
   });
@@ -225,7 +219,7 @@ truesum_status truesum_buffer_free(truesum_team* team, void* buffer) {
     if (own.failure().in_forked_child()) return own.status();
     own.AwaitCalls();
     if (team->buffers.Remove(buffer)) return {};
-    return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} is not a buffer of this team", buffer)};
+    return InvalidArgument("{} is not a buffer of this team", buffer);
   });
 }
 

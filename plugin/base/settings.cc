@@ -97,9 +97,8 @@ Status CompareSettings(int rank, const SharedSettings& mine, int peer,
   const auto b = list(theirs);
   const auto [ours, other] = std::mismatch(a.begin(), a.end(), b.begin());
   if (ours == a.end()) return {};
-  return {TRUESUM_MISMATCH,
-          fmt::format("ranks disagree: rank {} has TRUESUM_{}, but rank {} has TRUESUM_{}", rank,
-                      ours->c_str(), peer, other->c_str())};
+  return Mismatch("ranks disagree: rank {} has TRUESUM_{}, but rank {} has TRUESUM_{}", rank,
+                  ours->c_str(), peer, other->c_str());
 }
 
 }  // namespace truesum

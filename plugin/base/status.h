@@ -24,6 +24,27 @@ constexpr truesum_status kOutOfGpuMemory = 100;
 // NCCL's results travel as codes above the C API's.
 constexpr truesum_status kFirstNcclCode = 1000;
 
+// The commonest failures. Their arguments are those of fmt::format.
+template <class... Values>
+Status InvalidArgument(fmt::format_string<Values...> format, Values&&... values) {
+  return {TRUESUM_INVALID_ARGUMENT, fmt::format(format, std::forward<Values>(values)...)};
+}
+
+template <class... Values>
+Status Unsupported(fmt::format_string<Values...> format, Values&&... values) {
+  return {TRUESUM_UNSUPPORTED, fmt::format(format, std::forward<Values>(values)...)};
+}
+
+template <class... Values>
+Status Mismatch(fmt::format_string<Values...> format, Values&&... values) {
+  return {TRUESUM_MISMATCH, fmt::format(format, std::forward<Values>(values)...)};
+}
+
+template <class... Values>
+Status PeerLost(fmt::format_string<Values...> format, Values&&... values) {
+  return {TRUESUM_PEER_LOST, fmt::format(format, std::forward<Values>(values)...)};
+}
+
 // A failure of the system call `what`, from errno.
 Status SystemError(const std::string& what);
 

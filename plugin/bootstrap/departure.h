@@ -18,10 +18,9 @@ struct Departure {
   std::chrono::steady_clock::time_point learnt = std::chrono::steady_clock::now();
 
   Status AsFailure(const char* when = "while other ranks waited for it") const {
-    if (!gave_up) return {TRUESUM_PEER_LOST, fmt::format("rank {} died or left {}", rank, when)};
+    if (!gave_up) return PeerLost("rank {} died or left {}", rank, when);
     if (relayed) return {TRUESUM_PEER_LOST, reason};
-    return {TRUESUM_PEER_LOST,
-            fmt::format("rank {} gave up{}{}", rank, reason.empty() ? "" : ": ", reason)};
+    return PeerLost("rank {} gave up{}{}", rank, reason.empty() ? "" : ": ", reason);
   }
 };
 

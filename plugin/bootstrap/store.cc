@@ -103,8 +103,7 @@ Status Consult(const StoreHandle& handle, const Frame& request, StoreClock::time
     }
     if (connection.refused()) break;
   }
-  return {TRUESUM_PEER_LOST,
-          fmt::format("{} does not answer over TCP, or has another version of truesum", kServer)};
+  return PeerLost("{} does not answer over TCP, or has another version of truesum", kServer);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ Place PlaceOf(int rank, int size) {
 }
 
 Status Unreachable() {
-  return {TRUESUM_PEER_LOST, "some ranks lack truesum, or cannot reach each other over TCP"};
+  return PeerLost("some ranks lack truesum, or cannot reach each other over TCP");
 }
 
 }  // namespace
@@ -47,8 +47,7 @@ Neighbours NeighboursOf(int rank, const std::vector<Address>& addresses) {
 }
 
 Status Absent(int rank) {
-  return {TRUESUM_PEER_LOST,
-          fmt::format("rank {} lacks truesum, is in the mode off, or is out of reach", rank)};
+  return PeerLost("rank {} lacks truesum, is in the mode off, or is out of reach", rank);
 }
 
 // A child calls its parent to make their link. The parent calls the child too, with a probe that
@@ -171,8 +170,7 @@ Status Tree::Take(Link& link, uint64_t tag, size_t bytes_per_rank,
       link.gathered_bytes -= sizeof(Frame) + bytes->size();
       link.gathered.erase(frame);
       if (bytes->size() == link.ranks_behind * bytes_per_rank) return true;
-      status = {TRUESUM_MISMATCH,
-                fmt::format("ranks {} and {} are at different steps of set-up", rank_, link.rank)};
+      status = Mismatch("ranks {} and {} are at different steps of set-up", rank_, link.rank);
     } else if (link.closed()) {
       status = departure_.value_or(Departure{link.rank, false, ""}).AsFailure();
     } else {

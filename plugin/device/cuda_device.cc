@@ -49,8 +49,7 @@ class CudaDevice final : public Device {
     int devices = 0;
     TRUESUM_CUDA(cudaGetDeviceCount(&devices));
     if (ordinal_ >= devices) {
-      return {TRUESUM_INVALID_ARGUMENT,
-              fmt::format("there is no CUDA device {}: this process sees {}", ordinal_, devices)};
+      return InvalidArgument("there is no CUDA device {}: this process sees {}", ordinal_, devices);
     }
     CUdevice device = 0;
     TRUESUM_CUDA(Cu().cuDeviceGet(&device, ordinal_));

@@ -68,7 +68,7 @@ Status CheckHostAddress(void* pinned) {
   void* on_gpu = nullptr;
   TRUESUM_CUDA(cudaHostGetDevicePointer(&on_gpu, pinned, 0));
   if (on_gpu == pinned) return {};
-  return {TRUESUM_UNSUPPORTED, "this GPU cannot use host addresses for pinned memory"};
+  return Unsupported("this GPU cannot use host addresses for pinned memory");
 }
 
 }  // namespace

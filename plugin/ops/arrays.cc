@@ -11,11 +11,9 @@ uintptr_t AddressOf(const Array& array) { return reinterpret_cast<uintptr_t>(arr
 
 Status CheckAlone(const Array& array) {
   if (array.bytes() == 0) return {};
-  if (array.address == nullptr)
-    return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} is NULL", array.name)};
+  if (array.address == nullptr) return InvalidArgument("{} is NULL", array.name);
   if (AddressOf(array) % array.element_bytes != 0) {
-    return {TRUESUM_INVALID_ARGUMENT,
-            fmt::format("{} is not aligned to {} bytes", array.name, array.element_bytes)};
+    return InvalidArgument("{} is not aligned to {} bytes", array.name, array.element_bytes);
   }
   return {};
 }
@@ -31,8 +29,8 @@ Status CheckSizes(const Arrays& arrays) {
   for (const Array& array : arrays) {
     const size_t most = kMostBytes / array.element_bytes;
     if (array.rows > most || array.columns > (array.rows == 0 ? most : most / array.rows)) {
-      return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} cannot have {} rows of {} elements",
-                                                    array.name, array.rows, array.columns)};
+      return InvalidArgument("{} cannot have {} rows of {} elements", array.name, array.rows,
+                             array.columns);
     }
   }
   return {};
@@ -43,7 +41,7 @@ Status CheckAddresses(const Arrays& arrays) {
   for (const Array& output : arrays) {
     for (const Array& other : arrays) {
       if (output.written && &output != &other && Overlap(output, other))
-        return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} overlaps {}", output.name, other.name)};
+        return InvalidArgument("{} overlaps {}", output.name, other.name);
     }
   }
   return {};
@@ -57,12 +55,12 @@ Status CheckReach(const Arrays& arrays, int device) {
     if (error != cudaSuccess)
       return {TRUESUM_CUDA_ERROR, fmt::format("{}: {}", array.name, cudaGetErrorString(error))};
     if (attributes.type == cudaMemoryTypeUnregistered) {
-      return {TRUESUM_INVALID_ARGUMENT,
-              fmt::format("{} is in ordinary host memory; for that, `where` is NULL", array.name)};
+      return InvalidArgument("{} is in ordinary host memory; for that, `where` is NULL",
+                             array.name);
     }
     if (attributes.type == cudaMemoryTypeDevice && attributes.device != device) {
-      return {TRUESUM_INVALID_ARGUMENT, fmt::format("{} is on GPU {}, but the current GPU is {}",
-                                                    array.name, attributes.device, device)};
+      return InvalidArgument("{} is on GPU {}, but the current GPU is {}", array.name,
+                             attributes.device, device);
     }
   }
   return {};

@@ -17,16 +17,13 @@ Status FromCuda(cudaError_t error, const char* what) {
 
 Status CheckCommon(truesum_type type, const truesum_where* where, size_t items, const char* name) {
   if (type != TRUESUM_BF16 && type != TRUESUM_FP16) {
-    return {TRUESUM_UNSUPPORTED,
-            fmt::format("the operators take TRUESUM_BF16 and TRUESUM_FP16, not type {}", type)};
+    return Unsupported("the operators take TRUESUM_BF16 and TRUESUM_FP16, not type {}", type);
   }
   if (where != nullptr && where->size < sizeof *where) {
-    return {TRUESUM_INVALID_ARGUMENT,
-            fmt::format("where->size is {}; start from TRUESUM_WHERE_INITIALIZER", where->size)};
+    return InvalidArgument("where->size is {}; start from TRUESUM_WHERE_INITIALIZER", where->size);
   }
   if (items > kMostItems) {
-    return {TRUESUM_UNSUPPORTED,
-            fmt::format("{} is {}, and the limit is {}", name, items, kMostItems)};
+    return Unsupported("{} is {}, and the limit is {}", name, items, kMostItems);
   }
   return {};
 }
@@ -68,9 +65,8 @@ Status RunOnGpu(const Job& job, Arrays arrays, const truesum_where& where) {
   }
   if (where.workspace != nullptr) {
     if (where.workspace_bytes < needed) {
-      return {TRUESUM_INVALID_ARGUMENT,
-              fmt::format("the workspace has {} bytes, and the call needs {}",
-                          where.workspace_bytes, needed)};
+      return InvalidArgument("the workspace has {} bytes, and the call needs {}",
+                             where.workspace_bytes, needed);
     }
     arrays.push_back({"the workspace", where.workspace, 1, needed, 1, true});
     TRUESUM_TRY(CheckAddresses(arrays));
@@ -95,8 +91,7 @@ Status Sort(truesum_type type, const void* keys, size_t rows, size_t columns, si
             const truesum_where* where) {
   TRUESUM_TRY(CheckCommon(type, where, columns, "the number of columns"));
   if (kept > columns) {
-    return {TRUESUM_INVALID_ARGUMENT,
-            fmt::format("k is {}, but a row has only {} elements", kept, columns)};
+    return InvalidArgument("k is {}, but a row has only {} elements", kept, columns);
   }
   const Arrays arrays = {{"keys", keys, rows, columns, sizeof(uint16_t), false},
                          {output_name, sorted, rows, kept, sizeof(uint16_t), true},
@@ -141,9 +136,8 @@ Status IndexAdd(truesum_type type, void* target, size_t target_rows, size_t colu
   if (where != nullptr) return RunOnGpu(job, arrays, *where);
   RunOnHost(job);
   if (bad < 0) return {};
-  return {TRUESUM_INVALID_ARGUMENT,
-          fmt::format("index[{}] is {}, out of range for a target of {} rows", bad, index[bad],
-                      target_rows)};
+  return InvalidArgument("index[{}] is {}, out of range for a target of {} rows", bad, index[bad],
+                         target_rows);
 }
 
 }  // namespace

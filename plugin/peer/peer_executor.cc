@@ -163,7 +163,7 @@ Status PeerExecutor::SelfTest() {
     TRUESUM_TRY(device_.AwaitOwnStream(nullptr));
     for (size_t i = 0; i < data.size(); ++i) {
       if (data[i] != ProbeBits(size * (size + 1) / 2, salt + i))
-        return {TRUESUM_UNSUPPORTED, "a sum was wrong"};
+        return Unsupported("a sum was wrong");
     }
   }
   return {};

@@ -18,9 +18,8 @@ Status Compare(int rank, size_t bytes, const std::vector<Message>& messages) {
   TRUESUM_TRY(FirstFailure(offers));
   for (size_t peer = 0; peer < offers.size(); ++peer) {
     if (offers[peer].bytes == bytes) continue;
-    return {TRUESUM_MISMATCH,
-            fmt::format("ranks disagree: rank {} allocates {} bytes, but rank {} allocates {}",
-                        rank, bytes, peer, offers[peer].bytes)};
+    return Mismatch("ranks disagree: rank {} allocates {} bytes, but rank {} allocates {}", rank,
+                    bytes, peer, offers[peer].bytes);
   }
   return {};
 }

@@ -47,7 +47,7 @@ std::string Describe(const Signature& signature) {
 }
 
 Status Invalid(const Call& call, const std::string& cause) {
-  return {TRUESUM_INVALID_ARGUMENT, fmt::format("{}: {}", Name(call.shape.collective), cause)};
+  return InvalidArgument("{}: {}", Name(call.shape.collective), cause);
 }
 
 }  // namespace
@@ -115,8 +115,8 @@ bool IsWellFormed(const Signature& signature) {
 }
 
 Status Disagreement(int rank, const Signature& mine, int peer, const Signature& theirs) {
-  return {TRUESUM_MISMATCH, fmt::format("ranks disagree: rank {} called {}, but rank {} called {}",
-                                        rank, Describe(mine), peer, Describe(theirs))};
+  return Mismatch("ranks disagree: rank {} called {}, but rank {} called {}", rank, Describe(mine),
+                  peer, Describe(theirs));
 }
 
 }  // namespace truesum

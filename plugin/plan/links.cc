@@ -98,15 +98,12 @@ LinkKind LinkBetween(const std::vector<Outlook>& outlooks, int a, int b) {
 }
 
 Status ObstacleInsideNode(const TeamFacts& team) {
-  if (team.nodes > 1)
-    return {TRUESUM_UNSUPPORTED, fmt::format("the ranks are on {} nodes", team.nodes)};
+  if (team.nodes > 1) return Unsupported("the ranks are on {} nodes", team.nodes);
   if (team.ranks > kMaxPeerRanks) {
-    return {TRUESUM_UNSUPPORTED,
-            fmt::format("shared memory serves at most {} ranks", kMaxPeerRanks)};
+    return Unsupported("shared memory serves at most {} ranks", kMaxPeerRanks);
   }
   if (team.ranks == 1) return {};
-  if (team.settings.route == RouteWish::kNetwork)
-    return {TRUESUM_UNSUPPORTED, "TRUESUM_ROUTE is network"};
+  if (team.settings.route == RouteWish::kNetwork) return Unsupported("TRUESUM_ROUTE is network");
   if (team.peer_veto.ok() || team.host_veto.ok()) return {};
   return {TRUESUM_UNSUPPORTED, Both(team.peer_veto.message, team.host_veto.message)};
 }

@@ -116,8 +116,7 @@ Status ReadCounter(const std::string& name, uint64_t* value) {
   offer("sent_between_nodes", counters.sent_between_nodes);
   offer("scratch", counters.scratch);
   if (known) return {};
-  return {TRUESUM_INVALID_ARGUMENT,
-          fmt::format("there is no counter \"{}\"; truesum.h lists them", name)};
+  return InvalidArgument("there is no counter \"{}\"; truesum.h lists them", name);
 }
 
 }  // namespace truesum

@@ -19,9 +19,9 @@ Status Failure::Set(const Status& cause) {
 
 Status Failure::Get() const {
   if (in_forked_child()) {
-    return {TRUESUM_UNSUPPORTED,
-            "this process is a forked child, and only its parent can use what was made before the "
-            "fork"};
+    return Unsupported(
+        "this process is a forked child, and only its parent can use what was made before the "
+        "fork");
   }
   return failed_ ? cause_ : Status{};
 }

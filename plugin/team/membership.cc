@@ -108,8 +108,7 @@ Status Membership::Gather(int rank, int size, const Member& self, const Allgathe
   members_.resize(size);
   TRUESUM_TRY(allgather(&self, members_.data(), sizeof self));
   if (members_[rank].token != self.token) {
-    return {TRUESUM_INVALID_ARGUMENT,
-            fmt::format("the allgather did not put rank {}'s data at position {}", rank, rank)};
+    return InvalidArgument("the allgather did not put rank {}'s data at position {}", rank, rank);
   }
   // A record that cannot be read counts as one of another version, with this rank's settings.
   for (Member& member : members_) {
@@ -136,19 +135,16 @@ Status Membership::Compare(int rank) const {
   const auto size = static_cast<int>(members_.size());
   for (int peer = 0; peer < size; ++peer) {
     if (strncmp(members_[peer].version, self.version, sizeof self.version) != 0) {
-      return {TRUESUM_MISMATCH,
-              fmt::format("ranks disagree: rank {} has truesum {}, but rank {} has another or none",
-                          rank, self.version, peer)};
+      return Mismatch("ranks disagree: rank {} has truesum {}, but rank {} has another or none",
+                      rank, self.version, peer);
     }
   }
   TRUESUM_TRY(FirstFailure(members_));
   for (int peer = 0; peer < size; ++peer) {
     TRUESUM_TRY(CompareSettings(rank, self.settings, peer, members_[peer].settings));
     if (members_[peer].device.gpu == self.device.gpu) continue;
-    return {
-        TRUESUM_MISMATCH,
-        fmt::format("ranks disagree on the device: rank {} is on a GPU, but rank {} on the host",
-                    self.device.gpu ? rank : peer, self.device.gpu ? peer : rank)};
+    return Mismatch("ranks disagree on the device: rank {} is on a GPU, but rank {} on the host",
+                    self.device.gpu ? rank : peer, self.device.gpu ? peer : rank);
   }
   return {};
 }
@@ -171,13 +167,11 @@ void Membership::Summarise() {
       facts_.capability = Capability::kCasAtomics;
     if (member.peer_memory_veto[0] != '\0') {
       KeepFirst(&facts_.peer_veto,
-                {TRUESUM_UNSUPPORTED,
-                 fmt::format("{} forbids peer memory on rank {}", member.peer_memory_veto, rank)});
+                Unsupported("{} forbids peer memory on rank {}", member.peer_memory_veto, rank));
     }
     if (member.host_memory_veto) {
       KeepFirst(&facts_.host_veto,
-                {TRUESUM_UNSUPPORTED,
-                 fmt::format("NCCL_SHM_DISABLE forbids host memory on rank {}", rank)});
+                Unsupported("NCCL_SHM_DISABLE forbids host memory on rank {}", rank));
     }
     const auto level = static_cast<LinkKind>(member.peer_level);
     if (member.peer_level >= 0)

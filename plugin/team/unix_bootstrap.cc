@@ -15,7 +15,7 @@ struct Hello {
   int slot;
 };
 
-Status OutOfReach() { return {TRUESUM_PEER_LOST, "some ranks cannot be reached by Unix socket"}; }
+Status OutOfReach() { return PeerLost("some ranks cannot be reached by Unix socket"); }
 
 }  // namespace
 

@@ -12,7 +12,7 @@ constexpr unsigned kConfigMagic = 0xcafebeef;
 
 Status Configure(const CallConfig& config, Call* call) {
   if (config.magic != kConfigMagic || config.size < offsetof(CallConfig, other_tuning)) {
-    return {TRUESUM_INVALID_ARGUMENT, "the config was not set by NCCL_COLLCONFIG_INITIALIZER"};
+    return InvalidArgument("the config was not set by NCCL_COLLCONFIG_INITIALIZER");
   }
   if (config.max_ctas > 0) call->max_blocks = config.max_ctas;
   if (config.size >= sizeof config) call->launch_event = config.launch_event;

@@ -144,9 +144,8 @@ Status Rendezvous::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
   const int rank = team_.rank();
   const int size = team_.size();
   if (size > kMaxAddends) {
-    return {TRUESUM_UNSUPPORTED,
-            fmt::format("the exact sum holds for at most {} ranks, and this communicator has {}",
-                        kMaxAddends, size)};
+    return Unsupported("the exact sum holds for at most {} ranks, and this communicator has {}",
+                       kMaxAddends, size);
   }
   if (!addresses_.empty()) {
     if (static_cast<int>(addresses_.size()) != size) return Absent(rank);
@@ -167,11 +166,10 @@ Status Rendezvous::FindNeighbours(ncclComm_t comm, Neighbours* neighbours) {
     return trouble_;
   }
   TRUESUM_TRY(trouble_);
-  return {
-      TRUESUM_UNSUPPORTED,
+  return Unsupported(
       "some rank lacks truesum, is in the mode off or is on another node. Other nodes cannot be "
       "asked, as the id was made without truesum or under NCCL_COMM_ID, or the parent "
-      "communicator lacked it; if all ranks have it, set TRUESUM_EARLY_SET_UP=1"};
+      "communicator lacked it; if all ranks have it, set TRUESUM_EARLY_SET_UP=1");
 }
 
 Status Rendezvous::FormTree(ncclComm_t comm) {

@@ -29,7 +29,7 @@ Status SetUp::CheckReady() {
   if (lifecycle_.stopped()) return Stopped();
   const ncclResult_t state = lifecycle_.busy() ? ncclInProgress : StateOf(nccl_, handle_);
   if (state == ncclInProgress) {
-    return {TRUESUM_INVALID_ARGUMENT, "the communicator's previous operation is still in progress"};
+    return InvalidArgument("the communicator's previous operation is still in progress");
   }
   TRUESUM_TRY(FromResult(nccl_, state, "the communicator has failed"));
   if (lifecycle_.state() == State::kSuspended)
@@ -80,8 +80,7 @@ Status SetUp::Open() {
     Decline(version, team_.settings().strict);
   } else if (!expects_rendezvous_) {
     if (size == 1 && shared.mode != Mode::kOff) return FindRanks();
-    Decline({TRUESUM_UNSUPPORTED, "it did not see this communicator being created"},
-            team_.settings().strict);
+    Decline(Unsupported("it did not see this communicator being created"), team_.settings().strict);
   }
   return {};
 }
@@ -108,8 +107,7 @@ Status SetUp::Join() {
   const Membership& membership = team_.membership();
   const bool off = team_.settings().shared.mode == Mode::kOff;
   Status outcome;
-  TRUESUM_TRY(team_.Join(
-      allgather, off ? Status{TRUESUM_UNSUPPORTED, "TRUESUM_MODE is off"} : Status{}, &outcome));
+  TRUESUM_TRY(team_.Join(allgather, off ? Unsupported("TRUESUM_MODE is off") : Status{}, &outcome));
   types_ = membership.everyones_types();
   // Ranks that all just watch refuse nothing, unless their settings differ.
   if (outcome.code == TRUESUM_MISMATCH || membership.anyone_computes())
@@ -159,9 +157,8 @@ void SetUp::Decline(const Status& reason, bool strict) {
   const bool mistake = IsMistake(reason);
   reason_ = reason;
   if (strict && !mistake) {
-    reason_ = {
-        TRUESUM_UNSUPPORTED,
-        "TRUESUM_STRICT forbids leaving sums to NCCL, but truesum cannot run: " + reason.message};
+    reason_ = Unsupported("TRUESUM_STRICT forbids leaving sums to NCCL, but truesum cannot run: {}",
+                          reason.message);
   }
   stage_ = mistake || strict ? Stage::kRefusing : Stage::kDeclined;
 }

@@ -46,9 +46,8 @@ struct Wrapper<Function, Result (*)(Parameters...)> {
     const Library* nccl = caller.library != nullptr ? caller.library : AnyLoadedLibrary();
     try {
       if (nccl == nullptr || nccl->*Function::kReal == nullptr) {
-        return Failure<Result>(
-            nccl,
-            {TRUESUM_UNSUPPORTED, fmt::format("no NCCL in this process has {}", Function::kName)});
+        return Failure<Result>(nccl,
+                               Unsupported("no NCCL in this process has {}", Function::kName));
       }
       if (caller.is_nccl || outer != nullptr) return (nccl->bare->*Function::kReal)(values...);
       const Inside guard(*nccl);

@@ -149,9 +149,8 @@ Status CheckVersion(const Library& nccl) {
   int version = 0;
   nccl.bare->ncclGetVersion(&version);
   if (version >= NCCL_VERSION(2, 27, 3)) return {};
-  return {TRUESUM_UNSUPPORTED,
-          fmt::format("this is NCCL {}.{}.{}, and truesum needs 2.27.3 or later", version / 10000,
-                      version / 100 % 100, version % 100)};
+  return Unsupported("this is NCCL {}.{}.{}, and truesum needs 2.27.3 or later", version / 10000,
+                     version / 100 % 100, version % 100);
 }
 
 const Library* LibraryFrom(const std::function<void*(const char*)>& lookup) {

@@ -38,7 +38,7 @@ void AddStore(const Settings& settings, ncclUniqueId* id, int vouched) {
   const Status status = Catching([&]() -> Status {
     if (!RootOf(id).valid() || std::any_of(id->internal + kMarkOffset, std::end(id->internal),
                                            [](char byte) { return byte != 0; })) {
-      return {TRUESUM_UNSUPPORTED, "this NCCL's ids have an unknown layout"};
+      return Unsupported("this NCCL's ids have an unknown layout");
     }
     return OpenStore(RootOf(id), vouched, &mark.store);
   });

@@ -58,13 +58,13 @@ Status NetworkWatch::CheckKernels() const {
   if (Acquire(progress_->troubled) != 0) {
     const RowHeader& theirs = progress_->theirs;
     if (!IsWellFormed(theirs)) {
-      return {TRUESUM_MISMATCH,
-              "ranks disagree: another node has sent what belongs to no call; do all ranks make "
-              "the same calls, in the same groups?"};
+      return Mismatch(
+          "ranks disagree: another node has sent what belongs to no call; do all ranks make "
+          "the same calls, in the same groups?");
     }
     if (!SameCall(progress_->mine, theirs.signature))
       return Disagreement(team_.rank(), progress_->mine, theirs.leader, theirs.signature);
-    return {TRUESUM_PEER_LOST, fmt::format("rank {} gave up", theirs.leader)};
+    return PeerLost("rank {} gave up", theirs.leader);
   }
   if (Acquire(progress_->inexact) == 0) return {};
   const std::string what = "a message of compact mode had too little room for its hard sums";

@@ -175,7 +175,7 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
   if (std::any_of(all.begin(), all.end(), [](const Report& one) { return one.fixed_id != 0; })) {
     if (parent.config.split_shares) {
       mine.status = PackedStatus::Of(
-          {TRUESUM_UNSUPPORTED, "NCCL_COMM_ID and splitShare leave it no communicator of its own"});
+          Unsupported("NCCL_COMM_ID and splitShare leave it no communicator of its own"));
     }
     TRUESUM_TRY(exchange());
     return obstacle->ok() ? Split(parent.handle) : Status{};
