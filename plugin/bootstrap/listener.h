@@ -32,7 +32,6 @@ struct Client {
 class Listener {
  public:
   Status Open(const Port& port, const Token& token);
-  bool is_open() const { return socket_.valid(); }
 
   // Gives the next caller whose first frame has arrived.
   std::optional<Client> Admit();

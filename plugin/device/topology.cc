@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <climits>
 #include <cstdlib>
 #include <fstream>
+
+#include "plugin/base/variables.h"
 
 namespace truesum {
 namespace {
@@ -42,7 +43,7 @@ void FindNvlinks(void* nvml, const std::string& devices, const char* bus_id,
     const std::string other =
         fmt::format("{:04x}:{:02x}:{:02x}.0", place.domain, place.bus, place.device);
     if (to_gpu && access((devices + other).c_str(), F_OK) == 0) {
-      other.copy(topology->nvlink_ends[link], sizeof topology->nvlink_ends[link] - 1);
+      CopyText(other, topology->nvlink_ends[link]);
     } else {
       topology->on_nvswitch = true;
     }
@@ -53,15 +54,14 @@ void FindNvlinks(void* nvml, const std::string& devices, const char* bus_id,
 
 GpuTopology TopologyOfGpu(std::string bus_id, const std::string& sysfs, const char* nvml_library) {
   GpuTopology topology = {};
-  for (char& c : bus_id) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  bus_id = Lower(bus_id);
   const std::string devices = sysfs + "/bus/pci/devices/";
   const std::string entry = devices + bus_id;
   char resolved[PATH_MAX] = {};
   std::string path = realpath(entry.c_str(), resolved) != nullptr ? resolved : "";
   const size_t bridge = path.find("/pci", path.rfind("/devices/"));
   path = bridge == std::string::npos ? bus_id : path.substr(bridge + 1);
-  (path.size() < sizeof topology.pci_path ? path : bus_id)
-      .copy(topology.pci_path, sizeof topology.pci_path - 1);
+  CopyText(path.size() < sizeof topology.pci_path ? path : bus_id, topology.pci_path);
   std::ifstream(entry + "/numa_node") >> topology.numa_node;
   topology.amd_cpu = __builtin_cpu_is("amd") != 0;
 

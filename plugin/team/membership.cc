@@ -17,7 +17,7 @@ namespace truesum {
 
 PackedStatus PackedStatus::Of(const Status& status) {
   PackedStatus packed = {status.code, {}};
-  status.message.copy(packed.message, sizeof packed.message - 1);
+  CopyText(status.message, packed.message);
   return packed;
 }
 
@@ -99,7 +99,7 @@ Member DescribeSelf(const Settings& settings, const DeviceFacts& device, Status 
   CopyText(TRUESUM_VERSION, self.version);
   KeepFirst(&status, IdentifyNode(settings, &self.node));
   self.status = PackedStatus::Of(settings.error.ok() ? status : settings.error);
-  settings.peer_memory_veto.copy(self.peer_memory_veto, sizeof self.peer_memory_veto - 1);
+  CopyText(settings.peer_memory_veto, self.peer_memory_veto);
   return self;
 }
 

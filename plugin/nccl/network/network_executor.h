@@ -27,7 +27,6 @@ class NetworkExecutor final : public Executor {
   Status Connect(const Parent& parent, Status* obstacle);
 
   const Plan& plan() const override { return plan_; }
-  const Rails& rails() const { return rails_; }
   Status Run(const std::vector<Call>& calls, std::vector<Choice>* choices) override;
   void Poll() override { watch_->Poll(); }
   HeldMemory held_memory() override;
