@@ -11,6 +11,7 @@
 
 namespace truesum::bench {
 
+// The names of the fields of these two are also the keys in the inventory's JSON.
 struct GpuLink {
   bool peer_access;
   bool atomics;

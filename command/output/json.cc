@@ -9,6 +9,11 @@
 #include "truesum.h"
 
 namespace truesum::bench {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(GpuLink, peer_access, atomics)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(GpuFacts, name, uuid, capability, multiprocessors,
+                                                  memory_bytes, links)
+
 namespace {
 
 using Json = nlohmann::json;
@@ -19,19 +24,6 @@ std::string Dump(const Json& json) {
 }
 
 std::string CudaVersion(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
-
-Json ToJson(const GpuFacts& gpu) {
-  Json links = Json::array();
-  for (const GpuLink& link : gpu.links) {
-    links.push_back({{"peer_access", link.peer_access}, {"atomics", link.atomics}});
-  }
-  return {{"name", gpu.name},
-          {"uuid", gpu.uuid},
-          {"capability", gpu.capability},
-          {"multiprocessors", gpu.multiprocessors},
-          {"memory_bytes", gpu.memory_bytes},
-          {"links", links}};
-}
 
 Json ToJson(const Row& row, const Result& result) {
   Json json = {{"collective", Name(row.series.collective)},
@@ -88,11 +80,12 @@ std::string RunAsJson(const Options& options, const Machine& machine,
 
 std::string InventoryAsJson(const std::string& nccl_name) {
   const CudaFacts cuda = ProbeCuda();
-  Json inventory = {
-      {"truesum", truesum_version()}, {"cuda_driver", CudaVersion(cuda.driver_version)},
-      {"cuda_broken", cuda.broken},   {"why_no_gpu", cuda.why_no_gpu},
-      {"gpus", Json::array()},        {"nccl", nullptr}};
-  for (const GpuFacts& gpu : cuda.gpus) inventory["gpus"].push_back(ToJson(gpu));
+  Json inventory = {{"truesum", truesum_version()},
+                    {"cuda_driver", CudaVersion(cuda.driver_version)},
+                    {"cuda_broken", cuda.broken},
+                    {"why_no_gpu", cuda.why_no_gpu},
+                    {"gpus", cuda.gpus},
+                    {"nccl", nullptr}};
   try {
     const NcclLibrary nccl(nccl_name);
     inventory["nccl"] = {{"path", nccl.path()}, {"version", nccl.version()}};

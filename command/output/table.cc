@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "command/output/output.h"
 #include "truesum.h"
@@ -12,13 +13,10 @@ namespace {
 // Right-aligned columns under two lines of headings, filled a line at a time.
 class Grid {
  public:
-  void StartLine() {
-    if (lines_.size() > 2) has_headings_ = true;
-    lines_.emplace_back();
-  }
+  void StartLine() { lines_.emplace_back(); }
 
   void Add(const std::string& upper, const std::string& lower, const std::string& cell) {
-    if (!has_headings_) {
+    if (lines_.size() == 3) {  // The first line brings the headings.
       lines_[0].push_back(upper);
       lines_[1].push_back(lower);
     }
@@ -45,11 +43,15 @@ class Grid {
 
  private:
   std::vector<std::vector<std::string>> lines_{2};
-  bool has_headings_ = false;
 };
 
 std::string Figure(double value) {
   return fmt::format("{:.{}f}", value, value < 10 ? 2 : value < 1000 ? 1 : 0);
+}
+
+std::string Misrounded(const Result& result) {
+  const double percent = 100 * result.errors->MisroundedShare();
+  return percent == 0 ? "0" : fmt::format("{:.3g}%", percent);
 }
 
 std::string RmsError(const Result& result) {
@@ -78,19 +80,10 @@ void AddTimes(const char* heading, std::optional<double> Result::* time_us, cons
   }
 }
 
-void AddErrors(const Row& row, Grid& grid) {
-  const char* heading = "misrounded";
+void AddErrors(const char* heading, std::string (*cell)(const Result&), const Row& row,
+               Grid& grid) {
   for (const Result& result : row.results) {
-    if (!result.errors) continue;
-    const double percent = 100 * result.errors->MisroundedShare();
-    grid.Add(heading, result.side, percent == 0 ? "0" : fmt::format("{:.3g}%", percent));
-    heading = "";
-  }
-  heading = "RMS error";
-  for (const Result& result : row.results) {
-    if (!result.errors) continue;
-    grid.Add(heading, result.side, RmsError(result));
-    heading = "";
+    if (result.errors) grid.Add(std::exchange(heading, ""), result.side, cell(result));
   }
 }
 
@@ -165,7 +158,8 @@ std::string CompactTable(const std::vector<Row>& rows) {
     AddTimes("graph us", &Result::graph_us, row, grid);
     AddTimes("eager us", &Result::eager_us, row, grid);
     AddTimes("host us", &Result::host_us, row, grid);
-    AddErrors(row, grid);
+    AddErrors("misrounded", Misrounded, row, grid);
+    AddErrors("RMS error", RmsError, row, grid);
   }
   return grid.Text();
 }

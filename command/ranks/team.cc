@@ -8,12 +8,8 @@
 namespace truesum::bench {
 namespace {
 
-struct AlgorithmFacts {
-  const char* name;
-  bool exact;
-};
-
-constexpr AlgorithmFacts kAlgorithms[] = {
+// Whether each algorithm is exact.
+const std::map<std::string, bool> kAlgorithms = {
     {"one_shot", true}, {"two_shot", true},    {"pipeline", true},       {"direct", true},
     {"exchange", true}, {"chunked", true},     {"copy", true},           {"node_sums", false},
     {"compact", false}, {"atomic_cas", false}, {"atomic_native", false}, {"forwarded", false}};
@@ -97,9 +93,7 @@ void Team::CheckHealth() const { Check(truesum_team_status(team_.get())); }
 void Team::Abort() const { truesum_team_abort(team_.get()); }
 
 Witness::Witness() {
-  for (const AlgorithmFacts& algorithm : kAlgorithms) {
-    calls_before_[algorithm.name] = Calls(algorithm.name);
-  }
+  for (const auto& [name, exact] : kAlgorithms) calls_before_[name] = Calls(name);
 }
 
 std::string Witness::Algorithm() const {
@@ -110,10 +104,7 @@ std::string Witness::Algorithm() const {
 }
 
 bool IsExact(const std::string& algorithm) {
-  for (const AlgorithmFacts& known : kAlgorithms) {
-    if (algorithm == known.name) return known.exact;
-  }
-  return false;
+  return kAlgorithms.count(algorithm) != 0 && kAlgorithms.at(algorithm);
 }
 
 }  // namespace truesum::bench
