@@ -1,6 +1,7 @@
 #include "plugin/bootstrap/frame.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "plugin/base/version.h"

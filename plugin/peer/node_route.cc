@@ -1,6 +1,5 @@
 #include "plugin/peer/node_route.h"
 
-#include <algorithm>
 #include <memory>
 
 #include "plugin/peer/peer_executor.h"

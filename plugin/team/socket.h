@@ -6,7 +6,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "plugin/base/descriptor.h"
 #include "plugin/base/socket_descriptor.h"

@@ -1,6 +1,5 @@
 #include "plugin/team/unix_bootstrap.h"
 
-#include <cstring>
 #include <map>
 
 namespace truesum {

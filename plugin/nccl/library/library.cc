@@ -6,7 +6,6 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
-#include <string>
 
 #include "plugin/base/log.h"
 
