@@ -2,9 +2,7 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-_PLUGIN_AND_TESTS = ["//plugin:__subpackages__", "//tests/plugin:__subpackages__"]
-
-def folder_library(name, generated_hdrs = [], visibility = _PLUGIN_AND_TESTS, **kwargs):
+def folder_library(name, generated_hdrs = [], **kwargs):
     """Compiles all of a folder's sources as one translation unit.
 
     Each source is short, so apart they would spend most of their time in the same headers. The
@@ -13,7 +11,6 @@ def folder_library(name, generated_hdrs = [], visibility = _PLUGIN_AND_TESTS, **
     Args:
       name: The library's name.
       generated_hdrs: Headers beside those that lie in the folder.
-      visibility: Who may depend on it.
       **kwargs: More attributes of cc_library.
     """
     sources = native.glob(["*.cc"])
@@ -30,6 +27,5 @@ def folder_library(name, generated_hdrs = [], visibility = _PLUGIN_AND_TESTS, **
         srcs = [name + "_unit.cc"],
         hdrs = native.glob(["*.h"]) + generated_hdrs,
         textual_hdrs = sources,
-        visibility = visibility,
         **kwargs
     )

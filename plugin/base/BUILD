@@ -13,6 +13,10 @@ genrule(
 folder_library(
     name = "base",
     generated_hdrs = ["version.h"],
+    visibility = [
+        "//plugin:__subpackages__",
+        "//tests/plugin:__subpackages__",
+    ],
     deps = [
         "//kernels:job",
         "//plugin:header",

@@ -5,6 +5,10 @@ load("//plugin:folder.bzl", "folder_library")
 
 folder_library(
     name = "device",
+    visibility = [
+        "//plugin/team:__pkg__",
+        "//tests/plugin:__pkg__",
+    ],
     deps = [
         "//kernels:cuda",
         "//kernels:host",

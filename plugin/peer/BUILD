@@ -4,5 +4,10 @@ load("//plugin:folder.bzl", "folder_library")
 
 folder_library(
     name = "peer",
+    visibility = [
+        "//plugin:__pkg__",
+        "//plugin/nccl/comm:__pkg__",
+        "//plugin/nccl/network:__pkg__",
+    ],
     deps = ["//plugin/team"],
 )

@@ -4,6 +4,11 @@ load("//plugin:folder.bzl", "folder_library")
 
 folder_library(
     name = "team",
+    visibility = [
+        "//plugin/nccl/network:__pkg__",
+        "//plugin/peer:__pkg__",
+        "//tests/plugin:__pkg__",
+    ],
     deps = [
         "//plugin/bootstrap",
         "//plugin/device",
