@@ -43,8 +43,8 @@ struct Job {
   int64_t slice_vectors;  // The longest slice has this many, counting an incomplete last one.
   int64_t whole_vectors;  // This many lie wholly within every slice.
   Signature signature;
-  PeerSlice
-      slices[kMaxPeerRanks];  // They go by distance. Past the last rank they repeat the first.
+  // These go by distance. Past the last rank they repeat the first.
+  PeerSlice slices[kMaxPeerRanks];
   Operands operands;
   StatusPage* status_page;
   int32_t steps;  // No block has more tiles than this.

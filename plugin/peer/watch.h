@@ -1,6 +1,6 @@
 // Looks after one rank's waiting kernels from the host. A kernel that has waited for a while writes
-// whom it waits for into the alarm. The watch reports that to the timeout, and fails the team if a
-// kernel has found that ranks disagree.
+// whom it waits for into the status page. The watch reports that to the timeout, and fails the team
+// if a kernel has found that ranks disagree.
 
 #ifndef TRUESUM_PLUGIN_PEER_WATCH_H_
 #define TRUESUM_PLUGIN_PEER_WATCH_H_

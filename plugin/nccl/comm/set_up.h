@@ -3,7 +3,7 @@
 // Set-up waits for other ranks only where NCCL does. While the communicator is created, the ranks
 // meet, compare settings and open a route inside their node. What takes much memory waits for the
 // first collective of any kind, at which NCCL connects the ranks: the network route, or the large
-// window of a route inside a node.
+// staging buffer of a route inside a node.
 
 #ifndef TRUESUM_PLUGIN_NCCL_COMM_SET_UP_H_
 #define TRUESUM_PLUGIN_NCCL_COMM_SET_UP_H_
