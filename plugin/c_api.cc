@@ -147,8 +147,8 @@ truesum_status RunCall(truesum_team* handle, const truesum_call* asked, void* st
 
 truesum_status RunBf16(truesum_team* handle, truesum_collective collective, const void* send,
                        void* recv, size_t count, truesum_op op, void* stream) {
-  const truesum_call call = {sizeof call, collective, TRUESUM_BF16, op,     0,
-                             send,        recv,       count,        nullptr};
+  const truesum_call call = {sizeof call, collective, TRUESUM_BF16, op, 0,      send,
+                             recv,        count,      nullptr,      1,  nullptr};
   return RunCall(handle, &call, stream);
 }
 

@@ -74,6 +74,22 @@ truesum_status truesum_all_reduce(truesum_team* team, const void* send, void* re
 truesum_status truesum_reduce_scatter(truesum_team* team, const void* send, void* recv,
                                       size_t recv_count, truesum_op op, void* stream);
 
+// The residual addition and the RMSNorm that follow a sum in a transformer, on rows of bf16 or
+// fp16. With round() to the tensors' type, and r = 1 / sqrt(mean(h * h) + epsilon) over a row in
+// fp32:
+//
+//   h = round(sum + residual)        output = round(round(h * r) * weight)
+//
+// The squares are added in one fixed order, so a row's bits depend on nothing but that row.
+typedef struct truesum_norm {
+  size_t size;           // sizeof(truesum_norm), so that the struct can grow.
+  size_t columns;        // The length of a row.
+  const void* weight;    // It has one element for each column.
+  const void* residual;  // If this is NULL, h is the sum.
+  void* new_residual;    // It receives h. It may be `residual`, or NULL.
+  float epsilon;
+} truesum_norm;
+
 typedef struct truesum_call {
   size_t size;  // sizeof(truesum_call), so that the struct can grow.
   truesum_collective collective;
@@ -84,6 +100,11 @@ typedef struct truesum_call {
   void* recv;
   size_t count;       // Of the elements that a rank receives.
   const void* scale;  // For a scaled sum: this rank's scalar, of `type`, in host memory.
+  // `send` holds this many inputs, one after the other, and all of them enter the one exact sum. 0
+  // means 1. It is the same on all ranks, which may have 4,096 addends together. TRUESUM_AVG
+  // divides by that total. In place, the output lies in the first input.
+  size_t addends;
+  const truesum_norm* norm;  // If this is not NULL, an all-reduce gives the norm of its sum.
 } truesum_call;
 
 // Runs any collective on any type, whatever TRUESUM_TYPES is, and otherwise as the two above do.

@@ -51,6 +51,24 @@ truesum_status truesum_index_add(truesum_type type, void* target, size_t target_
                                  size_t columns, const int64_t* index, const void* source,
                                  size_t source_rows, int atomic, const truesum_where* where);
 
+// The linear layer y = x * transpose(weight), where x has `rows` rows and weight `out_features`,
+// both of `in_features` elements. Those divide into `segments` equal runs. The product over each
+// run is accumulated in fp32 in ascending order and rounded, and y is the exact sum of these,
+// rounded once. `bias`, unless it is NULL, is then added to each row, which rounds again. On one
+// architecture, an element's bits depend only on its row of x, its row of weight and its bias.
+//
+// If `separate` is not 0, y instead receives the segments' products, one matrix after the other, as
+// the addends of a truesum_call. There is no bias then.
+truesum_status truesum_linear(truesum_type type, const void* x, const void* weight,
+                              const void* bias, size_t rows, size_t in_features,
+                              size_t out_features, size_t segments, int separate, void* y,
+                              const truesum_where* where);
+
+// Applies `norm` to `rows` rows of x, with the bits that an all-reduce of that sum would give. It
+// needs no workspace, and y may be x.
+truesum_status truesum_rms_norm(truesum_type type, const void* x, size_t rows,
+                                const truesum_norm* norm, void* y, const truesum_where* where);
+
 // The cause of this thread's latest failure in this library; valid until its next one.
 const char* truesum_ops_last_error(void);
 
