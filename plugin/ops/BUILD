@@ -11,6 +11,7 @@ folder_library(
     name = "ops",
     visibility = ["//:__pkg__"],
     deps = [
+        "//kernels/linear:host",
         "//kernels/ops:cuda",
         "//kernels/ops:host",
         "//plugin:ops_header",
