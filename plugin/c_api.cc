@@ -252,9 +252,12 @@ truesum_status truesum_check_settings(const char* const* settings, const char** 
     const truesum::Settings read = truesum::PeekAtSettings(settings);
     TRUESUM_TRY(read.error);
     thread_local char text[256];
-    truesum::CopyText(fmt::format("TRUESUM_MODE={}\nTRUESUM_TYPES={}\nTRUESUM_SUMMARY={}\n",
+    std::string invariant = std::to_string(read.invariant);
+    if (read.invariant <= 1) invariant = read.invariant == 1 ? "on" : "off";
+    truesum::CopyText(fmt::format("TRUESUM_MODE={}\nTRUESUM_TYPES={}\nTRUESUM_SUMMARY={}\n"
+                                  "TRUESUM_INVARIANT={}\n",
                                   Name(read.shared.mode), truesum::Names(read.shared.types),
-                                  kFormats[static_cast<int>(read.summary)]),
+                                  kFormats[static_cast<int>(read.summary)], invariant),
                       text);
     if (resolved != nullptr) *resolved = text;
     return {};

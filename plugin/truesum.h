@@ -154,8 +154,9 @@ truesum_status truesum_counter(const char* name, uint64_t* value);
 
 // Reads the settings as truesum_team_create would, with `settings` as in truesum_options, and gives
 // TRUESUM_INVALID_SETTING if one is bad. Otherwise `*resolved`, unless `resolved` is NULL, gets
-// lines of NAME=value for TRUESUM_MODE, TRUESUM_TYPES and TRUESUM_SUMMARY, with defaults applied.
-// They are valid until this thread asks again. Variables that are set after this call still apply.
+// lines of NAME=value for TRUESUM_MODE, TRUESUM_TYPES, TRUESUM_SUMMARY and TRUESUM_INVARIANT, with
+// defaults applied. They are valid until this thread asks again. Variables that are set after this
+// call still apply.
 truesum_status truesum_check_settings(const char* const* settings, const char** resolved);
 
 // What truesum does with each case whose type is among TRUESUM_TYPES, as tab-separated

@@ -23,6 +23,7 @@ void ReadSummarySettings(VariableReader& read, Settings* settings) {
 
 Settings ReadSettings(VariableReader& read) {
   constexpr int64_t kAnySize = int64_t{1} << 40;
+  constexpr int64_t kMostSegments = 4096;  // Each is an addend of one sum.
   Settings settings;
   SharedSettings& shared = settings.shared;
 
@@ -47,6 +48,7 @@ Settings ReadSettings(VariableReader& read) {
   read.Seconds("TRUESUM_TIMEOUT", &settings.timeout_seconds);
   read.Seconds("TRUESUM_WARN_AFTER", &settings.warn_after_seconds);
   read.Integer("TRUESUM_MAX_BLOCKS", 1, kMaxBlocks, &settings.max_blocks);
+  read.SwitchOrInteger("TRUESUM_INVARIANT", kMostSegments, &settings.invariant);
   ReadSummarySettings(read, &settings);
   return settings;
 }

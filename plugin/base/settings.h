@@ -89,6 +89,8 @@ struct Settings {
   SummaryFormat summary = SummaryFormat::kOff;
   std::string summary_file;
   std::string witness;  // The abstract socket on which `truesum run` waits to hear of a rank.
+  // Only the engines' plugins act on this. It is 0 for off, 1 for on, or else a number of segments.
+  int64_t invariant = 0;
 
   // The rest has no variable of truesum's own. It follows the library that truesum stands before.
   int64_t block_limit = kUnset;        // Only ever lowers the number of blocks.

@@ -104,6 +104,21 @@ void VariableReader::Integer(const std::string& name, int64_t least, int64_t mos
   }
 }
 
+void VariableReader::SwitchOrInteger(const std::string& name, int64_t most, int64_t* value) {
+  VariableReader as_switch(variables_);
+  VariableReader as_number(variables_);
+  bool on = *value != 0;
+  as_switch.Switch(name, &on);
+  as_number.Integer(name, 0, most, value);
+  const std::string text = Text(name);
+  if (as_number.error().ok()) return;
+  if (as_switch.error().ok()) {
+    *value = on ? 1 : 0;
+  } else {
+    Reject(name, text, fmt::format("on, off, or a whole number from 2 to {}", most));
+  }
+}
+
 void VariableReader::Bytes(const std::string& name, int64_t least, int64_t most, int64_t* value) {
   Scale units = {{"", 1}, {"b", 1}};
   double factor = 1;

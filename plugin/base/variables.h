@@ -29,6 +29,8 @@ class VariableReader {
   std::string Text(const std::string& name);
   void Switch(const std::string& name, bool* value);
   void Integer(const std::string& name, int64_t least, int64_t most, int64_t* value);
+  // Reads a number up to `most`, or a switch, which gives 1 or 0.
+  void SwitchOrInteger(const std::string& name, int64_t most, int64_t* value);
   void Bytes(const std::string& name, int64_t least, int64_t most, int64_t* value);
   void Seconds(const std::string& name, double* value);
 

@@ -60,7 +60,18 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     run = add("run", "run a program with truesum in front of its NCCL")
-    run.usage = "truesum run [--mode MODE] [--types LIST] [--summary FORMAT] -- COMMAND [ARG]..."
+    run.usage = (
+        "truesum run [--invariant[=N]] [--mode MODE] [--types LIST] [--summary FORMAT]"
+        " -- COMMAND [ARG]..."
+    )
+    run.add_argument(
+        "--invariant",
+        nargs="?",
+        type=lambda text: text.strip() or "on",
+        metavar="N",
+        help="sets TRUESUM_INVARIANT: vLLM and SGLang give the same bits at any tensor-parallel "
+        "size that divides N, which is usually 8",
+    )
     run.add_argument(
         "--mode",
         type=str.lower,
@@ -86,8 +97,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _with_value_of_invariant(words: list[str]) -> list[str]:
+    """argparse would take the program's name for the value of a bare --invariant."""
+    words, place = list(words), 1
+    while place < len(words) and words[place].startswith("--") and words[place] != "--":
+        if words[place] == "--invariant" and not "".join(words[place + 1 : place + 2]).isdigit():
+            words[place] += "=on"
+        place += 1 if "=" in words[place] else 2
+    return words
+
+
 def _dispatch(words: list[str]) -> int:
     parser = _parser()
+    if words[:1] == ["run"]:
+        words = _with_value_of_invariant(words)
     # argparse would drop or interpret some of a program's words, so it never sees those after "--".
     split = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
     arguments, flags = parser.parse_known_args(words[:split])
@@ -102,7 +125,7 @@ def _dispatch(words: list[str]) -> int:
         from truesum.run import run
 
         command = arguments.command + words[split:] if arguments.command else words[split + 1 :]
-        names = ("mode", "types", "summary")
+        names = ("invariant", "mode", "types", "summary")
         run(command, {f"TRUESUM_{name.upper()}": getattr(arguments, name) for name in names})
 
     from truesum import check, job, native, settings

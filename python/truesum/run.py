@@ -44,13 +44,14 @@ def run(command: list[str], flags: Mapping[str, str | None]) -> NoReturn:
     if not command or not command[0]:
         raise CommandError("run needs a command, as in: truesum run -- torchrun train.py", 2)
     overrides = {name: value for name, value in flags.items() if value}
-    wants_summary = settings.resolve(overrides)["TRUESUM_SUMMARY"] != "off"
+    resolved = settings.resolve(overrides)
+    summary, invariant = resolved["TRUESUM_SUMMARY"] != "off", settings.is_invariant(resolved)
     environment = with_preload(_original_environment(), library_path())
     environment.update(overrides)
-    if wants_summary and shutil.which(command[0]):
+    if (summary or invariant) and shutil.which(command[0]):
         from truesum import witness
 
-        environment.update(witness.start())
+        environment.update(witness.start(summary=summary, invariant=invariant))
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -6,20 +6,25 @@ import ctypes
 import os
 from collections.abc import Mapping
 
-from truesum import library_path
+from truesum import library
 from truesum.errors import CommandError
 
 
 def resolve(overrides: Mapping[str, str]) -> dict[str, str]:
-    """The mode, types and summary that `overrides`, the environment and nccl.conf come to."""
+    """What truesum_check_settings makes of `overrides`, the environment and nccl.conf."""
     try:
-        library = ctypes.CDLL(str(library_path()))
+        parser = library.installed()
     except OSError as error:
         raise CommandError(f"{error}; install truesum again") from error
-    entries = [os.fsencode(f"{name}={value}") for name, value in overrides.items()]
-    resolved = ctypes.c_char_p()
-    listed = (ctypes.c_char_p * (len(entries) + 1))(*entries)
-    if library.truesum_check_settings(listed, ctypes.byref(resolved)) != 0:
-        library.truesum_last_error.restype = ctypes.c_char_p
-        raise CommandError(os.fsdecode(library.truesum_last_error()), 2)
-    return dict(line.split("=") for line in os.fsdecode(resolved.value or b"").splitlines())
+    text = ctypes.c_char_p()
+    if parser.truesum_check_settings(library.settings_list(overrides), ctypes.byref(text)) != 0:
+        raise CommandError(library.last_error(parser), 2)
+    resolved = dict(line.split("=") for line in os.fsdecode(text.value or b"").splitlines())
+    # The library allows this, because a program may make teams in other modes beside an engine.
+    if is_invariant(resolved) and (mode := resolved["TRUESUM_MODE"]) != "exact":
+        raise CommandError(f"--invariant (TRUESUM_INVARIANT) needs the mode exact, not {mode}", 2)
+    return resolved
+
+
+def is_invariant(resolved: Mapping[str, str]) -> bool:
+    return resolved["TRUESUM_INVARIANT"] != "off"

@@ -1,7 +1,7 @@
-"""Tells a user who has asked for a summary that no rank of the job came to write one.
+"""Tells a user that no rank came to write the summary, or that no plugin took up --invariant.
 
 `truesum run` becomes the program, which may end in any way. So a process beside it does this. That
-process ends as soon as it hears from a rank.
+process ends as soon as it has heard from all that it waits for.
 """
 
 from __future__ import annotations
@@ -17,20 +17,34 @@ from truesum.errors import CommandError
 
 VARIABLE = "TRUESUM_RUN_SOCKET"
 _POLL_SECONDS = 0.02
-_NOTE = (
-    b"truesum: there is no summary, since truesum saw no communicator on this machine. Likely "
-    b"causes: the program links NCCL statically, uses an engine's own all-reduce, or starts its "
-    b"ranks elsewhere or without LD_PRELOAD.\n"
+# The library sends the first of these messages, and an engine's plugin the second.
+RANK, PLUGIN = b"\0", b"p"
+_NO_PLUGIN = (
+    b"no vLLM or SGLang on this machine has loaded truesum's plugin. Likely causes: truesum is not "
+    b"installed in the engine's Python environment, or VLLM_PLUGINS or SGLANG_PLUGINS omits it.\n"
 )
+_NOTES = {
+    RANK: b"truesum: there is no summary, since truesum saw no communicator on this machine. "
+    b"Likely causes: the program links NCCL statically, uses an engine's own all-reduce, or starts "
+    b"its ranks elsewhere or without LD_PRELOAD.\n",
+    PLUGIN: b"truesum: --invariant had no effect, since " + _NO_PLUGIN,
+}
+
+
+def tell(message: bytes) -> None:
+    """Sends `message` to the witness of the `truesum run` around this process, if it listens."""
+    if name := os.environ.get(VARIABLE):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as peer:
+            peer.sendto(message, socket.MSG_DONTWAIT, f"\0{name}")
 
 
 def _speaks_for_the_job() -> bool:
-    """A launcher may start `run` for each rank, and another `run` may have started the launcher."""
+    """A launcher may start `run` for each rank."""
     try:
         launch = launcher.detect(os.environ)
     except CommandError:
         launch = None
-    return VARIABLE not in os.environ and (launch is None or launch.rank == 0)
+    return launch is None or launch.rank == 0
 
 
 def _is_running(pid: int) -> bool:
@@ -41,24 +55,34 @@ def _is_running(pid: int) -> bool:
         return False
 
 
-def _watch(listener: socket.socket, pid: int) -> None:
+def _watch(listener: socket.socket, pid: int, awaited: set[bytes]) -> None:
     # Signals to the job's process group are the program's to answer.
     os.setsid()
     # Whoever waits for the end of one of the program's pipes must not wait for this process.
     os.closerange(0, 2)
     os.closerange(3, listener.fileno())
     os.closerange(listener.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-    running = True
-    while running:
+    heard: set[bytes] = set()
+    while not awaited <= heard:
         running = _is_running(pid)
         if select.select([listener], [], [], _POLL_SECONDS if running else 0)[0]:
+            message = listener.recv(1)
+            tell(message)
+            # A server may never end, and engines load their plugins before they make any rank.
+            if message == RANK and not heard and PLUGIN in awaited:
+                os.write(2, b"truesum: --invariant has no effect so far, since " + _NO_PLUGIN)
+            heard.add(message)
+        elif not running:
+            os.write(2, b"".join(_NOTES[message] for message in sorted(awaited - heard)))
             return
-    os.write(2, _NOTE)
 
 
-def start() -> dict[str, str]:
+def start(*, summary: bool, invariant: bool) -> dict[str, str]:
     """Watches the program that this process becomes. Returns the variables that its ranks need."""
-    if not _speaks_for_the_job():
+    # An outer `run` speaks for the summary, but may know nothing of --invariant.
+    wishes = {RANK: summary and VARIABLE not in os.environ, PLUGIN: invariant}
+    awaited = {message for message, wished in wishes.items() if wished}
+    if not awaited or not _speaks_for_the_job():
         return {}
     name, pid = f"truesum-run-{os.urandom(8).hex()}", os.getpid()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
@@ -67,7 +91,7 @@ def start() -> dict[str, str]:
         if (child := os.fork()) == 0:
             try:
                 if os.fork() == 0:
-                    _watch(listener, pid)
+                    _watch(listener, pid, awaited)
             finally:
                 os._exit(0)
     with contextlib.suppress(ChildProcessError):  # The caller may have SIGCHLD ignored.

@@ -29,7 +29,7 @@ std::vector<std::string> DocumentedNames() {
           "TRUESUM_AUDIT_EVERY",    "TRUESUM_CHECK_CALLS",    "TRUESUM_ATOMICS",
           "TRUESUM_MAX_BLOCKS",     "TRUESUM_ONE_SHOT_BYTES", "TRUESUM_TWO_SHOT_BYTES",
           "TRUESUM_EXCHANGE_BYTES", "TRUESUM_CHUNK_BYTES",    "TRUESUM_TYPES",
-          "TRUESUM_ROUTE",          "TRUESUM_EARLY_SET_UP"};
+          "TRUESUM_ROUTE",          "TRUESUM_EARLY_SET_UP",   "TRUESUM_INVARIANT"};
 }
 
 TEST(Settings, HaveTheDocumentedDefaults) {
@@ -86,6 +86,13 @@ TEST(Settings, TakeValuesAsPeopleTypeThem) {
   EXPECT_EQ(Accepted("TRUESUM_SUMMARY_FILE", "/tmp/A b%p").summary_file, "/tmp/A b%p");
 }
 
+TEST(Settings, InvariantIsASwitchOrANumberOfSegments) {
+  for (const auto& [text, value] :
+       {std::pair("", 0), {"0", 0}, {"No", 0}, {"1", 1}, {" ON ", 1}, {"3", 3}, {"4096", 4096}}) {
+    EXPECT_EQ(Accepted("TRUESUM_INVARIANT", text).invariant, value) << text;
+  }
+}
+
 TEST(Settings, ListTypesInAnyOrderAndSpelling) {
   for (const auto& [text, names] : {std::pair("", "bf16,fp16,fp32,fp8_e4m3,fp8_e5m2"),
                                     {"bfloat16,half,float", "bf16,fp16,fp32"},
@@ -117,6 +124,7 @@ TEST(Settings, ABadValueIsShownWithTheGoodOnes) {
            {"TRUESUM_TWO_SHOT_BYTES", {"-4K", "K", "1MM", "0x10", "1e30"}, "64K"},
            {"TRUESUM_CHUNK_BYTES", {"63K", "25M"}, "24M"},
            {"TRUESUM_MAX_BLOCKS", {"0", "2.5", "8K", "100000"}, "from 1"},
+           {"TRUESUM_INVARIANT", {"-1", "2.5", "4097", "eight"}, "on, off, or a whole number"},
            {"TRUESUM_AUDIT_EVERY", {"0", "-1", "4294967296"}, "from 1"}}) {
     for (const char* value : bad.values) {
       const Status error = ParseSettings({{bad.name, value}}).error;
