@@ -1,5 +1,5 @@
 filegroup(
     name = "sources",
-    srcs = glob(["truesum/*.py"]),
+    srcs = glob(["truesum/**/*.py"]),
     visibility = ["//tests:__subpackages__"],
 )

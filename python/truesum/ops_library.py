@@ -5,10 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
 
-from truesum import library_path
+from truesum import library, library_path
 
-_ERRORS = {1: ValueError, 3: ValueError}  # TRUESUM_INVALID_ARGUMENT and TRUESUM_UNSUPPORTED.
+_ERRORS = {library.INVALID_ARGUMENT: ValueError, library.UNSUPPORTED: ValueError}
+# These lie between the type, which comes first, and the truesum_where, which comes last.
+_PARAMETERS: dict[str, tuple[Any, ...]] = {
+    "truesum_top_k": (c_void_p, c_size_t, c_size_t, c_size_t, c_int, c_void_p, c_void_p),
+    "truesum_index_add": (c_void_p, c_size_t, c_size_t, c_void_p, c_void_p, c_size_t, c_int),
+    "truesum_linear": (*[c_void_p] * 3, *[c_size_t] * 4, c_int, c_void_p),
+    "truesum_rms_norm": (c_void_p, c_size_t, POINTER(library.Norm), c_void_p),
+}
 
 
 class Where(ctypes.Structure):
@@ -24,29 +32,26 @@ class Where(ctypes.Structure):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(library_path().with_name("libtruesum_ops.so")))
-    rows = (c_int, c_void_p, c_size_t, c_size_t)
-    library.truesum_top_k.argtypes = [*rows, c_size_t, c_int, c_void_p, c_void_p, POINTER(Where)]
-    library.truesum_index_add.argtypes = [
-        *rows,
-        c_void_p,
-        c_void_p,
-        c_size_t,
-        c_int,
-        POINTER(Where),
-    ]
-    library.truesum_ops_last_error.restype = c_char_p
-    return library
+    loaded = ctypes.CDLL(str(library_path().with_name("libtruesum_ops.so")))
+    loaded.truesum_ops_last_error.restype = c_char_p
+    return loaded
 
 
-def call(name: str, arguments: tuple[int | None, ...], where: Where | None) -> None:
-    status = getattr(_library(), name)(*arguments, where)
+@functools.cache
+def _function(name: str) -> Any:
+    function = _library()[name]
+    function.argtypes = [c_int, *_PARAMETERS[name], POINTER(Where)]
+    return function
+
+
+def call(name: str, arguments: tuple[Any, ...], where: Where | None) -> None:
+    status = _function(name)(*arguments, where)
     if status != 0:
         cause = _library().truesum_ops_last_error().decode()
         raise _ERRORS.get(status, RuntimeError)(f"truesum: {cause}")
 
 
-def workspace_bytes(name: str, arguments: tuple[int | None, ...], where: Where) -> int:
+def workspace_bytes(name: str, arguments: tuple[Any, ...], where: Where) -> int:
     needed = c_size_t()
     query = Where.from_buffer_copy(where)
     query.workspace_needed = ctypes.pointer(needed)

@@ -24,7 +24,7 @@ rank_counts() { echo "${chosen_ranks:-$*}"; }
 # Completes the bundle's Python package, and prints the folder that holds it.
 python_package() {
   mkdir -p "$bundle/python/truesum/lib"
-  ln -sf "$bundle/libtruesum_ops.so" "$bundle/python/truesum/lib"
+  ln -sf "$bundle"/libtruesum{,_ops}.so "$bundle/python/truesum/lib"
   echo "$bundle/python"
 }
 

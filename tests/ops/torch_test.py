@@ -11,6 +11,7 @@ import unittest
 import torch
 import torch.distributed as dist
 import truesum.torch as ts
+from truesum.torch.launch import launch
 
 DEVICE = os.environ["TEST_DEVICE"]
 TYPES = (torch.bfloat16, torch.float16)
@@ -210,7 +211,7 @@ class Huge(Case):
             self.assert_same(ts.topk(keys, 50), (values[:, :50], indices[:, :50]))
             alone, shape = torch.empty_like(keys), (rows, keys.size(1), keys.size(1))
             arguments = (0, keys.data_ptr(), *shape, 1, alone.data_ptr(), None)
-            ts._call("truesum_top_k", keys.device, arguments)
+            launch("truesum_top_k", keys.get_device(), arguments)
             self.assert_same([alone], [values])
             del values, indices, ordered, alone
 

@@ -1,0 +1,1 @@
+"""The plugins that inference engines load through entry points."""
