@@ -40,13 +40,22 @@ def with_preload(environment: Mapping[str, str], library: Path) -> dict[str, str
     return result
 
 
+def _with_plugins(environment: Mapping[str, str]) -> dict[str, str]:
+    """An engine loads only the plugins on such a list. An empty one stays, as a wish for none."""
+    result = dict(environment)
+    for name in ("VLLM_PLUGINS", "SGLANG_PLUGINS"):
+        if result.get(name) and "truesum" not in result[name].split(","):
+            result[name] += ",truesum"
+    return result
+
+
 def run(command: list[str], flags: Mapping[str, str | None]) -> NoReturn:
     if not command or not command[0]:
         raise CommandError("run needs a command, as in: truesum run -- torchrun train.py", 2)
     overrides = {name: value for name, value in flags.items() if value}
     resolved = settings.resolve(overrides)
     summary, invariant = resolved["TRUESUM_SUMMARY"] != "off", settings.is_invariant(resolved)
-    environment = with_preload(_original_environment(), library_path())
+    environment = _with_plugins(with_preload(_original_environment(), library_path()))
     environment.update(overrides)
     if (summary or invariant) and shutil.which(command[0]):
         from truesum import witness

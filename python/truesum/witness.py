@@ -10,6 +10,7 @@ import contextlib
 import os
 import select
 import socket
+import time
 from pathlib import Path
 
 from truesum import launcher
@@ -17,6 +18,7 @@ from truesum.errors import CommandError
 
 VARIABLE = "TRUESUM_RUN_SOCKET"
 _POLL_SECONDS = 0.02
+_PLUGIN_SECONDS = 120  # An engine takes less time than this to import itself.
 # The library sends the first of these messages, and an engine's plugin the second.
 RANK, PLUGIN = b"\0", b"p"
 _NO_PLUGIN = (
@@ -63,14 +65,17 @@ def _watch(listener: socket.socket, pid: int, awaited: set[bytes]) -> None:
     os.closerange(3, listener.fileno())
     os.closerange(listener.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
     heard: set[bytes] = set()
+    deadline = time.monotonic() + _PLUGIN_SECONDS
+    warned = False
     while not awaited <= heard:
+        # A server may never end, and engines load their plugins before they make any rank.
+        if PLUGIN in awaited - heard and not warned and (heard or time.monotonic() > deadline):
+            os.write(2, b"truesum: --invariant has no effect so far, since " + _NO_PLUGIN)
+            warned = True
         running = _is_running(pid)
         if select.select([listener], [], [], _POLL_SECONDS if running else 0)[0]:
             message = listener.recv(1)
             tell(message)
-            # A server may never end, and engines load their plugins before they make any rank.
-            if message == RANK and not heard and PLUGIN in awaited:
-                os.write(2, b"truesum: --invariant has no effect so far, since " + _NO_PLUGIN)
             heard.add(message)
         elif not running:
             os.write(2, b"".join(_NOTES[message] for message in sorted(awaited - heard)))
