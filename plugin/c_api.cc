@@ -1,10 +1,12 @@
 // The functions of truesum.h: they check arguments, call the team, and keep the error's text.
 
+#include <cstring>
 #include <memory>
 #include <string>
 
 #include "plugin/base/environment.h"
 #include "plugin/base/last_error.h"
+#include "plugin/base/norm.h"
 #include "plugin/base/version.h"
 #include "plugin/peer/node_route.h"
 #include "plugin/plan/support.h"
@@ -38,6 +40,14 @@ truesum_status OnTeam(truesum_team* team, Body body) noexcept {
   });
 }
 
+// Returns a struct that may be from an older header, with zeros in the fields that it lacks.
+template <class Struct>
+Struct Grown(const Struct& given) {
+  Struct grown = {};
+  memcpy(&grown, &given, std::min(given.size, sizeof grown));
+  return grown;
+}
+
 Status CheckMembership(int rank, int size) {
   if (size > kMaxPeerRanks) {
     return Unsupported("size {} is over the limit of {} ranks in a team", size, kMaxPeerRanks);
@@ -48,7 +58,7 @@ Status CheckMembership(int rank, int size) {
 }
 
 Status CheckOptions(int device, const truesum_options* options) {
-  if (options != nullptr && options->size < sizeof(truesum_options)) {
+  if (options != nullptr && options->size < offsetof(truesum_options, late_next_kernel)) {
     return InvalidArgument("options.size is {}: start from TRUESUM_OPTIONS_INITIALIZER",
                            options->size);
   }
@@ -68,6 +78,8 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
   Settings settings = SettingsWith(own.ok() && options != nullptr ? options->settings : nullptr);
   // That route is NCCL's, and the variable may be meant for another part of the program.
   if (settings.shared.route == RouteWish::kNetwork) settings.shared.route = RouteWish::kAuto;
+  if (own.ok() && options != nullptr)
+    settings.releases_next_kernel = Grown(*options).late_next_kernel == 0;
   auto handle = std::make_unique<truesum_team>(std::move(settings));
   Team& team = handle->team;
   team.Open(rank, size, own.ok() ? device : -1);
@@ -107,7 +119,7 @@ Status Known(int value, size_t values, const char* what) {
 Status Translate(const truesum_call* asked, const Team& team, Call* call) {
   constexpr Op kOps[] = {Op::kSum, Op::kAvg, Op::kPreMulSum};
   TRUESUM_TRY(NotNull(asked, "call"));
-  if (asked->size < sizeof(truesum_call)) {
+  if (asked->size < offsetof(truesum_call, addends)) {
     return InvalidArgument("call.size is {}: set it to sizeof(truesum_call)", asked->size);
   }
   TRUESUM_TRY(Known(asked->collective, std::size(kCollectiveNames), "collective"));
@@ -124,7 +136,13 @@ Status Translate(const truesum_call* asked, const Team& team, Call* call) {
     TRUESUM_TRY(NotNull(asked->scale, "the scale of op 2, which only truesum_run takes,"));
     call->scalar = ScalarFrom(asked->scale, call->type);
   }
-  return {};
+  const truesum_call whole = Grown(*asked);
+  if (whole.addends > static_cast<size_t>(kMaxAddends / team.size())) {
+    return Unsupported("{} addends on each of {} ranks are over the limit of {} in all",
+                       whole.addends, team.size(), kMaxAddends);
+  }
+  call->addends = std::max(static_cast<int>(whole.addends), 1);
+  return whole.norm != nullptr ? ReadNorm(whole.norm, call->type, &call->norm) : Status{};
 }
 
 truesum_status RunCall(truesum_team* handle, const truesum_call* asked, void* stream) {
@@ -185,7 +203,7 @@ truesum_status truesum_run(truesum_team* team, const truesum_call* call, void* s
 }
 
 truesum_status truesum_team_status(truesum_team* team) {
-  return OnTeam(team, [](Team& own) { return own.status(); });
+  return OnTeam(team, [](Team& own) { return own.StatusWithPeers(); });
 }
 
 truesum_status truesum_team_abort(truesum_team* team) {

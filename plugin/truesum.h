@@ -54,8 +54,11 @@ typedef struct truesum_options {
   // NULL, or a NULL-terminated list such as {"TRUESUM_MODE=atomic", NULL}. For this team, these
   // take the place of the environment's values. A name that is no setting is an error.
   const char* const* settings;
+  // If this is not 0, the stream's next kernel never starts before a call has written its results.
+  // Set it if that may be a programmatic dependent launch which omits its wait.
+  int late_next_kernel;
 } truesum_options;
-#define TRUESUM_OPTIONS_INITIALIZER {sizeof(truesum_options), NULL}
+#define TRUESUM_OPTIONS_INITIALIZER {sizeof(truesum_options), NULL, 0}
 
 // Collective. device: a CUDA ordinal, or -1 for host memory. options: NULL for the defaults and the
 // environment. Ranks may be processes or threads. Either all ranks succeed or all fail.
@@ -113,7 +116,8 @@ typedef struct truesum_call {
 truesum_status truesum_run(truesum_team* team, const truesum_call* call, void* stream);
 
 // The team's first failure, which is sticky, or TRUESUM_SUCCESS. On a GPU, ask after synchronising
-// the stream. Safe from any thread.
+// the stream. A peer that has timed out is a failure even if this rank's own call went on to
+// complete. Safe from any thread.
 truesum_status truesum_team_status(truesum_team* team);
 
 // Makes this rank's waiting and future calls give up with TRUESUM_ABORTED. Safe from any thread.
@@ -142,7 +146,7 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 //   all_reduce, reduce_scatter, reduce    the same calls by collective
 //   bf16, fp16, fp32, fp8_e4m3, fp8_e5m2  the same calls by type, under any name of TRUESUM_TYPES
 //   one_shot, two_shot, pipeline, direct, atomic_native, atomic_cas, exchange, chunked, node_sums,
-//   compact, copy                         the same calls by algorithm
+//   compact, copy, fused_norm             the same calls by algorithm
 //   specialised, generic                  the same calls by tier of kernels
 //   forwarded, audited                    reductions of TRUESUM_TYPES that NCCL computed; those of
 //                                         them sampled

@@ -60,6 +60,8 @@ struct Series {
   }
 };
 
+inline constexpr float kNormEpsilon = 1e-6F;
+
 struct Call {
   Collective collective;
   Op op;
@@ -69,6 +71,10 @@ struct Call {
   size_t send_count;
   Type type = Type::kBf16;
   uint32_t scalar = 0;  // Of a scaled sum, the same on all ranks.
+  int addends = 1;
+  int norm_columns = 0;  // If this is not 0, the residual is added to in place.
+  const void* weight = nullptr;
+  void* residual = nullptr;
 };
 
 // Totals over output elements, against the exact results.

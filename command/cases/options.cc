@@ -93,6 +93,8 @@ class EnumFlag {
     app.add_option(flag, chosen_, help)->delimiter(',')->check(CLI::IsMember(allowed));
   }
 
+  void Choose(const std::string& name) { chosen_ = {name}; }
+
   std::vector<Enum> values() const {
     const std::vector<std::string> names = Names(Enum{});
     std::vector<Enum> values;
@@ -148,7 +150,8 @@ void AddSideFlags(CLI::App& app, Options& options) {
   app.add_option("--sides", options.sides,
                  "The contenders; ratios are to the first. truesum, api, api_buffers, atomic, "
                  "atomic_cas, atomic_buffers, copy; on a GPU also nccl, nccl_fp32, nccl_window, "
-                 "truesum_window, empty, sglang_push, sglang_push2, sglang_pull, sglang_pull2; on "
+                 "truesum_window, empty, sglang_push, sglang_push2, sglang_pull, sglang_pull2, "
+                 "with --norm sglang_fused and sglang_norm; on "
                  "the host with MPI also mpi")
       ->delimiter(',');
   app.add_option("--tuning", options.tunings,
@@ -189,6 +192,12 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
       ->delimiter(',');
   EnumFlag<Data> data(app, "--data", "normal", "Kinds of input");
   EnumFlag<Layout> layouts(app, "--layout", "aligned", "Layouts of the buffers");
+  app.add_option("--addends", options.addends,
+                 "Inputs of that size a rank; the results go unchecked")
+      ->check(CLI::Range(1, 4096));
+  app.add_option("--norm", options.norm_columns,
+                 "Add a residual and an RMSNorm, on rows of this length; the results go unchecked")
+      ->check(CLI::Range(1, 1 << 20));
   AddTimingFlags(app, options);
   AddSideFlags(app, options);
   std::string nodes;
@@ -206,6 +215,8 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
     throw UsageError(error.what());
   }
 
+  if (options.layer()) options.check = false;
+  if (options.norm_columns > 0 && app.count("--collective") == 0) collectives.Choose("all_reduce");
   if (options.between_products) options.eager = false;
   if (!options.eager && options.graph_launches == 0) {
     throw UsageError(std::string(options.between_products ? "--between_products" : "--no_eager") +

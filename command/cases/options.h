@@ -23,6 +23,8 @@ struct Options {
   std::vector<std::string> buffer_tunings;
   std::vector<int> node_of_rank;  // Empty: the real nodes.
   int iterations = 0;             // 0: scaled to the size.
+  int addends = 1;
+  int norm_columns = 0;  // 0: no norm.
   int warmup_iterations = 2;
   int graph_launches = 1;
   int repeats = 5;
@@ -38,6 +40,7 @@ struct Options {
   std::string sglang = "libsglang.so";
   std::string json_path;
 
+  bool layer() const { return addends > 1 || norm_columns > 0; }
   bool all_plain() const {
     return std::all_of(series.begin(), series.end(), [](const Series& one) { return one.plain(); });
   }

@@ -58,13 +58,18 @@ class Measurement {
              row.count,
              row.bytes / element_bytes,
              series.type,
-             ScalarOf(series.type)};
+             ScalarOf(series.type),
+             options.addends,
+             options.norm_columns};
+    if (options.norm_columns == 0) return;
+    call_.weight = Filled(options.norm_columns, element_bytes);
+    call_.residual = Filled(row.count, element_bytes);
   }
 
   Result Take() {
     const Work call = [this] { side_.run(call_); };
     result_.side = side_.name;
-    device_.Fill(send_, call_.send_count);
+    device_.Fill(send_, call_.send_count * call_.addends);
     MakeFirstCall(call);
     WarmUp(call);
 
@@ -91,6 +96,12 @@ class Measurement {
   }
 
  private:
+  void* Filled(size_t count, size_t element_bytes) {
+    void* tensor = tensors_.emplace_back(device_.Allocate(count * element_bytes)).get();
+    device_.Fill(tensor, count);
+    return tensor;
+  }
+
   void MakeFirstCall(const Work& call) {
     const Witness witness;
     device_.Time(call);
@@ -162,6 +173,7 @@ class Measurement {
   bool slow_ = false;  // So slow that a late start does not show.
   size_t first_ = 0;   // The index of this rank's first result.
   char* send_ = nullptr;
+  std::vector<Buffer> tensors_;
   Call call_{};
   Result result_;
 };

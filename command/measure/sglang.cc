@@ -13,18 +13,24 @@ namespace {
 struct Kernel {
   bool pull;
   bool two_shots;
+  bool norm = false;  // SGLang then chooses between one shot and two.
+  bool fused = false;
 };
 
-const std::map<std::string, Kernel> kKernels = {{"sglang_push", {false, false}},
-                                                {"sglang_push2", {false, true}},
-                                                {"sglang_pull", {true, false}},
-                                                {"sglang_pull2", {true, true}}};
+const std::map<std::string, Kernel> kKernels = {
+    {"sglang_push", {false, false}},       {"sglang_push2", {false, true}},
+    {"sglang_pull", {true, false}},        {"sglang_pull2", {true, true}},
+    {"sglang_norm", {false, false, true}}, {"sglang_fused", {false, false, true, true}}};
 
 void Check(const char* failure) {
   if (failure != nullptr) throw std::runtime_error(std::string("SGLang: ") + failure);
 }
 
 void CheckCases(const std::string& name, const Kernel& kernel, const Options& options) {
+  if (options.addends > 1) throw UsageError("the side " + name + " has no --addends");
+  if (kernel.norm != (options.norm_columns > 0))
+    throw UsageError(
+        "with --norm, and only with it, SGLang's sides are sglang_fused and sglang_norm");
   const bool in_place = kernel.pull && kernel.two_shots;
   const auto fits = [&](const Series& series) {
     return series.plain() && series.collective == Collective::kAllReduce && series.op == Op::kSum &&
@@ -51,7 +57,9 @@ Side MakeSglangSide(const std::string& name, const Options& options, World& worl
   if (library == nullptr) throw UsageError(std::string("--sglang: ") + dlerror());
   const auto open = reinterpret_cast<decltype(&SglangOpen)>(dlsym(library, "SglangOpen"));
   const auto run = reinterpret_cast<decltype(&SglangAllReduce)>(dlsym(library, "SglangAllReduce"));
-  if (open == nullptr || run == nullptr)
+  const auto run_norm =
+      reinterpret_cast<decltype(&SglangAllReduceNorm)>(dlsym(library, "SglangAllReduceNorm"));
+  if (open == nullptr || run == nullptr || run_norm == nullptr)
     throw UsageError("--sglang: " + options.sglang + " is not from third_party/peers/build");
 
   const char* cap = std::getenv("NCCL_MAX_CTAS");
@@ -67,6 +75,22 @@ Side MakeSglangSide(const std::string& name, const Options& options, World& worl
   // These kernels let their successors start early. Those can take the multiprocessors that another
   // rank on the same GPU needs, and then all hang.
   const bool overlap = machine.ranks_per_gpu == 1;
+  if (kernel.norm) {
+    return {name,
+            kernel.fused ? "SGLang's fused all-reduce and norm"
+                         : "SGLang's push all-reduce, then its norm",
+            Side::Kind::kPeer, ordinary,
+            [=, sharing = machine.ranks_per_gpu,
+             products = options.between_products](const Call& call) {
+              int launches = 0;
+              Check(run_norm(
+                  ranks,
+                  {kernel.fused, overlap, sharing, products, call.send, call.recv, call.residual,
+                   call.weight, kNormEpsilon, static_cast<int>(call.count / call.norm_columns),
+                   call.norm_columns, stream},
+                  &launches));
+            }};
+  }
   Buffers buffers = ordinary;
   if (kernel.pull) buffers.send = Buffer(input, [](void*) {});
   return {name,

@@ -32,7 +32,8 @@ const std::map<std::string, TeamRecipe> kTeamSides = {
 
 size_t BufferBytes(const Options& options, int ranks) {
   const size_t largest = *std::max_element(options.sizes.begin(), options.sizes.end());
-  return std::max(largest, ranks * sizeof(float)) + kSlackElements * sizeof(float);
+  return std::max(largest, ranks * sizeof(float)) * options.addends +
+         kSlackElements * sizeof(float);
 }
 
 }  // namespace
@@ -73,6 +74,7 @@ void Sides::Abort() {
 }
 
 std::vector<std::string> Sides::DefaultNames() const {
+  if (options_.layer()) return {"api"};
   if (device_.is_gpu()) return {"truesum", "nccl"};
   if (!options_.all_plain()) return {"truesum", "copy"};
   return {"truesum", machine_.mpi_version.empty() ? "atomic" : "mpi"};
@@ -82,6 +84,8 @@ Side Sides::MakeSide(const std::string& name) {
   if (const auto found = kTeamSides.find(name); found != kTeamSides.end()) {
     return MakeTeamSide(name, found->second.settings, found->second.on_team_buffers);
   }
+  if (options_.layer() && !IsSglangSide(name))
+    throw UsageError("the side " + name + " has neither --addends nor --norm; api has both");
   if ((name == "mpi" || name == "nccl_fp32") && !options_.all_plain()) {
     throw UsageError("the side " + name +
                      " has only bfloat16 sums and means, in all_reduce and reduce_scatter");
@@ -115,7 +119,7 @@ Side Sides::MakeGpuSide(const std::string& name, Gpu& gpu) {
   if (!on_windows && name != "truesum" && name != "nccl") {
     RefuseSide(name, "on a GPU",
                "truesum_window, nccl, nccl_window, nccl_fp32, sglang_push, sglang_push2, "
-               "sglang_pull, sglang_pull2, empty, copy");
+               "sglang_pull, sglang_pull2, sglang_fused, sglang_norm, empty, copy");
   }
   const Communicator& comm = communicator();
   const Buffers& buffers = on_windows ? windows() : ordinary();

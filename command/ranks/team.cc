@@ -10,9 +10,10 @@ namespace {
 
 // Whether each algorithm is exact.
 const std::map<std::string, bool> kAlgorithms = {
-    {"one_shot", true}, {"two_shot", true},    {"pipeline", true},       {"direct", true},
-    {"exchange", true}, {"chunked", true},     {"copy", true},           {"node_sums", false},
-    {"compact", false}, {"atomic_cas", false}, {"atomic_native", false}, {"forwarded", false}};
+    {"one_shot", true},   {"fused_norm", true}, {"two_shot", true},    {"pipeline", true},
+    {"direct", true},     {"exchange", true},   {"chunked", true},     {"copy", true},
+    {"node_sums", false}, {"compact", false},   {"atomic_cas", false}, {"atomic_native", false},
+    {"forwarded", false}};
 
 void Check(truesum_status status) {
   if (status != TRUESUM_SUCCESS) throw std::runtime_error(truesum_last_error());
@@ -62,7 +63,7 @@ std::string FaultInSettings(const std::string& settings) {
 Team::Team(const std::string& settings, World& world, const Device& device)
     : team_(nullptr, truesum_team_destroy), stream_(device.stream()) {
   const SettingList list(settings);
-  const truesum_options options = {sizeof(truesum_options), list.get()};
+  const truesum_options options = {sizeof(truesum_options), list.get(), 0};
   truesum_team* team = nullptr;
   Check(truesum_team_create(world.rank(), world.size(), device.ordinal(), AllGather, &world,
                             &options, &team));
@@ -70,6 +71,9 @@ Team::Team(const std::string& settings, World& world, const Device& device)
 }
 
 void Team::Reduce(const Call& call) const {
+  const truesum_norm norm = {sizeof norm,   static_cast<size_t>(call.norm_columns),
+                             call.weight,   call.residual,
+                             call.residual, kNormEpsilon};
   const truesum_call described = {sizeof described,
                                   static_cast<truesum_collective>(call.collective),
                                   static_cast<truesum_type>(call.type),
@@ -78,7 +82,9 @@ void Team::Reduce(const Call& call) const {
                                   call.send,
                                   call.recv,
                                   call.count,
-                                  &call.scalar};
+                                  &call.scalar,
+                                  static_cast<size_t>(call.addends),
+                                  call.norm_columns > 0 ? &norm : nullptr};
   Check(truesum_run(team_.get(), &described, stream_));
 }
 

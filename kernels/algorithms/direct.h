@@ -37,7 +37,7 @@ struct Direct {
   }
 
   static TRUESUM_INLINE void Reduce(const J& job, const Block& block, const Reducer<J>& reducer) {
-    constexpr int kRows = BatchRows(J::kWidth);
+    constexpr int kRows = J::kBatchRows;
     // A warp has at most one batch in each tile. The host's one thread takes all in turn.
     const uint32_t lane = block.thread % kLockstepThreads;
     const uint32_t base = (block.thread - lane) * kRows;

@@ -15,6 +15,7 @@
 //
 // With S bytes of input on n ranks, a rank sends S(n-1)/n, and reads as much if it gathers. In
 // host memory it also reads its own buffer across the bus, and writes its sums there once for all.
+// Where a rank has several addends, it sends that much of each, and a slot holds a tile of each.
 
 #ifndef TRUESUM_KERNELS_ALGORITHMS_PIPELINE_H_
 #define TRUESUM_KERNELS_ALGORITHMS_PIPELINE_H_
@@ -30,7 +31,8 @@ class Pipeline {
 
  private:
   static constexpr int kWidth = J::kWidth;
-  static constexpr int kRows = BatchRows(kWidth);
+  static constexpr int kEach = J::kEach;
+  static constexpr int kRows = J::kBatchRows;
   // Each stage is named by the number of steps that it lags behind.
   static constexpr int kPush = 0, kReduce = 2, kGather = 4;
   // Slot d of a set holds the addends from distance d, and slot 0 the owner's sums. Two ranks write
@@ -121,53 +123,90 @@ class Pipeline {
 
   // Returns a row's address in a slot of the buffer at `distance`, in the set of the n-th tile.
   template <class Batch>
-  TRUESUM_INLINE Vector* Slot(const Batch& batch, int row, int distance, int32_t n,
-                              int slot) const {
+  TRUESUM_INLINE Vector* Slot(const Batch& batch, int row, int distance, int32_t n, int slot,
+                              int addend = 0) const {
     const uint32_t set = block_.index * kStagingSets + StepOf(n) % kStagingSets;
-    const uint32_t first = (set * job_.Ranks() + slot) * job_.slot_vectors + batch.offset;
+    const uint32_t first =
+        (set * job_.Ranks() + slot) * job_.slot_vectors + addend * job_.tile_vectors + batch.offset;
     return job_.staging[distance] + first + row * kLockstepThreads;
   }
 
   TRUESUM_INLINE bool Clears() const { return job_.push != PushMode::kStore; }
-  TRUESUM_INLINE bool IsAtomic() const { return Clears() && job_.push != PushMode::kStoreAndClear; }
+  TRUESUM_INLINE bool IsAtomic() const {
+    return kEach == 1 && Clears() && job_.push != PushMode::kStoreAndClear;
+  }
 
   template <class Batch>
   TRUESUM_INLINE void Push(const Batch& batch, int32_t n) const {
-    Vector addends[kRows][kWidth];
-    batch.template LoadInputs<1, kWidth - 1>(addends, reducer_.Identity());
-    if (!IsAtomic()) {
-      return batch.ForEachPeer([&](int row, int d) {
-        job_.Put(Slot(batch, row, d, n, Opposite(job_, d)), addends[row][d]);
+    job_.ForEachAddendGroup([&](int first) {
+      Vector addends[kRows][kWidth * kEach];
+      batch.template LoadInputs<1, kWidth - 1>(addends, reducer_.Identity(), first);
+      if (!IsAtomic()) {
+        return ForEachPeersAddend(batch, [&](int row, int d, int k) {
+          job_.Put(Slot(batch, row, d, n, Opposite(job_, d), first + k),
+                   addends[row][d * kEach + k]);
+        });
+      }
+      batch.ForEachPeer([&](int row, int d) {
+        reducer_.AddTo(Slot(batch, row, d, n, kAtomicSlot), addends[row][d]);
       });
-    }
-    batch.ForEachPeer([&](int row, int d) {
-      reducer_.AddTo(Slot(batch, row, d, n, kAtomicSlot), addends[row][d]);
     });
+  }
+
+  // Calls work(row, distance, k) for each row, each peer, and each addend of a group.
+  template <class Batch, class Work>
+  static TRUESUM_INLINE void ForEachPeersAddend(const Batch& batch, Work work) {
+    TRUESUM_UNROLL
+    for (int k = 0; k < kEach; ++k) batch.ForEachPeer([&](int row, int d) { work(row, d, k); });
   }
 
   template <class Batch>
   TRUESUM_INLINE void Reduce(const Batch& batch, int32_t n) const {
+    if constexpr (J::kGeneric) {
+      if (job_.AddendsPerRank() > 1) return ReduceSeveral(batch, n);
+    }
     const bool atomic = IsAtomic();
-    Vector addends[kRows][kWidth];
+    Vector addends[kRows][kWidth * kEach];
     TRUESUM_UNROLL
     for (int row = 0; row < kRows; ++row) Fill(addends[row], reducer_.Identity().words[0]);
-    batch.ForEachPeer([&](int row, int d) {
+    ForEachPeersAddend(batch, [&](int row, int d, int k) {
       if (d > 1 && atomic) return;
-      addends[row][d] = job_.Take(Slot(batch, row, 0, n, d == 1 && atomic ? kAtomicSlot : d));
+      addends[row][d * kEach + k] =
+          job_.Take(Slot(batch, row, 0, n, d == 1 && atomic ? kAtomicSlot : d, k));
     });
     batch.template LoadInputs<0, 1>(addends, reducer_.Identity());
     TRUESUM_UNROLL
     for (int row = 0; row < kRows; ++row) {
       if (!batch.Has(row)) break;
-      const Vector sum = reducer_.Reduce(addends[row], atomic ? 2 : job_.Ranks());
-      if (Clears()) job_.Put(Slot(batch, row, 0, n, kAtomicSlot), Repeat(kEmptyAtomicSlot));
-      if (job_.gathers) job_.Put(Slot(batch, row, 0, n, kSumsSlot), sum);
-      if (job_.receives) batch.Write(row, 0, sum);
+      Publish(batch, row, n, reducer_.Reduce(addends[row], atomic ? 2 : job_.Ranks()));
     }
     if (job_.InHostMemory()) return;
     if (Batch::kWhole && !Clears() && !(kSumsSlot == 1 && job_.gathers)) {
-      batch.ForEachPeer([&](int row, int d) { Discard(Slot(batch, row, 0, n, d)); });
+      ForEachPeersAddend(batch,
+                         [&](int row, int d, int k) { Discard(Slot(batch, row, 0, n, d, k)); });
     }
+  }
+
+  template <class Batch>
+  TRUESUM_INLINE void ReduceSeveral(const Batch& batch, int32_t n) const {
+    TRUESUM_NO_UNROLL
+    for (int row = 0; row < kRows && batch.Has(row); ++row) {
+      Publish(batch, row, n,
+              reducer_.ReduceSeveral(InputAt(job_, 0, batch.At(row, 0)), Slot(batch, row, 0, n, 0),
+                                     job_.tile_vectors));
+    }
+  }
+
+  // Puts a row's sum where the peers gather it, and into the output.
+  template <class Batch>
+  TRUESUM_INLINE void Publish(const Batch& batch, int row, int32_t n, const Vector& sum) const {
+    if (Clears()) {
+      job_.ForEachAddend([&](int k) {
+        job_.Put(Slot(batch, row, 0, n, kAtomicSlot, k), Repeat(kEmptyAtomicSlot));
+      });
+    }
+    if (job_.gathers) job_.Put(Slot(batch, row, 0, n, kSumsSlot), sum);
+    if (job_.receives) batch.Write(row, 0, sum);
   }
 
   template <class Batch>

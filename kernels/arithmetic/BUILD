@@ -2,6 +2,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = [
     "//kernels/linear:__pkg__",
+    "//kernels/norm:__pkg__",
     "//kernels/ops:__pkg__",
     "//kernels/sum:__pkg__",
     "//tests/kernels:__subpackages__",

@@ -93,12 +93,12 @@ struct AddendsInRegisters {
 };
 
 // Up to kMaxAddends. load(n) gives the table's n-th vector, with zeros for what lies past its end.
-template <class Load>
+template <class ItsTable, class Load>
 struct AddendsInMemory {
   static constexpr bool kPair = false;
   static constexpr bool kMayScale = true;
 
-  AddendTable table;
+  ItsTable table;
   Load load;
 
   TRUESUM_INLINE bool scaled() const { return table.scalars.first != nullptr; }
@@ -113,15 +113,15 @@ struct AddendsInMemory {
         vectors[i] = done + i < table.count ? load(done + i) : Repeat(Format::kIdentityWord);
       TRUESUM_UNROLL
       for (int i = 0; i < kAtOnce; ++i)
-        work(done + i, vectors[i], done + i < table.count ? table.scalars[done + i] : 1);
+        work(done + i, vectors[i], done + i < table.count ? table.ScalarAt(done + i) : 1);
     }
   }
 
-  TRUESUM_INLINE AddendTable Table() const { return table; }
+  TRUESUM_INLINE ItsTable Table() const { return table; }
 };
 
-template <class Load>
-TRUESUM_INLINE AddendsInMemory<Load> InMemory(const AddendTable& table, Load load) {
+template <class Table, class Load>
+TRUESUM_INLINE AddendsInMemory<Table, Load> InMemory(const Table& table, Load load) {
   return {table, load};
 }
 

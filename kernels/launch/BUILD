@@ -73,5 +73,6 @@ cc_library(
     deps = [
         ":job",
         "//kernels/machine:default_rounding",
+        "//kernels/norm:" + backend,
     ] + [name + "_" + backend for name in CODE],
 ) for backend in ("cuda", "host")]

@@ -4,6 +4,6 @@
 namespace truesum {
 template <>
 const void* PeerEntry<kThisBackend, Kernel::kDirect>(int variant, int ranks) {
-  return EntryOfAlgorithm<Direct>(variant, ranks);
+  return EntryOfAlgorithm<Direct, Kernel::kDirect>(variant, ranks);
 }
 }  // namespace truesum

@@ -14,7 +14,7 @@ namespace truesum {
 
 enum class Backend { kHost, kCuda };
 
-// This is null if the variant is not for so many ranks.
+// This is null if the variant is not for that kernel or so many ranks.
 template <Backend kBackend, Kernel kKernel>
 const void* PeerEntry(int variant, int ranks);
 template <Backend kBackend>

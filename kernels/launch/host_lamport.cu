@@ -4,6 +4,6 @@
 namespace truesum {
 template <>
 const void* HostLamportEntry<kThisBackend>(int ranks) {
-  return EntryOfVariant<HostLamport, kGenericVariant>(ranks);
+  return EntryOfVariant<HostLamport, Kernel::kOneShot, kGenericVariant>(ranks);
 }
 }  // namespace truesum

@@ -14,14 +14,14 @@ namespace {  // NOLINT(google-build-namespaces, misc-anonymous-namespace-in-head
 constexpr Backend kThisBackend = Backend::kCuda;
 
 // Without __grid_constant__, indexing the job's tables would copy it to every thread's stack.
-template <class Code, class Work>
-__global__ void __launch_bounds__(kBlockThreads, 1) Entry(const __grid_constant__ Work job) {
+template <class Code, class Work, int kThreads>
+__global__ void __launch_bounds__(kThreads, 1) Entry(const __grid_constant__ Work job) {
   Code::Run(job);
 }
 
-template <class Code, class Work, bool kQuick = false>
+template <class Code, class Work, bool kQuick = false, int kThreads = kBlockThreads>
 const void* EntryOf() {
-  return reinterpret_cast<const void*>(&Entry<Code, Work>);
+  return reinterpret_cast<const void*>(&Entry<Code, Work, kThreads>);
 }
 #else
 constexpr Backend kThisBackend = Backend::kHost;
@@ -40,30 +40,35 @@ __attribute__((flatten)) void RunFlattened(const void* job) {
 }
 
 // Inlining everything takes long to compile, and pays only where the host's arithmetic is quick.
-template <class Code, class Work, bool kQuick = false>
+template <class Code, class Work, bool kQuick = false, int kThreads = kBlockThreads>
 const void* EntryOf() {
   if constexpr (kQuick) return reinterpret_cast<const void*>(&RunFlattened<Code, Work>);
   return reinterpret_cast<const void*>(&RunCopy<Code, Work>);
 }
 #endif
 
-template <template <class> class Algorithm, int kVariant>
+template <template <class> class Algorithm, Kernel kKernel, int kVariant>
 const void* EntryOfVariant(int ranks) {
   static_assert(kMaxPeerRanks == 16);
   const int power = (ranks > 2 ? 1 : 0) + (ranks > 4 ? 1 : 0) + (ranks > 8 ? 1 : 0);
   return WithConstant<4>(power, [](auto p) -> const void* {
     using J = KernelJob<kVariant, 2 << decltype(p)::value>;
     static_assert(sizeof(J) == sizeof(Job));
-    if constexpr (J::kWidth <= kVariants[kVariant].most_ranks)
-      return EntryOf<Algorithm<J>, J, !J::kMayScale && FormatOf<J::kType>::kConvertsInSimd>();
+    if constexpr (J::kWidth <= kVariants[kVariant].most_ranks && kVariants[kVariant].Has(kKernel)) {
+      constexpr bool kLayer = kKernel == Kernel::kLayerShots;
+      constexpr bool kQuick =
+          !J::kMayScale && FormatOf<J::kType>::kConvertsInSimd && !kLayer && J::kEach == 1;
+      return EntryOf<Algorithm<J>, J, kQuick, kLayer ? kLayerBlockThreads : kBlockThreads>();
+    }
     return nullptr;
   });
 }
 
-template <template <class> class Algorithm>
+template <template <class> class Algorithm, Kernel kKernel>
 const void* EntryOfAlgorithm(int variant, int ranks) {
-  return WithConstant<kVariantCount>(
-      variant, [&](auto v) { return EntryOfVariant<Algorithm, decltype(v)::value>(ranks); });
+  return WithConstant<kVariantCount>(variant, [&](auto v) {
+    return EntryOfVariant<Algorithm, kKernel, decltype(v)::value>(ranks);
+  });
 }
 
 }  // namespace

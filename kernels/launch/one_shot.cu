@@ -4,6 +4,6 @@
 namespace truesum {
 template <>
 const void* PeerEntry<kThisBackend, Kernel::kOneShot>(int variant, int ranks) {
-  return EntryOfAlgorithm<OneShot>(variant, ranks);
+  return EntryOfAlgorithm<OneShot, Kernel::kOneShot>(variant, ranks);
 }
 }  // namespace truesum

@@ -4,6 +4,6 @@
 namespace truesum {
 template <>
 const void* PeerEntry<kThisBackend, Kernel::kPipeline>(int variant, int ranks) {
-  return EntryOfAlgorithm<Pipeline>(variant, ranks);
+  return EntryOfAlgorithm<Pipeline, Kernel::kPipeline>(variant, ranks);
 }
 }  // namespace truesum

@@ -3,32 +3,6 @@
 #include "kernels/launch/entries.h"
 
 namespace truesum {
-namespace {
-
-cudaError_t Start(const void* kernel, const void* job, int blocks, int threads,
-                  const LaunchOptions& options, cudaStream_t stream) {
-  cudaLaunchAttribute attributes[2] = {};
-  unsigned count = 0;
-  if (options.overlap) {
-    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
-  }
-  if (options.sync_domain >= 0) {
-    attributes[count].id = cudaLaunchAttributeMemSyncDomain;
-    attributes[count++].val.memSyncDomain =
-        static_cast<cudaLaunchMemSyncDomain>(options.sync_domain);
-  }
-  cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(blocks);
-  config.blockDim = dim3(threads);
-  config.stream = stream;
-  config.attrs = attributes;
-  config.numAttrs = count;
-  void* arguments[] = {const_cast<void*>(job)};
-  return cudaLaunchKernelExC(&config, kernel, arguments);
-}
-
-}  // namespace
 
 cudaError_t LoadKernels(KernelFacts* facts) {
   cudaFuncAttributes attributes = {};
@@ -44,6 +18,7 @@ cudaError_t LoadKernels(KernelFacts* facts) {
         load(FindEntry<Backend::kCuda>(static_cast<Kernel>(kernel), variant, ranks));
     }
   }
+  for (const void* entry : NormEntries()) load(entry);
   using Stage = NetworkJob::Stage;
   for (int type = 0; type < kTypeCount; ++type) {
     load(LocalEntry<Backend::kCuda>(static_cast<Type>(type)));
@@ -54,24 +29,25 @@ cudaError_t LoadKernels(KernelFacts* facts) {
   return error;
 }
 
-cudaError_t Launch(const Job& job, const LaunchOptions& options, cudaStream_t stream) {
-  return Start(FindEntry<Backend::kCuda>(job), &job, job.blocks, job.block_threads, options,
-               stream);
+cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream) {
+  options.cluster_blocks = job.cluster_blocks;
+  return LaunchKernel(FindEntry<Backend::kCuda>(job), &job, job.blocks, job.block_threads, options,
+                      stream);
 }
 
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {
   options.overlap = false;
-  return Start(NetworkEntry<Backend::kCuda>(job.stage, job.node.operation.type), &job,
-               job.node.blocks, kBlockThreads, options, stream);
+  return LaunchKernel(NetworkEntry<Backend::kCuda>(job.stage, job.node.operation.type), &job,
+                      job.node.blocks, kBlockThreads, options, stream);
 }
 
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream) {
   if (job.sum.bytes == 0) return cudaSuccess;
   const bool compares = job.kind == LocalJob::Kind::kCompare;
   const int64_t wanted = compares ? 1 : DivideUp(job.sum.bytes, kBlockThreads * sizeof(Vector));
-  return Start(LocalEntry<Backend::kCuda>(job.sum.type), &job,
-               static_cast<int>(std::min<int64_t>(wanted, max_blocks)),
-               compares ? kStatsThreads : kBlockThreads, {}, stream);
+  return LaunchKernel(LocalEntry<Backend::kCuda>(job.sum.type), &job,
+                      static_cast<int>(std::min<int64_t>(wanted, max_blocks)),
+                      compares ? kStatsThreads : kBlockThreads, {}, stream);
 }
 
 }  // namespace truesum

@@ -7,6 +7,7 @@
 
 #include "kernels/local/local_job.h"
 #include "kernels/network/network_job.h"
+#include "kernels/norm/norm_cuda.h"
 #include "kernels/protocol/job.h"
 
 namespace truesum {
@@ -20,15 +21,7 @@ struct KernelFacts {
 // even one that is itself waiting for this thread, so it must come early.
 cudaError_t LoadKernels(KernelFacts* facts);
 
-struct LaunchOptions {
-  // Lets the launch begin while the stream's previous kernel ends. It needs sm_90 code.
-  bool overlap = false;
-  // A cudaLaunchMemSyncDomain, or -1 for the stream's own. Kernels in different domains do not slow
-  // down each other's fences.
-  int sync_domain = -1;
-};
-
-cudaError_t Launch(const Job& job, const LaunchOptions& options, cudaStream_t stream);
+cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream);
 // Such a launch never overlaps.
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream);
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream);

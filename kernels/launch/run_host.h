@@ -5,6 +5,7 @@
 
 #include "kernels/local/local_job.h"
 #include "kernels/network/network_job.h"
+#include "kernels/norm/norm_host.h"
 #include "kernels/protocol/job.h"
 
 namespace truesum {

@@ -4,6 +4,6 @@
 namespace truesum {
 template <>
 const void* PeerEntry<kThisBackend, Kernel::kTwoShot>(int variant, int ranks) {
-  return EntryOfAlgorithm<TwoShot>(variant, ranks);
+  return EntryOfAlgorithm<TwoShot, Kernel::kTwoShot>(variant, ranks);
 }
 }  // namespace truesum

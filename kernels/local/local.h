@@ -5,7 +5,7 @@
 
 #include "kernels/arithmetic/exact_sum.h"
 #include "kernels/local/local_job.h"
-#include "kernels/sum/epilogue.h"
+#include "kernels/sum/result.h"
 
 namespace truesum {
 
@@ -19,7 +19,7 @@ class Local {
     for (int64_t offset = (int64_t{block.index} * block.threads + block.thread) * kVectorBytes;
          offset < job.sum.bytes; offset += threads * kVectorBytes) {
       const bool exact = job.kind == LocalJob::Kind::kExact;
-      RunEpilogue(job.sum, offset, exact ? SumAt(job, offset) : Repeat(Format::kNanWord));
+      StoreResult(job.sum, offset, exact ? SumAt(job, offset) : Repeat(Format::kNanWord));
     }
   }
 
@@ -31,7 +31,7 @@ class Local {
   static TRUESUM_INLINE Vector SumAt(const LocalJob& job, int64_t offset) {
     const Sum& sum = job.sum;
     const auto addend = [&](int n) {
-      return At<Element>(sum.input + n * job.stride_bytes, sum.bytes, offset);
+      return At<Element>(sum.input + n * job.sum.stride_bytes, sum.bytes, offset);
     };
     if (sum.addends == 1 && !sum.scaled) {  // This is the usual call of a team of one rank.
       const Vector only[] = {Load(addend(0))};
@@ -41,8 +41,10 @@ class Local {
     }
     const bool own_scalar = sum.scaled && job.scalars == nullptr;
     const float scalar = own_scalar ? ScalarOf<Format>(sum) : 1;
-    const AddendTable table = {
-        sum.input + offset, job.stride_bytes, sum.addends, {own_scalar ? &scalar : job.scalars}};
+    const AddendTable table = {sum.input + offset,
+                               job.sum.stride_bytes,
+                               sum.addends,
+                               {own_scalar ? &scalar : job.scalars, own_scalar ? 0 : 1}};
     // Elements past the end are read as zeros, but an infinite scalar makes them unproven.
     return ExactSum(OneFormat<Format>(), InMemory(table, [&](int n) { return Load(addend(n)); }),
                     sum.divisor, (1U << addend(0).Count()) - 1);
@@ -58,7 +60,7 @@ class Local {
     ErrorStats* slot = reinterpret_cast<ErrorStats*>(job.sum.output) + block.thread;
     ErrorStats stats = *slot;
     const auto* results = reinterpret_cast<const Element*>(job.sum.input);
-    const auto* exact = reinterpret_cast<const Element*>(job.sum.input + job.stride_bytes);
+    const auto* exact = reinterpret_cast<const Element*>(job.sum.input + job.sum.stride_bytes);
     for (int64_t i = block.thread; i < job.sum.bytes / int{sizeof(Element)}; i += block.threads) {
       const Element got = results[i];
       const Element right = exact[i];

@@ -26,8 +26,7 @@ struct LocalJob {
   };
   Kind kind;
   Sum sum;
-  int64_t stride_bytes = 0;  // The addends lie so far apart in the input.
-  // A scaled sum of several addends has a scalar for each here, in place of its own.
+  // A scaled sum may have a scalar for each addend here, in place of its own.
   const float* scalars = nullptr;
 };
 

@@ -16,6 +16,11 @@ cc_library(
 )
 
 cc_library(
+    name = "launch",
+    hdrs = ["launch.h"],
+)
+
+cc_library(
     name = "machine",
     hdrs = [
         "machine.h",

@@ -21,6 +21,8 @@ struct Block {
   static constexpr int index = 0, blocks = 1, thread = 0, threads = 1;
 
   static Block Mine() { return {}; }
+  static int Warp() { return 0; }
+  static int Warps() { return 1; }
   static Block InPlaceOf(int /*other*/) { return {}; }
   static Block Workers() { return {}; }
   static Block LastWarp() { return {}; }
@@ -28,7 +30,31 @@ struct Block {
   static int FirstInWarp(bool vote) { return vote ? 0 : -1; }
   static bool AllInWarp(bool vote) { return vote; }
   static bool Sync(bool vote) { return vote; }
+  static void SyncCluster() {}
 };
+
+template <class Work>
+void ForEachLane(Work work) {
+  for (int lane = 0; lane < kWarpThreads; ++lane) work(lane);
+}
+
+template <class ValueOf>
+float SumOverLanes(ValueOf value_of) {
+  float sums[kWarpThreads];
+  ForEachLane([&](int lane) { sums[lane] = value_of(lane); });
+  for (int apart = kWarpThreads / 2; apart > 0; apart /= 2) {
+    for (int lane = 0; lane < apart; ++lane) sums[lane] += sums[lane + apart];
+  }
+  return sums[0];
+}
+
+template <int kCount>
+uint32_t* SharedWords() {
+  thread_local uint32_t words[kCount];
+  return words;
+}
+inline void PostInCluster(uint32_t* word, uint32_t value, int /*blocks*/) { *word = value; }
+inline uint32_t LoadPosted(const uint32_t* word) { return *word; }
 
 constexpr uint32_t kSpinsBeforeHandover = 128;
 

@@ -32,7 +32,7 @@ struct Gather {
       };
       CopyItems(ItemsOf(job, leader), load, [&](uint32_t item, const Vector& v) {
         const int turn = job.first_turns[leader] + static_cast<int>(item / vectors);
-        RunEpilogue(job.node.sum(), OffsetOf(job, turn, item % vectors), v);
+        StoreResult(job.node.sum(), OffsetOf(job, turn, item % vectors), v);
       });
     }
     if (Block::Mine().index == 0 && Block::Mine().thread == 0) Count(job, &Counts::ended);

@@ -8,7 +8,7 @@
 
 #include "kernels/network/network_job.h"
 #include "kernels/protocol/handshake.h"
-#include "kernels/sum/epilogue.h"
+#include "kernels/sum/result.h"
 
 namespace truesum {
 

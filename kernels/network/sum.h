@@ -19,7 +19,7 @@ class SumOfRows {
       ForEachItem(job.row.vectors, [&](uint32_t vector) {
         const Vector sum = sound ? SumAt(job, vector) : Repeat(Format::kNanWord);
         if (job.sums == nullptr)
-          return RunEpilogue(job.node.sum(), OffsetOf(job, job.turn, vector), sum);
+          return StoreResult(job.node.sum(), OffsetOf(job, job.turn, vector), sum);
         StoreStaging(travelling + vector * sizeof(Vector), sum);
       });
     }

@@ -19,6 +19,7 @@ cc_library(
     ],
     deps = [
         "//kernels/machine:portable",
+        "//kernels/norm:job",
         "//kernels/sum:description",
     ],
 )
@@ -26,5 +27,8 @@ cc_library(
 cc_library(
     name = "protocol",
     hdrs = glob(["*.h"]),
-    deps = ["//kernels/sum"],
+    deps = [
+        "//kernels/norm",
+        "//kernels/sum",
+    ],
 )

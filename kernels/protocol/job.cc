@@ -7,20 +7,21 @@
 namespace truesum {
 namespace {
 
-// Gives each block one tile. Small tiles on many blocks finish soonest.
-void DivideForLamport(const Layout& layout, Job* job) {
+// Small tiles on many blocks finish soonest.
+int64_t LamportTileFor(int64_t vectors, int blocks) {
   constexpr int64_t kMinTileVectors = 64;
-  const int64_t tile = std::min<int64_t>(
-      layout.lamport_slot_vectors,
-      std::max(kMinTileVectors,
-               RoundUp(DivideUp(job->slice_vectors, layout.blocks), kWarpThreads)));
+  return std::max(kMinTileVectors, RoundUp(DivideUp(vectors, blocks), kWarpThreads));
+}
+
+// Gives each block one tile.
+void DivideForLamport(const Layout& layout, int64_t tile, int most_threads, Job* job) {
   job->tile_vectors = static_cast<uint32_t>(tile);
   job->blocks = static_cast<int>(DivideUp(job->slice_vectors, tile));
   // Where there is room, one more warp compares signatures while the others move data. A buffer in
   // host memory needs yet another, to empty it.
   const int64_t helpers = layout.in_host_memory ? 2 * kWarpThreads : kWarpThreads;
   job->block_threads =
-      static_cast<int>(std::min<int64_t>(kBlockThreads, RoundUp(tile, kWarpThreads) + helpers));
+      static_cast<int>(std::min<int64_t>(most_threads, RoundUp(tile, kWarpThreads) + helpers));
   job->slot_vectors = layout.lamport_slot_vectors;
   // The block that stays sums its group's tiles in turn, which takes about a microsecond for each.
   job->group_blocks = static_cast<int>(std::min<int64_t>(8, DivideUp(1024, tile)));
@@ -29,8 +30,11 @@ void DivideForLamport(const Layout& layout, Job* job) {
 // Deals tiles of at most `most` vectors to the blocks in turn, sized so that all blocks take the
 // same number of steps.
 void DealTiles(const Layout& layout, int64_t blocks, int64_t most, Job* job) {
-  const int64_t steps = DivideUp(job->slice_vectors, blocks * most);
-  const int64_t tile = RoundUp(DivideUp(job->slice_vectors, blocks * steps), layout.tile_grain);
+  // Very many addends a rank leave a tile less room than a batch takes.
+  const int64_t grain = most < layout.tile_grain ? 1 : layout.tile_grain;
+  if (grain != layout.tile_grain) job->whole_vectors = 0;
+  const int64_t steps = DivideUp(job->slice_vectors, blocks * (most / grain * grain));
+  const int64_t tile = RoundUp(DivideUp(job->slice_vectors, blocks * steps), grain);
   job->tile_vectors = static_cast<uint32_t>(tile);
   const int64_t tiles = DivideUp(job->slice_vectors, tile);
   job->blocks = static_cast<int>(std::min(blocks, tiles));
@@ -41,8 +45,10 @@ void DealTiles(const Layout& layout, int64_t blocks, int64_t most, Job* job) {
 }
 
 void DivideForPipeline(const Layout& layout, const Staging& staging, Job* job) {
-  DealTiles(layout, std::min(layout.blocks, staging.blocks),
-            job->gathers ? staging.all_reduce_tile_vectors : staging.slot_vectors, job);
+  const uint32_t tile =
+      std::min(job->gathers ? staging.all_reduce_tile_vectors : staging.scatter_tile_vectors,
+               staging.slot_vectors / job->operands.addends_per_rank);
+  DealTiles(layout, std::min(layout.blocks, staging.blocks), tile, job);
   job->block_threads = kBlockThreads;
   job->slot_vectors = staging.slot_vectors;
 }
@@ -65,9 +71,17 @@ int64_t LamportBytes(const Layout& layout) {
   return int64_t{layout.lamport_slot_vectors} * layout.blocks * int64_t{sizeof(Vector)};
 }
 
+int64_t LayerTileFor(int64_t vectors, const Norm& norm, int blocks, int cluster_blocks) {
+  if (norm.columns == 0) return LamportTileFor(vectors, blocks);
+  const int64_t row = int64_t{norm.row_chunks()} * kWarpThreads;
+  return cluster_blocks > 1 ? row / cluster_blocks : row * DivideUp(vectors / row, blocks);
+}
+
 Job SyncJob(const Peers& peers) {
   Job job = {};
   job.ranks = peers.layout.ranks;
+  job.rank = peers.rank;
+  job.cluster_blocks = 1;
   job.status_page = peers.status_page;
   job.inbox = peers.scratch[peers.rank];
   for (int distance = 0; distance < job.ranks; ++distance) {
@@ -84,8 +98,9 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   const Sum& sum = reduction.sum;
   const int64_t element_bytes = InfoOf(sum.type).element_bytes;
   // Where no sum travels, each rank computes the whole of its own output.
+  const bool layer = reduction.kernel == Kernel::kLayerShots;
   const bool divided =
-      shape.gathers() && reduction.kernel != Kernel::kOneShot && !reduction.reads_all;
+      shape.gathers() && reduction.kernel != Kernel::kOneShot && !layer && !reduction.reads_all;
   const bool direct = reduction.kernel == Kernel::kDirect;
 
   Job job = SyncJob(peers);
@@ -103,7 +118,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
 
   // A rank that receives nothing has no output, so its input stands in for one.
   char* own_output = job.receives ? sum.output : const_cast<char*>(sum.input);
-  uintptr_t address_bits = 0;
+  uintptr_t address_bits = sum.addends_per_rank > 1 ? sum.stride_bytes : 0;
   job.whole_vectors = job.slice_vectors;
   for (int distance = 0; distance < shape.ranks; ++distance) {
     const int peer = (peers.rank + distance) % shape.ranks;
@@ -125,12 +140,21 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     job.whole_vectors = std::min(job.whole_vectors, made.bytes / kVectorBytes);
   }
   std::fill(job.slices + shape.ranks, job.slices + kMaxPeerRanks, job.slices[0]);
-  job.aligned = address_bits % kVectorBytes == 0;
+  job.aligned = address_bits % kVectorBytes == 0 && reduction.norm.IsAligned();
 
   Layout allowed = peers.layout;
   allowed.blocks = std::min(allowed.blocks, reduction.max_blocks);
-  if (job.uses_lamport()) {
-    DivideForLamport(allowed, &job);
+  if (layer) {
+    job.two_shots = reduction.layer.two_shots;
+    job.cluster_blocks = reduction.layer.cluster_blocks;
+    job.norm = reduction.norm;
+    const int64_t tile =
+        LayerTileFor(job.slice_vectors, job.norm, allowed.blocks, job.cluster_blocks);
+    DivideForLamport(allowed, tile, kLayerBlockThreads, &job);
+  } else if (job.uses_lamport()) {
+    const int64_t tile = std::min<int64_t>(allowed.lamport_slot_vectors,
+                                           LamportTileFor(job.slice_vectors, allowed.blocks));
+    DivideForLamport(allowed, tile, kBlockThreads, &job);
   } else if (direct) {
     DivideForDirect(allowed, &job);
   } else {

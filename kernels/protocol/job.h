@@ -3,14 +3,15 @@
 #ifndef TRUESUM_KERNELS_PROTOCOL_JOB_H_
 #define TRUESUM_KERNELS_PROTOCOL_JOB_H_
 
+#include "kernels/norm/norm_job.h"
 #include "kernels/protocol/scratch.h"
 #include "kernels/protocol/shape.h"
 #include "kernels/sum/sum.h"
 
 namespace truesum {
 
-enum class Kernel : uint8_t { kOneShot, kTwoShot, kPipeline, kDirect };
-constexpr int kKernelCount = static_cast<int>(Kernel::kDirect) + 1;
+enum class Kernel : uint8_t { kOneShot, kTwoShot, kPipeline, kDirect, kLayerShots };
+constexpr int kKernelCount = static_cast<int>(Kernel::kLayerShots) + 1;
 
 // How the pipeline hands a rank's addends to their owner. The other kernels ignore it. A team
 // whose other calls add atomically needs kStoreAndClear, which leaves the staging buffer as they
@@ -53,7 +54,12 @@ struct Job {
   int block_threads;
   int group_blocks;  // Of each group of this many, one block stays to wait for a late peer.
   Kernel kernel;
-  uint8_t variant;                 // This is a row of variants.h that suits the job.
+  uint8_t variant;  // This is a row of variants.h that suits the job.
+  // Only the layer's kernel reads these four.
+  uint8_t rank;
+  bool two_shots;
+  int cluster_blocks;
+  Norm norm;
   Vector* staging[kMaxPeerRanks];  // They go by distance.
   char* inbox;  // This rank's scratch. If that is host memory, slices[0] has the other Control.
 
@@ -65,7 +71,8 @@ struct Job {
   }
   constexpr bool in_host_memory() const { return inbox != slices[0].scratch; }
   constexpr bool uses_lamport() const {
-    return kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot;
+    return kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot ||
+           kernel == Kernel::kLayerShots;
   }
 };
 static_assert(offsetof(Job, slices) == 64);
@@ -80,6 +87,12 @@ struct Peers {
   char* control;                       // If the scratch is host memory, this is the other Control.
 };
 
+// What is chosen for the layer's kernel.
+struct LayerChoice {
+  int cluster_blocks = 1;  // So many blocks share a row.
+  bool two_shots = false;
+};
+
 // A call, with all that the planner has chosen for it.
 struct Reduction {
   Sum sum;
@@ -91,6 +104,8 @@ struct Reduction {
   bool releases_next_kernel = true;
   int max_blocks = kMaxBlocks;
   Signature signature = {};
+  LayerChoice layer = {};
+  Norm norm = {};  // The layer's kernel may have one, if its rows are whole chunks.
   // The direct kernel needs the other ranks' tensors too. These go by rank.
   const char* peer_inputs[kMaxPeerRanks] = {};
   char* peer_outputs[kMaxPeerRanks] = {};
@@ -100,9 +115,14 @@ struct Reduction {
 // whole output.
 int64_t LamportBytes(const Layout& layout);
 
+// Returns the vectors of the layer's kernel's tile, for an output of so many on at most so many
+// blocks.
+int64_t LayerTileFor(int64_t vectors, const Norm& norm, int blocks, int cluster_blocks);
+
 // The division of work depends only on what all ranks share, and never on a pointer. One or two
 // shots must fit the Lamport buffers of the blocks that they may use, and a direct call must have
-// no root. The job has the generic variant.
+// no root. Only the pipeline and the layer's kernel take several addends a rank, and a slot must
+// hold a vector of each. The job has the generic variant.
 Job MakeJob(const Peers& peers, const Reduction& reduction);
 
 // Returns a job that has only the ranks' scratch, their small staging buffers and the status page.

@@ -5,7 +5,7 @@
 #define TRUESUM_KERNELS_PROTOCOL_KERNEL_JOB_H_
 
 #include "kernels/protocol/variants.h"
-#include "kernels/sum/epilogue.h"
+#include "kernels/sum/result.h"
 
 namespace truesum {
 
@@ -15,7 +15,9 @@ struct KernelJob : Job {
   static constexpr int kWidth = kPaddedRanks;
   static constexpr bool kGeneric = kVariant == kGenericVariant;
   static constexpr Type kType = kVariants[kVariant].type;
-  static constexpr Epilogue kEpilogue = kVariants[kVariant].epilogue;
+  // A thread holds so many of each rank's addends at once. In a specialised kernel that is all.
+  static constexpr int kEach = kVariants[kVariant].addends_per_rank;
+  static constexpr int kBatchRows = BatchRows(kWidth * kEach);
   static constexpr bool kMayScale = kGeneric || kVariants[kVariant].scaled;
   static constexpr bool kMayBeRagged = kVariants[kVariant].assumes < Regularity::kAligned;
   static constexpr bool kExactFit = kVariants[kVariant].assumes >= Regularity::kExactFit;
@@ -36,11 +38,26 @@ struct KernelJob : Job {
     return {operation.divisor.value, kExactFit || operation.divisor.power_of_two,
             operation.divisor.reciprocal};
   }
-  TRUESUM_INLINE Sum ItsSum() const {
-    Sum known = sum();
-    known.type = ItsType();
-    if (!kGeneric) known.epilogue = kEpilogue;
-    return known;
+
+  TRUESUM_INLINE int AddendsPerRank() const { return kGeneric ? operands.addends_per_rank : kEach; }
+
+  // Calls work(first) for each group of kEach among a rank's addends.
+  template <class Work>
+  TRUESUM_INLINE void ForEachAddendGroup(Work work) const {
+    int first = 0;
+    TRUESUM_NO_UNROLL
+    do {
+      work(first);
+    } while ((first += kEach) < AddendsPerRank());
+  }
+
+  // Calls work(k) for each of a rank's addends.
+  template <class Work>
+  TRUESUM_INLINE void ForEachAddend(Work work) const {
+    ForEachAddendGroup([&](int first) {
+      TRUESUM_UNROLL
+      for (int k = 0; k < kEach; ++k) work(first + k);
+    });
   }
 
   TRUESUM_INLINE int Ranks() const { return kExactFit ? kWidth : ranks; }

@@ -22,6 +22,17 @@ enum class Spread { kBroadcast, kScatter, kDivide };
 template <class J>
 constexpr Alignment kLoosestAlignment = J::kMayBeRagged ? Alignment::kRagged : Alignment::kAligned;
 
+constexpr uint32_t kSetOfSums = 2;
+
+// Returns a vector of one of the block's sets of slots, in the scratch at this distance.
+template <class J>
+TRUESUM_INLINE Vector* InLamportSet(const J& job, const Block& block, int distance, uint32_t set,
+                                    uint32_t offset) {
+  const uint32_t first = kLamportOffset / sizeof(Vector) +
+                         (block.index * kLamportSets + set) * job.Ranks() * job.slot_vectors;
+  return reinterpret_cast<Vector*>(job.slices[distance].scratch) + (first + offset);
+}
+
 template <class J, Spread kSpread, Alignment kAlignment = kLoosestAlignment<J>>
 class LamportBuffers {
  public:
@@ -178,10 +189,8 @@ class LamportBuffers {
 
   // Returns the slot, in the scratch at distance `at`, for data from that rank's distance `from`.
   TRUESUM_INLINE Vector* Slot(int at, Phase phase, int from, uint32_t offset) const {
-    const uint32_t set = block_.index * kLamportSets + (phase == kSums ? 2 : round_ % 2);
-    const uint32_t first = kLamportOffset / sizeof(Vector) + set * job_.Ranks() * job_.slot_vectors;
-    return reinterpret_cast<Vector*>(job_.slices[at].scratch) +
-           (first + offset + from * job_.slot_vectors);
+    return InLamportSet(job_, block_, at, phase == kSums ? kSetOfSums : round_ % 2,
+                        offset + from * job_.slot_vectors);
   }
 
   const J& job_;

@@ -8,6 +8,7 @@
 
 #include "kernels/arithmetic/exact_sum.h"
 #include "kernels/protocol/kernel_job.h"
+#include "kernels/protocol/several_addends.h"
 #include "kernels/protocol/sync.h"
 
 namespace truesum {
@@ -82,20 +83,39 @@ class Reducer {
     sync.AwaitAll([&] { return Poll(sync); });
   }
 
-  // The addends go by distance, and those from `count` on must be Identity().
-  TRUESUM_INLINE Vector Reduce(const Vector (&addends)[J::kWidth], int count) const {
+  // The addends go by distance, and those of the ranks from `count` on must be Identity().
+  TRUESUM_INLINE Vector Reduce(const Vector (&addends)[J::kWidth * J::kEach], int count) const {
     if constexpr (!J::kGeneric) {
-      return ExactSum(
-          job_.ItsFormat(),
-          AddendsInRegisters<kWidth, J::kMayScale>{addends, scalars_, count, job_.Scaled()},
-          job_.ItsDivisor());
+      return ExactSum(job_.ItsFormat(),
+                      AddendsInRegisters<kWidth * J::kEach, J::kMayScale>{
+                          addends, scalars_, count * J::kEach, job_.Scaled()},
+                      job_.ItsDivisor());
     } else if constexpr (kWidth <= 8) {
       return OutOfLine(std::make_index_sequence<kWidth>(), addends, count);
     } else {
       const Scalars scalars = {job_.Scaled() ? scalars_ : nullptr};
-      return SumOfAnyType(job_.ItsType(), {addends, kVectorBytes, count, scalars},
+      return SumOfAnyType(job_.ItsType(), AddendTable{addends, kVectorBytes, count, scalars},
                           job_.ItsDivisor());
     }
+  }
+
+  // Sums any number of addends a rank, in a generic kernel. This rank's first one is at `own`. In
+  // `slots`, ranks lie a slot apart, and a rank's addends so many vectors.
+  TRUESUM_INLINE Vector ReduceSeveral(const Cursor<uint8_t>& own, const Vector* slots,
+                                      uint32_t addend_stride) const {
+    float scalars[kWidth];  // With its address taken, the original would leave the registers.
+    TRUESUM_UNROLL
+    for (int d = 0; d < kWidth; ++d) scalars[d] = scalars_[d];
+    const Operands& operands = job_.operands;
+    const SeveralAddends addends = {own,
+                                    operands.stride_bytes,
+                                    slots,
+                                    job_.slot_vectors,
+                                    addend_stride,
+                                    operands.addends_per_rank,
+                                    operands.addends,
+                                    {job_.Scaled() ? scalars : nullptr}};
+    return SumOfAnyType(job_.ItsType(), addends, job_.ItsDivisor());
   }
 
   // This takes what PeerSync::Finish has returned, and returns that too.
@@ -150,10 +170,10 @@ class Reducer {
 
  private:
   static constexpr int kWidth = J::kWidth;
+  static_assert(J::kEach == 1 || !J::kMayScale, "the scalars go by distance");
   using Spans = SimdSum<FormatOf<J::kType>>;
-  static constexpr bool kSumsSpans = kWidth == 2 && !J::kMayScale &&
-                                     kHasSimdSum<FormatOf<J::kType>> &&
-                                     J::kEpilogue == Epilogue::kStore;
+  static constexpr bool kSumsSpans =
+      kWidth == 2 && !J::kMayScale && kHasSimdSum<FormatOf<J::kType>> && J::kEach == 1;
 
   template <size_t... kIndex>
   TRUESUM_INLINE Vector OutOfLine(std::index_sequence<kIndex...> /*width*/, const Vector* addends,
@@ -170,7 +190,7 @@ class Reducer {
   const Block block_;
   uint32_t call_ = 0;
   uint32_t missing_ = 0;
-  float scalars_[kWidth];
+  float scalars_[kWidth * J::kEach];
 };
 
 }  // namespace truesum

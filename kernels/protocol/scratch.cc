@@ -11,7 +11,7 @@ size_t StagingBytes(int ranks, int blocks, size_t slot_vectors) {
 
 Staging MakeStaging(int ranks, int blocks, size_t slot_vectors) {
   const auto vectors = static_cast<uint32_t>(slot_vectors);
-  return {blocks, vectors, vectors, StagingBytes(ranks, blocks, slot_vectors)};
+  return {blocks, vectors, vectors, vectors, StagingBytes(ranks, blocks, slot_vectors)};
 }
 
 Staging GpuStaging(const Layout& layout, size_t most_bytes, bool shared_gpu) {
@@ -76,8 +76,12 @@ Layout HostBufferLayout(int ranks, int blocks, bool gpu, size_t step_bytes) {
   layout.in_host_memory = true;
   layout.tile_grain = gpu ? kWarpThreads * BatchRows(ranks) : 8;
   const size_t batches = step_bytes / (sizeof(Vector) * ranks * blocks * layout.tile_grain);
-  layout.small_staging =
-      MakeStaging(ranks, blocks, std::max<size_t>(batches, 1) * layout.tile_grain);
+  const size_t tile = std::max<size_t>(batches, 1) * layout.tile_grain;
+  // A slot also has room for one vector of each of a rank's addends, however many those are.
+  const size_t most_addends = RoundUp(kMaxAddends / ranks, layout.tile_grain);
+  Staging& staging = layout.small_staging;
+  staging = MakeStaging(ranks, blocks, std::max(tile, most_addends));
+  staging.all_reduce_tile_vectors = staging.scatter_tile_vectors = tile;
   return WithLamport(layout, gpu ? size_t{2} << 20 : size_t{128} << 10);
 }
 

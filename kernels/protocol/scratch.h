@@ -22,6 +22,7 @@ namespace truesum {
 constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
+constexpr int kLayerBlockThreads = 1024;  // A thread of that kernel has one vector of a row.
 constexpr int kLamportSets = 3;
 constexpr int kHostLamportSets = 8;
 constexpr int kStagingSets = 4;
@@ -79,7 +80,8 @@ struct StatusPage {
 struct Staging {
   int blocks;
   uint32_t slot_vectors;             // A block has kStagingSets x `ranks` such slots.
-  uint32_t all_reduce_tile_vectors;  // This is at most a slot.
+  uint32_t all_reduce_tile_vectors;  // This is at most a slot, as is the next.
+  uint32_t scatter_tile_vectors;
   size_t bytes;
 };
 

@@ -15,6 +15,7 @@ struct Position {
   bool stays_cached = false;  // See Cursor.
   bool equal_slices = false;  // This lets the slices share the check of their bounds.
   int warps_further = 0;      // Being added last, this becomes a constant in the instruction.
+  int addend = 0;             // In the input, it lies in this one of the rank's addends.
 };
 
 template <class J, Alignment kAlignment, class Index>
@@ -31,7 +32,8 @@ TRUESUM_INLINE auto CursorAt(const J& job, const void* slice, int distance,
 
 template <class J, class Where>
 TRUESUM_INLINE auto InputAt(const J& job, int distance, const Where& at) {
-  return CursorAt(job, job.slices[distance].input, distance, at);
+  return CursorAt(job, job.slices[distance].input + at.addend * job.operands.stride_bytes, distance,
+                  at);
 }
 
 template <class J, class Where>
@@ -39,11 +41,10 @@ TRUESUM_INLINE auto OutputAt(const J& job, int distance, const Where& at) {
   return CursorAt(job, job.slices[distance].output, distance, at);
 }
 
-// Gives a finished vector to the sum's epilogue. This rank must have an output.
+// Stores a finished vector. This rank must have an output.
 template <class J, class Where>
 TRUESUM_INLINE void Deliver(const J& job, int distance, const Where& at, const Vector& v) {
-  const char* own = OutputAt(job, job.writes_to_peers ? 0 : distance, at).address;
-  RunEpilogue(job.ItsSum(), own - job.operands.output, OutputAt(job, distance, at), v);
+  Store(OutputAt(job, distance, at), v);
 }
 
 }  // namespace truesum

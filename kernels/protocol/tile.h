@@ -47,7 +47,8 @@ TRUESUM_INLINE int32_t TilesOf(const Job& job, const Block& block) {
 template <class J, Alignment kAlignment>
 struct Batch {
   static constexpr int kWidth = J::kWidth;
-  static constexpr int kRows = BatchRows(kWidth);
+  static constexpr int kEach = J::kEach;
+  static constexpr int kRows = J::kBatchRows;
   static constexpr bool kWhole = kAlignment != Alignment::kRagged;
   const J& job;
   Tile tile;
@@ -57,23 +58,25 @@ struct Batch {
   TRUESUM_INLINE bool Has(int row, int distance = 0) const {
     return (kWhole || offset + row * kLockstepThreads < tile.vectors) && job.Present(distance);
   }
-  TRUESUM_INLINE Position<kAlignment, int64_t> At(int row, int distance) const {
-    return {tile.first_vector + offset, Has(row, distance), stays_cached, false, row};
+  TRUESUM_INLINE Position<kAlignment, int64_t> At(int row, int distance, int addend = 0) const {
+    return {tile.first_vector + offset, Has(row, distance), stays_cached, false, row, addend};
   }
   TRUESUM_INLINE void Write(int row, int distance, const Vector& v) const {
     Deliver(job, distance, At(row, distance), v);
   }
 
-  // Loads vectors[row][d] from the inputs at kCount distances from kFirst on. Absent ranks give
-  // `absent`.
+  // Loads vectors[row][d * kEach + k] from the inputs at kCount distances from kFirst on, and from
+  // their addends from `first` on. Absent ranks give `absent`.
   template <int kFirst, int kCount>
-  TRUESUM_INLINE void LoadInputs(Vector (&vectors)[kRows][kWidth], const Vector& absent) const {
+  TRUESUM_INLINE void LoadInputs(Vector (&vectors)[kRows][kWidth * kEach], const Vector& absent,
+                                 int first = 0) const {
     TRUESUM_UNROLL
-    for (int i = 0; i < kRows * kCount; ++i) {
-      const int row = i / kCount;
-      const int d = kFirst + i % kCount;
-      const Vector v = Fetch(InputAt(job, d, At(row, d)), absent.words[0]);
-      vectors[row][d] = kAlignment == Alignment::kAligned || job.Present(d) ? v : absent;
+    for (int i = 0; i < kRows * kCount * kEach; ++i) {
+      const int row = i / (kCount * kEach);
+      const int n = kFirst * kEach + i % (kCount * kEach);
+      const int d = n / kEach;
+      const Vector v = Fetch(InputAt(job, d, At(row, d, first + n % kEach)), absent.words[0]);
+      vectors[row][n] = kAlignment == Alignment::kAligned || job.Present(d) ? v : absent;
     }
   }
 
@@ -102,7 +105,7 @@ TRUESUM_INLINE void WithAlignment([[maybe_unused]] const J& job, Work work) {
 template <Alignment kAlignment, class J, class Work>
 TRUESUM_INLINE void ForEachWholeBatch(const J& job, const Block& block, const Tile& whole,
                                       Work work, uint32_t first = 0) {
-  constexpr int kRows = BatchRows(J::kWidth);
+  constexpr int kRows = J::kBatchRows;
   const uint32_t lane = block.thread % kLockstepThreads;
   for (uint32_t base = first + (block.thread - lane) * kRows;
        base + kRows * kLockstepThreads <= whole.vectors; base += kRows * block.threads) {
@@ -114,7 +117,7 @@ TRUESUM_INLINE void ForEachWholeBatch(const J& job, const Block& block, const Ti
 template <class J, class Work>
 TRUESUM_INLINE void ForEachRaggedBatch(const J& job, const Block& block, int32_t n, Work work) {
   if constexpr (J::kMayBeRagged) {
-    constexpr int kRows = BatchRows(J::kWidth);
+    constexpr int kRows = J::kBatchRows;
     const uint32_t lane = block.thread % kLockstepThreads;
     const Tile tile = TileOf(job, block, n);
     const uint32_t whole = WholePartOf(job, block, n).vectors;
@@ -129,7 +132,7 @@ TRUESUM_INLINE void ForEachRaggedBatch(const J& job, const Block& block, int32_t
 // Calls work(batch) for this thread's batch of a warp's vectors from `first` on.
 template <class J, class Work>
 TRUESUM_INLINE void WithBatchAt(const J& job, int64_t first, uint32_t lane, Work work) {
-  constexpr uint32_t kVectors = BatchRows(J::kWidth) * kLockstepThreads;
+  constexpr uint32_t kVectors = J::kBatchRows * kLockstepThreads;
   if constexpr (J::kMayBeRagged) {
     if (__builtin_expect(first + kVectors > job.WholeVectors(), 0)) {
       const int64_t left = job.slice_vectors - first;
@@ -148,7 +151,7 @@ TRUESUM_RARE void Poison(const Job& job, Block block, int32_t n, int64_t begin, 
   for (Tile tile = TileOf(job, block, n); tile.vectors != 0; tile = TileOf(job, block, ++n)) {
     for (uint32_t offset = block.thread; offset < tile.vectors; offset += block.threads) {
       const int64_t at = (tile.first_vector + offset) * kVectorBytes;
-      if (at < bytes) RunEpilogue(job.sum(), begin + at, Repeat(NanWord(job.operation.type)));
+      if (at < bytes) StoreResult(job.sum(), begin + at, Repeat(NanWord(job.operation.type)));
     }
   }
 }

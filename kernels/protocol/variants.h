@@ -23,23 +23,38 @@ enum class Regularity : uint8_t {
   kExactFit,
 };
 
-// A specialised row is for peer memory, and for one type, scaling and epilogue.
+// A set of algorithms.
+using Kernels = uint8_t;
+constexpr Kernels Only(Kernel kernel) { return 1U << static_cast<int>(kernel); }
+constexpr Kernels kEveryKernel = (1U << kKernelCount) - 1;
+constexpr Kernels kPlainKernels = kEveryKernel & ~Only(Kernel::kLayerShots);
+
+// A specialised row is for peer memory, and for one type, scaling and number of addends a rank.
 struct Variant {
   Type type;
   Regularity assumes;
   int most_ranks = 8;
+  Kernels kernels = kPlainKernels;
+  int addends_per_rank = 1;
   bool scaled = false;
-  Epilogue epilogue = Epilogue::kStore;
+
+  constexpr bool Has(Kernel kernel) const { return (kernels & Only(kernel)) != 0; }
 };
 
-// Of the rows that suit a job, the first is the quickest.
+// Of the rows that suit a job, the first is the quickest. Those with several addends are for a
+// layer of 8 segments on 4 and 2 ranks.
 inline constexpr Variant kVariants[] = {
     {Type::kBf16, Regularity::kExactFit},
     {Type::kBf16, Regularity::kAny, kMaxPeerRanks},
-    {Type::kBf16, Regularity::kAligned, 8, /*scaled=*/true},
-    {Type::kFp16, Regularity::kAligned},
+    {Type::kBf16, Regularity::kAligned, 8, kPlainKernels, 1, /*scaled=*/true},
+    {Type::kFp16, Regularity::kAligned, 8, kEveryKernel},
     {Type::kFp32, Regularity::kAligned},
-    {{}, Regularity::kAny, kMaxPeerRanks},
+    {Type::kBf16, Regularity::kAligned, 8, Only(Kernel::kLayerShots)},
+    {Type::kBf16, Regularity::kAligned, 4, Only(Kernel::kLayerShots), 2},
+    {Type::kBf16, Regularity::kAligned, 2, Only(Kernel::kLayerShots), 4},
+    {Type::kBf16, Regularity::kAny, 4, Only(Kernel::kPipeline), 2},
+    {Type::kBf16, Regularity::kAny, 2, Only(Kernel::kPipeline), 4},
+    {{}, Regularity::kAny, kMaxPeerRanks, kEveryKernel},
 };
 constexpr int kVariantCount = std::size(kVariants);
 constexpr int kGenericVariant = kVariantCount - 1;
@@ -63,8 +78,8 @@ inline bool Suits(int variant, const Job& job) {
   const Variant& row = kVariants[variant];
   return variant == kGenericVariant ||
          (row.type == job.operation.type && row.scaled == job.operation.scaled &&
-          row.epilogue == job.operation.epilogue && job.ranks <= row.most_ranks &&
-          !job.in_host_memory() && row.assumes <= RegularityOf(job));
+          row.Has(job.kernel) && row.addends_per_rank == job.operands.addends_per_rank &&
+          job.ranks <= row.most_ranks && !job.in_host_memory() && row.assumes <= RegularityOf(job));
 }
 
 }  // namespace truesum

@@ -8,9 +8,6 @@
 
 namespace truesum {
 
-// What follows a sum; see epilogue.h.
-enum class Epilogue : uint8_t { kStore };
-
 // In a scaled sum, each rank's addends count times that rank's scalar, which has their type.
 struct Scalar {
   const void* address;  // If this is not null, the scalar is read from here each time the sum runs.
@@ -20,7 +17,6 @@ struct Scalar {
 // A short call reads nothing else of its Sum, so this half is kept small.
 struct Operation {
   Type type = Type::kBf16;
-  Epilogue epilogue = Epilogue::kStore;
   bool scaled = false;
   bool scalar_in_memory = false;
   uint32_t scalar_bits = 0;
@@ -33,6 +29,8 @@ struct Operands {
   char* output = nullptr;  // It is null if this rank receives nothing.
   int64_t bytes = 0;       // Of the output.
   int addends = 0;         // Each element has so many, on all ranks together.
+  int addends_per_rank = 1;
+  int64_t stride_bytes = 0;  // This rank's addends lie so far apart in the input.
   const void* scalar_address = nullptr;
 };
 
@@ -41,9 +39,13 @@ struct Sum : Operation, Operands {
   constexpr Sum(const Operation& operation, const Operands& operands)
       : Operation(operation), Operands(operands) {}
   Sum(Type element_type, int addend_count, int divide_by, const void* from, void* to,
-      int64_t elements)
-      : Operands{static_cast<const char*>(from), static_cast<char*>(to),
-                 elements * InfoOf(element_type).element_bytes, addend_count} {
+      int64_t elements, int addends_here = 1, int64_t stride = 0)
+      : Operands{static_cast<const char*>(from),
+                 static_cast<char*>(to),
+                 elements * InfoOf(element_type).element_bytes,
+                 addend_count,
+                 addends_here,
+                 stride} {
     type = element_type;
     divisor = MakeDivisor(divide_by);
   }

@@ -198,6 +198,11 @@ class CudaDevice final : public Device {
     return {};
   }
 
+  Status Run(const NormJob& job, bool releases_next_kernel, void* stream) override {
+    TRUESUM_CUDA(Launch(job, options_, releases_next_kernel, Stream(stream)));
+    return {};
+  }
+
   Status Record(void* event, void* stream) override {
     TRUESUM_CUDA(cudaEventRecord(static_cast<cudaEvent_t>(event), Stream(stream)));
     return {};

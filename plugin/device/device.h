@@ -98,6 +98,7 @@ class Device {
   virtual Status Run(const std::vector<Job>& jobs, void* stream, bool* started) = 0;
   virtual Status Run(const std::vector<NetworkJob>& jobs, void* stream) = 0;
   virtual Status Run(const LocalJob& job, int max_blocks, void* stream) = 0;
+  virtual Status Run(const NormJob& job, bool releases_next_kernel, void* stream) = 0;
   // Records one of the program's events.
   virtual Status Record(void* /*event*/, void* /*stream*/) { return {}; }
 

@@ -107,6 +107,11 @@ class HostDevice final : public Device {
     return {};
   }
 
+  Status Run(const NormJob& job, bool /*releases_next_kernel*/, void* /*stream*/) override {
+    RunOnHost(job);
+    return {};
+  }
+
  private:
   DeviceFacts facts_ = {};
 };

@@ -12,6 +12,8 @@ folder_library(
     visibility = ["//:__pkg__"],
     deps = [
         "//kernels/linear:host",
+        "//kernels/norm:cuda",
+        "//kernels/norm:host",
         "//kernels/ops:cuda",
         "//kernels/ops:host",
         "//plugin:ops_header",

@@ -21,7 +21,14 @@ class CopyExecutor final : public Executor {
     for (const Call& call : calls) {
       const Choice choice = plan_.Choose(call, false);
       choices->push_back(choice);
-      TRUESUM_TRY(device_.Run({LocalJob::Kind::kExact, call.SumOn(0)}, choice.blocks, call.stream));
+      const bool only_norm = call.has_norm() && call.addends == 1 && !call.scaled();
+      if (!only_norm)
+        TRUESUM_TRY(
+            device_.Run({LocalJob::Kind::kExact, call.SumOn(0)}, choice.blocks, call.stream));
+      if (call.has_norm()) {
+        TRUESUM_TRY(device_.Run(call.NormOf(only_norm ? call.send : call.recv),
+                                /*releases_next_kernel=*/false, call.stream));
+      }
     }
     return {};
   }

@@ -181,11 +181,25 @@ Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool
   reduction->reads_all = choice.reads_all;
   reduction->releases_next_kernel = team_.settings().releases_next_kernel;
   reduction->max_blocks = choice.blocks;
+  reduction->layer = choice.layer;
+  if (choice.algorithm == Algorithm::kFusedNorm) reduction->norm = call.norm;
   reduction->signature = Sign(call, place, large_staging);
   Job job = MakeJob(peers_, *reduction);
   job.variant = ChooseVariant(job);
   choice.tier = TierOf(job.variant);
   return job;
+}
+
+// Only the small staging buffer in peer memory can lack it.
+Status PeerExecutor::CheckRoomForAddends(const Call& call) const {
+  const Layout& layout = plan_.layout;
+  const uint32_t most =
+      (has_large_staging_ ? layout.large_staging : layout.small_staging).slot_vectors;
+  if (static_cast<uint32_t>(call.addends) <= most) return {};
+  return Unsupported(
+      "{} addends a rank are over this team's limit of {}, since a GPU was too full for the large "
+      "staging buffer when it was created",
+      call.addends, most);
 }
 
 Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices,
@@ -199,7 +213,13 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>
     const bool direct = choice.kernel == Kernel::kDirect;
     if (!direct || !call.Overlaps() || call.InPlaceOf(peers_.rank)) {
       const bool large_staging = choice.kernel == Kernel::kPipeline && has_large_staging_;
+      if (choice.kernel == Kernel::kPipeline) TRUESUM_TRY(CheckRoomForAddends(call));
       jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_staging, &reduction));
+      if (call.has_norm() && choice.algorithm != Algorithm::kFusedNorm) {
+        TRUESUM_TRY(device_.Run(std::exchange(jobs_, {}), stream, started));
+        TRUESUM_TRY(
+            device_.Run(call.NormOf(call.recv), team_.settings().releases_next_kernel, stream));
+      }
       continue;
     }
     // The output lies on addends that a peer reads for itself, at its own pace, during the call.

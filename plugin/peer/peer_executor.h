@@ -56,6 +56,7 @@ class PeerExecutor final : public Executor {
   // Completes the choice, and makes the job of it.
   Job Prepare(const Call& call, Choice& choice, uint32_t place, bool large_staging,
               Reduction* reduction);
+  Status CheckRoomForAddends(const Call& call) const;
   Status Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices, bool* started);
 
   Team& team_;

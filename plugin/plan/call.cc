@@ -4,6 +4,8 @@
 #include <cstring>
 #include <string>
 
+#include "plugin/base/norm.h"
+
 namespace truesum {
 namespace {
 
@@ -17,10 +19,26 @@ struct Kind {
   uint64_t last_block : 7;
   uint64_t large_staging : 1;
   uint64_t skipped : 7;
-  uint64_t place : kPlaceBits;  // A call with a root has no place, and has its root here.
+  uint64_t layer : 1;
+  // A call with a root has no place, and has its root here. That of a layer has a LayerKind.
+  uint64_t place : kPlaceBits;
   uint64_t left_to_the_kernels : 64 - kSignatureBits;
 };
 static_assert(sizeof(Kind) == sizeof(uint64_t) && kMaxBlocks <= 128 && kTypeCount <= 8);
+
+struct LayerKind {
+  static constexpr int kBits = kPlaceBits / 2;
+  static constexpr uint32_t kMost = (1U << kBits) - 1;
+
+  uint32_t addends;
+  // This is the root, or else the vectors in a row of the norm. Rows that are too long for it are
+  // never fused, so ranks may differ in those.
+  uint32_t detail;
+
+  static LayerKind Of(uint32_t place) { return {(place & kMost) + 1, place >> kBits}; }
+  uint32_t place() const { return (addends - 1) | std::min(detail, kMost) << kBits; }
+};
+static_assert(kMaxAddends - 1 <= LayerKind::kMost);
 
 Kind KindOf(const Signature& signature) {
   Kind kind = {};
@@ -37,8 +55,14 @@ std::string Describe(const Signature& signature) {
                   signature.words[0] & kSignatureMask);
   if (kind.last_block != kMaxBlocks - 1)
     text += fmt::format(" and maxCTAs {}", kind.last_block + 1);
+  const LayerKind layer =
+      kind.layer != 0 ? LayerKind::Of(kind.place) : LayerKind{1, static_cast<uint32_t>(kind.place)};
+  if (layer.addends > 1) text += fmt::format(" and {} addends a rank", layer.addends);
   if (static_cast<Collective>(kind.collective) == Collective::kReduce) {
-    text += fmt::format(" and root {}", kind.place);
+    text += fmt::format(" and root {}", layer.detail);
+  } else if (kind.layer != 0) {
+    if (layer.detail != 0)
+      text += fmt::format(" and a norm of about {} columns", layer.detail * kPerVector<uint16_t>);
   } else if (kind.place != 0) {
     text += fmt::format(" on shared buffers at place {:08x}", kind.place);
   }
@@ -48,6 +72,16 @@ std::string Describe(const Signature& signature) {
 
 Status Invalid(const Call& call, const std::string& cause) {
   return InvalidArgument("{}: {}", Name(call.shape.collective), cause);
+}
+
+Status ValidateNorm(const Call& call) {
+  if (call.shape.collective != Collective::kAllReduce)
+    return Invalid(call, "only an all_reduce can have a norm");
+  if (call.shape.count % call.norm.columns != 0) {
+    return Invalid(call, fmt::format("count {} is no multiple of the norm's {} columns",
+                                     call.shape.count, call.norm.columns));
+  }
+  return CheckNormTensors(call.norm, call.send, call.input_bytes(), call.recv, call.output_bytes());
 }
 
 }  // namespace
@@ -65,7 +99,7 @@ Status Validate(const Call& call, int rank, Overlap allowed) {
     return Invalid(call,
                    fmt::format("root {} is not one of the {} ranks", shape.root, shape.ranks));
   if (count == 0) return {};
-  if (count > kSignatureMask / shape.outputs_per_input()) {
+  if (count > kSignatureMask / shape.outputs_per_input() / call.addends) {
     return Invalid(call, fmt::format("count {} overflows: the input must be under 2^{} elements",
                                      count, kSignatureBits));
   }
@@ -83,6 +117,7 @@ Status Validate(const Call& call, int rank, Overlap allowed) {
     return Invalid(call, fmt::format("the scalar at {} must be {}-byte aligned",
                                      call.scalar.address, call.Bytes(1)));
   }
+  if (call.has_norm()) TRUESUM_TRY(ValidateNorm(call));
   // Some of a GPU's threads would read such a scalar before it is overwritten, and others after.
   if (shape.Receives(rank) && scalar >= recv && scalar - recv < call.output_bytes())
     return Invalid(call, fmt::format("the scalar at {} lies inside recv", call.scalar.address));
@@ -103,6 +138,13 @@ Signature Sign(const Call& call, uint32_t place, bool large_staging) {
   kind.large_staging = large_staging ? 1 : 0;
   kind.skipped = call.skipped == 0 ? 0 : (call.skipped - 1) % 127 + 1;
   kind.place = call.shape.rooted() ? call.shape.root : place;
+  if (call.is_layer()) {
+    const int64_t detail =
+        call.shape.rooted() ? call.shape.root : DivideUp(call.norm.columns, kPerVector<uint16_t>);
+    kind.layer = 1;
+    kind.place =
+        LayerKind{static_cast<uint32_t>(call.addends), static_cast<uint32_t>(detail)}.place();
+  }
   Signature signature = {{static_cast<uint64_t>(call.shape.count), 0}};
   memcpy(&signature.words[1], &kind, sizeof kind);
   return signature;

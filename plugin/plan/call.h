@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/norm/norm_job.h"
 #include "kernels/protocol/scratch.h"
 #include "kernels/protocol/shape.h"
 #include "kernels/sum/sum.h"
@@ -34,18 +35,29 @@ struct Call {
   // How many calls since the previous one this rank has refused or found empty. Ranks that differ
   // in this are out of step, and would otherwise sum the data of different calls.
   unsigned skipped = 0;
+  // Only the C API sets these two, and so they never leave a node.
+  int addends = 1;  // The input holds so many of the shape's, one after the other.
+  Norm norm = {};
 
   size_t Bytes(int64_t elements) const { return elements * InfoOf(type).element_bytes; }
-  size_t input_bytes() const { return Bytes(shape.input_elements()); }
+  size_t input_bytes() const { return Bytes(addends * shape.input_elements()); }
   size_t output_bytes() const { return Bytes(shape.count); }
   bool scaled() const { return op == Op::kPreMulSum; }
+  bool has_norm() const { return norm.columns != 0; }
+  bool is_layer() const { return addends > 1 || has_norm(); }
 
   // Describes the call to the kernels of this rank.
   Sum SumOn(int rank) const {
-    Sum sum(type, shape.ranks, op == Op::kAvg ? shape.ranks : 1, send,
-            shape.Receives(rank) ? recv : nullptr, shape.count);
+    const int all = shape.ranks * addends;
+    Sum sum(type, all, op == Op::kAvg ? all : 1, send, shape.Receives(rank) ? recv : nullptr,
+            shape.count, addends, static_cast<int64_t>(Bytes(shape.input_elements())));
     if (scaled()) sum.ScaleBy(scalar);
     return sum;
+  }
+
+  // Describes the norm of `sums`, as a kernel of its own.
+  NormJob NormOf(const void* sums) const {
+    return {type, static_cast<const char*>(sums), Output(0), shape.count / norm.columns, norm};
   }
 
   const char* Input(int64_t element) const {
@@ -56,7 +68,7 @@ struct Call {
   // Whether the output lies exactly on the addends of that rank's output.
   bool InPlaceOf(int rank) const { return recv == Input(shape.InputOffsetOf(rank)); }
   bool Overlaps() const {
-    return Output(0) < Input(shape.input_elements()) && Input(0) < Output(shape.count);
+    return Output(0) < Input(addends * shape.input_elements()) && Input(0) < Output(shape.count);
   }
 };
 
@@ -70,7 +82,7 @@ Status Validate(const Call& call, int rank, Overlap allowed);
 
 // A signature holds all that the ranks must agree on in a call. `place` is a digest of where in
 // shared buffers the call works, and is 0 for ordinary memory.
-constexpr int kPlaceBits = 25;
+constexpr int kPlaceBits = 24;
 Signature Sign(const Call& call, uint32_t place = 0, bool large_staging = false);
 // Whether Sign could have made it. What a peer has sent in its place may be anything.
 bool IsWellFormed(const Signature& signature);

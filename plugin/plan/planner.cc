@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plugin/plan/layer.h"
+
 namespace truesum {
 namespace {
 
@@ -130,7 +132,10 @@ Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_b
   const Thresholds& limits = plan.thresholds;
   const auto bytes = static_cast<int64_t>(call.input_bytes());
   const bool gathers = call.shape.gathers();
-  if (shared_buffers) {
+  if (call.is_layer()) {
+    if (const auto choice = ChooseLayerShots(plan, call, blocks)) return *choice;
+    if (call.addends > 1) return {Algorithm::kPipeline, blocks};
+  } else if (shared_buffers) {
     const bool reads_all = gathers && bytes <= limits.read_all && !call.Overlaps();
     if (bytes > (gathers && !reads_all ? limits.indirect_writes : limits.indirect_reads))
       return {Algorithm::kDirect, blocks, Kernel::kDirect, PushMode::kStore, reads_all};
@@ -149,7 +154,7 @@ Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_b
 }
 
 Choice ChooseAtomic(const Plan& plan, const Call& call, int blocks, bool shared_buffers) {
-  if (!AddsAtomically(call.type, call.op)) {
+  if (!AddsAtomically(call.type, call.op) || call.is_layer()) {
     Choice choice = ChooseExact(plan, call, blocks, shared_buffers);
     choice.push = PushMode::kStoreAndClear;
     return choice;
@@ -181,6 +186,7 @@ Plan PlanPeerRoute(const TeamFacts& team) {
   Plan plan = {RouteOfSums(team.settings.mode, team.capability, topology).route,
                ChooseBlocks(team)};
   if (ranks == 1) return plan;
+  plan.clusters = team.clusters;
   plan.layout = team.most_ranks_on_a_gpu == 0
                     ? HostLayout(ranks)
                     : GpuLayout(ranks, plan.blocks, team.most_ranks_on_a_gpu > 1);

@@ -28,10 +28,11 @@ enum class Algorithm : uint8_t {
   kChunked,
   kNodeSums,
   kCompact,
+  kFusedNorm,
 };
 inline constexpr const char* kAlgorithmNames[] = {
-    "copy",       "one_shot", "two_shot", "pipeline",  "direct", "atomic_native",
-    "atomic_cas", "exchange", "chunked",  "node_sums", "compact"};
+    "copy",       "one_shot", "two_shot", "pipeline",  "direct",  "atomic_native",
+    "atomic_cas", "exchange", "chunked",  "node_sums", "compact", "fused_norm"};
 inline const char* Name(Algorithm value) { return kAlgorithmNames[static_cast<int>(value)]; }
 inline constexpr const char* kTierNames[] = {"specialised", "generic"};
 
@@ -44,7 +45,8 @@ struct TeamFacts {
   int64_t max_blocks = kUnset;  // The lowest of the ranks' settings, as is the next.
   int64_t block_limit = kUnset;
   Capability capability = Capability::kNoAtomics;
-  Status peer_veto;  // A rank's objection to peer memory.
+  bool clusters = false;  // Whether every rank's kernels can run in clusters of blocks.
+  Status peer_veto;       // A rank's objection to peer memory.
   Status host_veto;
   std::optional<LinkKind> peer_level;  // The lowest among the ranks.
   bool over_pcie = false;              // Whether some two of the GPUs have no NVLink.
@@ -72,6 +74,7 @@ struct Choice {
   PushMode push = PushMode::kStore;
   bool reads_all = false;
   Tier tier = Tier::kGeneric;  // Inside a node, this is known once ChooseVariant has seen the job.
+  LayerChoice layer = {};
 };
 
 // The network route's scratch is its NetworkState, and then two halves with these three parts each.
@@ -106,6 +109,7 @@ struct Plan {
   Thresholds thresholds = {};
   Layout layout = {};  // Of the scratch inside a node.
   NetworkScratch network = {};
+  bool clusters = false;
 
   bool on_network() const { return network.ranks > 0; }
   bool adds_atomically() const {

@@ -29,12 +29,13 @@ Status Failure::Get() const {
 void Failure::Listen(const void* owner, std::function<void(const Status&)> listener) {
   const std::lock_guard lock(mutex_);
   if (failed_) return listener(cause_);
-  listeners_[owner] = std::move(listener);
+  listeners_.emplace_back(owner, std::move(listener));
 }
 
 void Failure::Unlisten(const void* owner) {
   const std::lock_guard lock(mutex_);
-  listeners_.erase(owner);
+  const auto owned = [&](const auto& listener) { return listener.first == owner; };
+  listeners_.erase(std::remove_if(listeners_.begin(), listeners_.end(), owned), listeners_.end());
 }
 
 KeepWaitingFor SetUpTimeout(const Settings& settings, const Failure& failure, int rank) {

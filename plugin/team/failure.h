@@ -6,8 +6,9 @@
 
 #include <atomic>
 #include <functional>
-#include <map>
 #include <mutex>
+#include <utility>
+#include <vector>
 
 #include "plugin/base/process.h"
 #include "plugin/base/settings.h"
@@ -28,7 +29,8 @@ class Failure {
   bool in_forked_child() const { return forks_ != ForkCount(); }
 
   // Has `listener` called once, with the cause, as soon as there is one. It must not use this
-  // object.
+  // object. Listeners are called in the order they came, so a team's peers are told before its
+  // kernels stop.
   void Listen(const void* owner, std::function<void(const Status&)> listener);
   void Unlisten(const void* owner);
 
@@ -37,7 +39,7 @@ class Failure {
   std::atomic<bool> failed_{false};
   Status cause_;  // It does not change once `failed_` is set.
   std::mutex mutex_;
-  std::map<const void*, std::function<void(const Status&)>> listeners_;
+  std::vector<std::pair<const void*, std::function<void(const Status&)>>> listeners_;
 };
 
 // Bounds one wait of the host for other ranks, by the team's failure and by its settings. The time

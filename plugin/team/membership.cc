@@ -154,6 +154,7 @@ void Membership::Summarise() {
   facts_.settings = members_[0].settings;
   facts_.multiprocessors = members_[0].device.multiprocessors;
   facts_.capability = Capability::kNativeAtomics;
+  facts_.clusters = true;
   std::map<uint64_t, size_t> node_index;
   std::map<std::string, int> ranks_on_gpu;
   for (int rank = 0; rank < facts_.ranks; ++rank) {
@@ -165,6 +166,7 @@ void Membership::Summarise() {
     facts_.block_limit = LowerCap(facts_.block_limit, member.block_limit);
     if (!member.device.native_atomics || member.force_cas)
       facts_.capability = Capability::kCasAtomics;
+    facts_.clusters &= member.device.native_atomics;  // Both came with sm_90.
     if (member.peer_memory_veto[0] != '\0') {
       KeepFirst(&facts_.peer_veto,
                 Unsupported("{} forbids peer memory on rank {}", member.peer_memory_veto, rank));

@@ -116,6 +116,16 @@ Status Team::status() {
   return failure_.Get();
 }
 
+Status Team::StatusWithPeers() {
+  TRUESUM_TRY(status());
+  const std::shared_ptr<UnixBootstrap> bootstrap = shared_bootstrap();
+  for (int peer = 0; bootstrap != nullptr && peer < size_; ++peer) {
+    const auto departure = peer != rank_ ? bootstrap->DepartureOf(peer) : std::nullopt;
+    if (departure && departure->timed_out) return failure_.Set(departure->AsFailure());
+  }
+  return {};
+}
+
 void Team::Abort(bool revoked) {
   static_cast<void>(status());  // An earlier cause is the better one.
   const std::lock_guard lock(mutex_);

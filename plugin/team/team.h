@@ -47,8 +47,11 @@ class Team {
   void Close();
   bool closed() const { return bootstrap_ == nullptr; }
 
-  // These nine are safe from any thread. A team that is `revoked` will be closed only later.
+  // These ten are safe from any thread. A team that is `revoked` will be closed only later.
   Status status();
+  // A late rank can complete a call from what a peer sent before that peer timed out. This also
+  // reports that, at the cost of a system call for each peer.
+  Status StatusWithPeers();
   void Abort(bool revoked = false);
   bool revoked() const { return revoked_; }
   bool CallsDone();

@@ -108,7 +108,8 @@ void UnixBootstrap::Collect(int rank) {
       PackedStatus cause = {};
       message->bytes.copy(reinterpret_cast<char*>(&cause), sizeof cause - 1);
       const Status why = cause.ToStatus();
-      peer.departure = {rank, !why.ok(), why.message, why.code == TRUESUM_PEER_LOST};
+      peer.departure = {rank, !why.ok(), why.message, why.code == TRUESUM_PEER_LOST,
+                        why.code == TRUESUM_TIMED_OUT};
     } else {
       peer.inboxes[message->tag & 1].push_back(std::move(*message));
     }

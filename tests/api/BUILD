@@ -38,16 +38,18 @@ cc_library(
         "arguments_test.cc",
         "failures_test.cc",
         "fixture.cc",
+        "layers_test.cc",
         "routes_test.cc",
         "sums_test.cc",
         "teams_test.cc",
         "types_test.cc",
     ],
-    hdrs = ["fixture.h"],
+    hdrs = ["fixture.h", "typed.h"],
     linkstatic = True,
     deps = [
         ":harness",
         "//tests/support:float_environment",
+        "//tests/support:norm_case",
         "//tests/support:typed_call",
     ],
     alwayslink = True,
@@ -88,7 +90,7 @@ mpi_test(
 
 mpi_test(
     name = "short_api_test",
-    args = ["--gtest_filter=*.MeanOfOnes*:*.HandlesAlignments*:*.RoundsOnce*:*.MatchesThe*/one_shot:*/Types.*/default"],
+    args = ["--gtest_filter=*.MeanOfOnes*:*.HandlesAlignments*:*.RoundsOnce*:*.MatchesThe*/one_shot:*/Types.*/default:*/Layers.*/two_shot"],
     binary = ":mpi_cases",
     ranks = [
         6,

@@ -98,6 +98,23 @@ TEST_P(SlowRank, IsAnErrorAfterTheTimeout) {
   });
 }
 
+// Its peers' addends are there when it comes, but their results are NaN.
+TEST_P(SlowRank, LearnsThatItsPeersHaveTimedOut) {
+  OnRanks([&](const Rank& rank) {
+    Member member(rank, route(), {"TRUESUM_TIMEOUT=200ms"});
+    const Job job = member.Prepare({TRUESUM_ALL_REDUCE, 8});
+    rank.Barrier();
+    if (!rank.IsLast()) {
+      EXPECT_NE(member.Run(job), TRUESUM_SUCCESS);
+    }
+    rank.Barrier();
+    if (rank.IsLast()) {
+      EXPECT_TRUE(FailedWith(member.Run(job), TRUESUM_PEER_LOST, {"gave up", "timed out"}));
+    }
+    rank.Barrier();
+  });
+}
+
 TEST_P(SlowRank, ThatGaveUpIsNamed) {
   OnRanks([&](const Rank& rank) {
     Member member(rank, route());

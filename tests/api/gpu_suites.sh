@@ -17,7 +17,7 @@ suite_api_huge() {
 
 suite_api_more_ranks() {
   for n in $(rank_counts 6 7 16); do
-    cases='*/EveryRoute.*:*/ExactRoute.*:*/Types.*:*/Tiers.*' run_api_cases api_more_ranks "$n" tests/api/mpi_cases
+    cases='*/EveryRoute.*:*/ExactRoute.*:*/Types.*:*/Layers.*:*/Tiers.*' run_api_cases api_more_ranks "$n" tests/api/mpi_cases
   done
 }
 
@@ -35,7 +35,7 @@ suite_memcheck() {
   local memcheck=("PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" compute-sanitizer --tool memcheck
     --report-api-errors no --error-exitcode 1)
   for n in $(rank_counts 3); do
-    cases='*.HandlesTails/*:*.HandlesAlign*:*.HandlesEveryMis*:*.MatchesTheOracle*-*/default' exclude='Host*' \
+    cases='*.HandlesTails/*:*.HandlesAlign*:*.HandlesEveryMis*:*.MatchesTheOracle*:*/Layers.*/two_shot-*/default' exclude='Host*' \
       without_mps run_gtest memcheck "$n" "${memcheck[@]}" tests/api/mpi_cases
   done
   cases='*-*Scatter*:*EveryDivisor*' without_mpirun \

@@ -64,6 +64,7 @@ class Member {
 
   // Collective, as are Prepare and Check.
   std::shared_ptr<void> Allocate(size_t bytes, bool team_buffer);
+  GuardedBuffer NewBuffer(size_t count, size_t offset, bool team_buffer);
 
   Job Prepare(Call call, Values values);
   Job Prepare(const Call& call) { return Prepare(call, ValuesFor(call, ++calls_)); }
@@ -84,8 +85,6 @@ class Member {
     std::shared_ptr<void> memory;
     size_t used_bytes = 0;
   };
-
-  GuardedBuffer NewBuffer(size_t count, size_t offset, bool team_buffer);
 
   Rank rank_;
   Route route_;

@@ -1,30 +1,12 @@
 // truesum_run: every type, collective and op, on every algorithm.
 
 #include "tests/api/fixture.h"
-#include "tests/support/typed_call.h"
+#include "tests/api/typed.h"
 
 namespace truesum::test {
 namespace {
 
 constexpr size_t kMostBytes = 256 << 10;
-
-truesum_call Describe(TypedCall& call) {
-  const TypedSpec& spec = call.spec();
-  return {sizeof(truesum_call), spec.collective, spec.type,  spec.op,      spec.root,
-          call.send(),          call.recv(),     spec.count, call.scalar()};
-}
-
-truesum_status RunOn(const Member& member, const truesum_call& call) {
-  const truesum_status status = truesum_run(member.team(), &call, member.stream());
-  return status == TRUESUM_SUCCESS ? member.Finish() : status;
-}
-
-// Collective.
-TypedCall Prepare(Member& member, const TypedSpec& spec) {
-  const Rank& rank = member.rank();
-  return {spec, rank.index, rank.size, rank.device,
-          member.Allocate(TypedCall::BytesFor(spec, rank.size), false)};
-}
 
 using Types = RanksTest;
 
@@ -111,9 +93,9 @@ TEST_P(TypesInLamportBuffers, TakeNoBitPatternForTheSentinel) {
           return Repeat({static_cast<uint16_t>(with), static_cast<uint16_t>(with >> 16)}, 512);
         };
         buffer.Write(filled(words[0]));
-        ASSERT_TRUE(Succeeded(
-            RunOn(member, {sizeof(truesum_call), TRUESUM_ALL_REDUCE, type, TRUESUM_SUM, 0,
-                           buffer.data(), buffer.data(), size_t{1024} / format.bytes, nullptr})));
+        ASSERT_TRUE(Succeeded(RunOn(
+            member, {sizeof(truesum_call), TRUESUM_ALL_REDUCE, type, TRUESUM_SUM, 0, buffer.data(),
+                     buffer.data(), size_t{1024} / format.bytes, nullptr, 0, nullptr})));
         EXPECT_EQ(buffer.Read(), filled(words[1])) << format.name << ", word " << word;
       }
     }

@@ -92,6 +92,20 @@ cc_library(
 )
 
 cc_library(
+    name = "norm_case",
+    testonly = True,
+    srcs = ["norm_case.cc"],
+    hdrs = ["norm_case.h"],
+    copts = ["-ffp-contract=off"],
+    deps = [
+        ":buffer",
+        ":same_bits",
+        ":typed_data",
+        "//plugin:header",
+    ],
+)
+
+cc_library(
     name = "mpi_main",
     testonly = True,
     srcs = ["mpi_main.cc"],

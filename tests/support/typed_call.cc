@@ -50,26 +50,31 @@ TypedSpec MixedTypedSpec(uint64_t step, int ranks, size_t most_bytes) {
 }
 
 size_t TypedCall::BytesFor(const TypedSpec& spec, int ranks) {
-  return Room(InputCount(spec, ranks), spec) + Room(spec.count, spec);
+  return Room(spec.addends * InputCount(spec, ranks), spec) + Room(spec.count, spec);
 }
 
 TypedCall::TypedCall(const TypedSpec& spec, int rank, int ranks, int device,
                      std::shared_ptr<void> memory)
     : spec_(spec),
-      data_{kFloatTypes[spec.type], spec.op, ranks, spec.seed, spec.small_integers},
+      data_{kFloatTypes[spec.type], spec.op,     ranks * spec.addends, spec.seed,
+            spec.small_integers,    spec.addends},
       rank_(rank),
       device_(device),
       memory_(memory != nullptr ? std::move(memory) : Allocate(device, BytesFor(spec, ranks))),
       before_(BytesFor(spec, ranks), '\xA5'),
       input_at_(kGuardBytes + spec.offset * data_.type.bytes),
       output_at_(spec.in_place ? input_at_ + first_result() * data_.type.bytes
-                               : Room(InputCount(spec, ranks), spec) + kGuardBytes +
+                               : Room(spec.addends * InputCount(spec, ranks), spec) + kGuardBytes +
                                      spec.offset * 3 % 16 * data_.type.bytes) {
   Values32 period(kPeriod);
-  for (size_t i = 0; i < kPeriod; ++i) period[i] = data_.At(rank, i);
-  Put(period, 0, InputCount(spec, ranks), &before_[input_at_]);
+  const size_t count = InputCount(spec, ranks);
+  for (int k = 0; k < spec.addends; ++k) {
+    for (size_t i = 0; i < std::min(kPeriod, count); ++i)
+      period[i] = data_.At(rank * spec.addends + k, i);
+    Put(period, 0, count, &before_[input_at_ + k * count * data_.type.bytes]);
+  }
   Copy(device, memory_.get(), before_.data(), before_.size());
-  if (spec.op == kScaledSum) scalar_ = data_.Scalars()[rank];
+  if (spec.op == kScaledSum) scalar_ = data_.Scalars()[size_t{1} * rank * spec.addends];
 }
 
 char* TypedCall::recv() const {
@@ -83,7 +88,8 @@ void TypedCall::Put(const Values32& period, size_t first, size_t count, char* to
 }
 
 testing::AssertionResult TypedCall::Right() const {
-  return Holds(receives() ? data_.Expected(kPeriod) : Values32());
+  return Holds(receives() ? data_.Expected(std::min(kPeriod, first_result() + spec_.count))
+                          : Values32());
 }
 
 testing::AssertionResult TypedCall::Holds(const Values32& period) const {
@@ -100,11 +106,12 @@ testing::AssertionResult TypedCall::Holds(const Values32& period) const {
   memcpy(&words[0], &got[at], bytes);
   memcpy(&words[1], &expected[at], bytes);
   return testing::AssertionFailure() << fmt::format(
-             "{}, collective {}, op {}, count {}, root {}, seed {}{}, rank {}: element {} is {:x}, "
+             "{}, collective {}, op {}, {} addends, count {}, root {}, seed {}{}, rank {}: element "
+             "{} is {:x}, "
              "not {:x}",
              data_.type.name, fmt::underlying(spec_.collective), fmt::underlying(spec_.op),
-             spec_.count, spec_.root, spec_.seed, spec_.in_place ? ", in place" : "", rank_,
-             static_cast<int64_t>(at - output_at_) / data_.type.bytes, words[0], words[1]);
+             spec_.addends, spec_.count, spec_.root, spec_.seed, spec_.in_place ? ", in place" : "",
+             rank_, static_cast<int64_t>(at - output_at_) / data_.type.bytes, words[0], words[1]);
 }
 
 }  // namespace truesum::test

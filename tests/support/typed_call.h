@@ -26,6 +26,7 @@ struct TypedSpec {
   size_t offset = 0;  // In elements past an aligned address; below 16.
   uint64_t seed = 0;
   bool small_integers = false;
+  int addends = 1;  // On each rank.
 };
 
 // The call at `step` of a seeded sequence. Any kTypedKinds steps in a row have every type,

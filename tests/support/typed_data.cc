@@ -80,13 +80,14 @@ Values32 TypedData::Scalars() const {
   Values32 scalars;
   const uint64_t shared = Hash(seed, kSharedStream + 2, 0);
   for (int rank = 0; rank < ranks && op == kScaledSum; ++rank) {
-    const uint64_t own = Hash(seed, kSharedStream + 3, rank);
+    const uint64_t own = Hash(seed, kSharedStream + 3, rank / addends_per_rank);
     // Products with any finite scalar overflow or underflow fp32, and with a shared one still
     // cancel.
     const uint32_t kinds[] = {type.Nearest(1.0 / ranks),  Ordinary(type, own),
                               Finite(type, shared),       Finite(type, own),
                               Special(type, own, shared), type.one()};
-    scalars.push_back(small_integers ? type.Nearest(rank % 3 + 1) : kinds[seed % std::size(kinds)]);
+    scalars.push_back(small_integers ? type.Nearest(rank / addends_per_rank % 3 + 1)
+                                     : kinds[seed % std::size(kinds)]);
   }
   return scalars;
 }

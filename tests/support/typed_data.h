@@ -20,6 +20,7 @@ struct TypedData {
   // Small integers have the same sum however it is computed. Otherwise each index draws one kind of
   // input: ordinary, any bits, cancelling, tied, nearly equal, subnormal or special.
   bool small_integers = false;
+  int addends_per_rank = 1;  // So many of the `ranks` in a row are one rank's, and share a scalar.
 
   uint32_t At(int rank, size_t index) const;
   // By rank, or none if the sum is not scaled. The seed also picks their kind.

@@ -57,6 +57,8 @@ SIDE_NAMES = {
     "sglang_push2": "SGLang push",
     "sglang_pull": "SGLang pull",
     "sglang_pull2": "SGLang pull",
+    "sglang_fused": "SGLang, fused",
+    "sglang_norm": "SGLang, two kernels",
     "mpi": "MPI",
     "empty": "floor: empty kernel",
     "copy": "floor: copy",
@@ -101,6 +103,10 @@ def _load(options: Options, directory: Path) -> list[Json]:
                 result = {**_USUAL, **raw, "size": size_name(raw["bytes"]), "run": run}
                 if all(result[key] in options.get(key, [result[key]]) for key in _FILTERS):
                     unusual = [result[key] for key in _USUAL if result[key] != _USUAL[key]]
+                    if run.get("norm_columns"):
+                        unusual.append(f"rows of {run['norm_columns']:,}")
+                    if run.get("addends", 1) > 1:
+                        unusual.append(f"{run['addends']} addends")
                     result["ranks"] = str(run["ranks"])
                     result["nodes"] = str(run["simulated_nodes"] or run["hardware"]["hosts"])
                     result["collective"] = raw["collective"].replace("_", "-")

@@ -67,8 +67,9 @@ Status Audit::Compare(const Call& call, void* stream) {
   if (!receives) return {};
   const auto type = static_cast<int>(call.type);
   ErrorStats* stats = reinterpret_cast<ErrorStats*>(stats_.get()) + type * kStatsThreads;
-  const LocalJob job = {LocalJob::Kind::kCompare, Sum(call.type, 2, 1, got, stats, elements_),
-                        static_cast<int64_t>(call.Bytes(kOutputElements))};
+  const LocalJob job = {LocalJob::Kind::kCompare,
+                        Sum(call.type, 2, 1, got, stats, elements_, 2,
+                            static_cast<int64_t>(call.Bytes(kOutputElements)))};
   TRUESUM_TRY(device.Run(job, 1, stream));
   counters.audited[type].Add(call.input_bytes());
   NoteActivity();

@@ -13,10 +13,14 @@ class Variants : public DeviceTest {
   static void Check(Ranks& ranks, int size, int variant, Kernel kernel, const TypedSpec& spec) {
     const auto type = static_cast<Type>(spec.type);
     const auto count = static_cast<int64_t>(spec.count);
+    const Shape shape = {static_cast<Collective>(spec.collective), size, count, spec.root};
+    const int all = size * spec.addends;
     truesum::Reduction reduction = {
-        {type, size, spec.op == kMean ? size : 1, nullptr, nullptr, count},
-        {static_cast<Collective>(spec.collective), size, count, spec.root},
+        {type, all, spec.op == kMean ? all : 1, nullptr, nullptr, count, spec.addends,
+         shape.input_elements() * InfoOf(type).element_bytes},
+        shape,
         kernel};
+    reduction.layer.two_shots = spec.seed / 2 % 2 == 1;
     std::vector<TypedCall> calls;
     for (int rank = 0; rank < size; ++rank) {
       const TypedCall& call = calls.emplace_back(spec, rank, size, device());
@@ -46,6 +50,11 @@ class Variants : public DeviceTest {
     spec.op = row.scaled ? kScaledSum : static_cast<TypedOp>(step / 2 % (generic ? 3 : 2));
     spec.collective = static_cast<TypedCollective>(step % (kernel == Kernel::kDirect ? 2 : 3));
     if (kernel == Kernel::kTwoShot && spec.collective == kScattered) spec.collective = kToAll;
+    const bool layer = kernel == Kernel::kLayerShots;
+    if (layer) spec.collective = kToAll;
+    if (layer && spec.op == kScaledSum) spec.op = kMean;
+    spec.addends =
+        generic && (layer || kernel == Kernel::kPipeline) ? 1 + step % 3 : row.addends_per_rank;
     spec.root = step % size;
     const size_t slice_bytes = device() == kHost ? 256 : 2048;
     spec.count =
@@ -68,6 +77,7 @@ TEST_P(Variants, AllGiveTheOraclesBits) {
       if (size > row.most_ranks || (row.assumes == Regularity::kExactFit && !power_of_two))
         continue;
       for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+        if (!row.Has(static_cast<Kernel>(kernel))) continue;
         for (int i = 0; i < 7; ++i, ++step) {
           SCOPED_TRACE(testing::Message() << size << " ranks, variant " << variant << ", kernel "
                                           << kernel << ", step " << step);
@@ -87,8 +97,9 @@ TEST(HostVariants, NoneIsHiddenByAnEarlierOne) {
     for (int earlier = 0; earlier < later; ++earlier) {
       const truesum::Variant& a = kVariants[earlier];
       const truesum::Variant& b = kVariants[later];
-      EXPECT_FALSE(a.type == b.type && a.scaled == b.scaled && a.epilogue == b.epilogue &&
-                   a.assumes <= b.assumes && a.most_ranks >= b.most_ranks)
+      EXPECT_FALSE(a.type == b.type && a.scaled == b.scaled && (a.kernels & b.kernels) != 0 &&
+                   a.addends_per_rank == b.addends_per_rank && a.assumes <= b.assumes &&
+                   a.most_ranks >= b.most_ranks)
           << "row " << later;
     }
   }

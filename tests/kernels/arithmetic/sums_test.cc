@@ -40,8 +40,8 @@ class Arithmetic : public DeviceTest {
     const GuardedBuffer input = Upload(parts, count % 8);
     const GuardedBuffer output(device(), elements, divisor % 8);
     RunJob({LocalJob::Kind::kExact,
-            {Type::kBf16, count, divisor, input.data(), output.data(), elements},
-            2 * elements});
+            {Type::kBf16, count, divisor, input.data(), output.data(), elements, count,
+             2 * elements}});
     EXPECT_TRUE(output.GuardsIntact());
     return output.Read();
   }
@@ -117,8 +117,7 @@ TEST_P(Arithmetic, RoundsMeansAtBoundariesForEveryDivisor) {
     const auto elements = static_cast<int64_t>(boundaries.means().size());
     input.Write(boundaries.Parts());
     RunJob({LocalJob::Kind::kExact,
-            {Type::kBf16, 3, divisor, input.data(), output.data(), elements},
-            2 * elements});
+            {Type::kBf16, 3, divisor, input.data(), output.data(), elements, 3, 2 * elements}});
     ASSERT_TRUE(SameBits(output.Read(elements, 0), boundaries.means())) << "divisor " << divisor;
   }
 }

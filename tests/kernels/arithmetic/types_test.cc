@@ -62,8 +62,7 @@ class Types : public DeviceTest {
     const GuardedBuffer output(device(), DivideUp(elements * type.bytes, 2), divisor % 4 * 2);
     LocalJob job = {LocalJob::Kind::kExact,
                     {static_cast<Type>(&type - kFloatTypes), count, divisor, input.data(),
-                     output.data(), elements},
-                    elements * type.bytes};
+                     output.data(), elements, count, elements * type.bytes}};
     job.sum.scaled = !scalars.empty();
     if (job.sum.scaled) job.scalars = reinterpret_cast<const float*>(factors.data());
     RunJob(job);

@@ -22,8 +22,7 @@ TEST_P(LocalJobs, CountErrorsAndMeasureTheFiniteOnes) {
   const GuardedBuffer parts = Upload(both);
   const GuardedBuffer output = Upload(all);
   RunJob({LocalJob::Kind::kCompare,
-          {Type::kBf16, 2, 1, parts.data(), output.data(), kCount},
-          int64_t{2} * kCount});
+          {Type::kBf16, 2, 1, parts.data(), output.data(), kCount, 2, int64_t{2} * kCount}});
   std::memcpy(all.data(), output.Read().data(), all.size() * sizeof(ErrorStats));
 
   const auto total = [&](auto ErrorStats::* field) {

@@ -151,7 +151,7 @@ TEST(Signatures, DifferInEveryPartOfACall) {
   for (other.skipped = 1; other.skipped < 1000; ++other.skipped)
     EXPECT_TRUE(shows(Sign(other), "refused or empty"));
   EXPECT_TRUE(shows(Sign(CallOf(Collective::kReduce, 4, 64)), "bf16 reduce with"));
-  EXPECT_TRUE(shows(Sign(usual, (1 << kPlaceBits) - 1, true), "01ffffff"));
+  EXPECT_TRUE(shows(Sign(usual, (1 << kPlaceBits) - 1, true), "00ffffff"));
 }
 
 }  // namespace

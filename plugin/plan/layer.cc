@@ -1,0 +1,64 @@
+#include "plugin/plan/layer.h"
+
+#include <cstdlib>
+
+namespace truesum {
+namespace {
+
+int Knob(const char* name, int usual) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}
+
+// One multiprocessor is slow to move a whole row, so a cluster shares it where blocks are left
+// over. Clusters of small blocks find room wherever single blocks do.
+int ClusterBlocksFor(const Plan& plan, const Call& call, int blocks) {
+  const int kMostBlocks = Knob("X_CLUSTER", 4);
+  const int kMostChunks = Knob("X_CHUNKS", 8);
+  const int chunks = call.norm.row_chunks();
+  const int64_t rows = call.shape.count / call.norm.columns;
+  for (int sharing = kMostBlocks; plan.clusters && sharing > 1; --sharing) {
+    if (rows * sharing <= blocks && chunks % sharing == 0 && chunks / sharing <= kMostChunks)
+      return sharing;
+  }
+  return 1;
+}
+
+std::optional<Choice> ChooseShots(const Plan& plan, const Call& call, int blocks, bool fuses) {
+  // With a longer tile, the separate norm is quicker, since it has the whole GPU.
+  const int64_t kMostFusedVectors = Knob("X_FUSED", 4 * kLayerBlockThreads);
+  Choice choice = {Algorithm::kOneShot, blocks, Kernel::kLayerShots};
+  choice.layer.cluster_blocks = fuses ? ClusterBlocksFor(plan, call, blocks) : 1;
+  const auto bytes = static_cast<int64_t>(call.output_bytes());
+  const int64_t tile = LayerTileFor(DivideUp(bytes, kVectorBytes), fuses ? call.norm : Norm{},
+                                    blocks, choice.layer.cluster_blocks);
+  if (fuses && tile > kMostFusedVectors) return {};
+
+  // One shot sends each further addend to every peer, and two shots only to one.
+  const int64_t each = call.addends;
+  const int64_t room = plan.layout.lamport_slot_vectors / each;
+  choice.layer.two_shots =
+      bytes * each * each > plan.thresholds.one_shot_all_reduce * Knob("X_ONE", 100) / 100 ||
+      tile > room;
+  if (choice.layer.two_shots &&
+      (bytes * each > plan.thresholds.two_shot || DivideUp(tile, call.shape.ranks) > room)) {
+    return {};
+  }
+  const Algorithm plain = choice.layer.two_shots ? Algorithm::kTwoShot : Algorithm::kOneShot;
+  choice.algorithm = fuses ? Algorithm::kFusedNorm : plain;
+  return choice;
+}
+
+}  // namespace
+
+std::optional<Choice> ChooseLayerShots(const Plan& plan, const Call& call, int blocks) {
+  if (plan.layout.in_host_memory || call.shape.collective != Collective::kAllReduce ||
+      call.scaled())
+    return {};
+  if (call.has_norm() && call.norm.columns % kChunkColumns == 0) {
+    if (const auto fused = ChooseShots(plan, call, blocks, /*fuses=*/true)) return fused;
+  }
+  return call.addends > 1 ? ChooseShots(plan, call, blocks, /*fuses=*/false) : std::nullopt;
+}
+
+}  // namespace truesum
