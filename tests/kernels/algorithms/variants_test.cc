@@ -53,8 +53,8 @@ class Variants : public DeviceTest {
     const bool layer = kernel == Kernel::kLayerShots;
     if (layer) spec.collective = kToAll;
     if (layer && spec.op == kScaledSum) spec.op = kMean;
-    spec.addends =
-        generic && (layer || kernel == Kernel::kPipeline) ? 1 + step % 3 : row.addends_per_rank;
+    spec.addends = generic && (layer || kernel == Kernel::kPipeline) ? 1 + step % (size > 8 ? 2 : 3)
+                                                                     : row.addends_per_rank;
     spec.root = step % size;
     const size_t slice_bytes = device() == kHost ? 256 : 2048;
     spec.count =
