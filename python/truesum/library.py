@@ -12,6 +12,7 @@ from typing import Any
 from truesum import library_path
 
 INVALID_ARGUMENT, UNSUPPORTED = 1, 3
+REFUSALS = (INVALID_ARGUMENT, UNSUPPORTED)  # After these, the call has done nothing.
 SUM = 0
 ALL_REDUCE, REDUCE_SCATTER = 0, 1
 # PyTorch's names of the types, and those of TRUESUM_TYPES, in the order of truesum_type.
@@ -27,7 +28,7 @@ Allgather = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
 
 
 class Options(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("settings", POINTER(c_char_p)))
+    _fields_ = (("size", c_size_t), ("settings", POINTER(c_char_p)), ("late_next_kernel", c_int))
 
 
 class Norm(ctypes.Structure):

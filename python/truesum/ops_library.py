@@ -9,7 +9,6 @@ from typing import Any
 
 from truesum import library, library_path
 
-_ERRORS = {library.INVALID_ARGUMENT: ValueError, library.UNSUPPORTED: ValueError}
 # These lie between the type, which comes first, and the truesum_where, which comes last.
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "truesum_top_k": (c_void_p, c_size_t, c_size_t, c_size_t, c_int, c_void_p, c_void_p),
@@ -48,7 +47,7 @@ def call(name: str, arguments: tuple[Any, ...], where: Where | None) -> None:
     status = _function(name)(*arguments, where)
     if status != 0:
         cause = _library().truesum_ops_last_error().decode()
-        raise _ERRORS.get(status, RuntimeError)(f"truesum: {cause}")
+        raise (ValueError if status in library.REFUSALS else RuntimeError)(f"truesum: {cause}")
 
 
 def workspace_bytes(name: str, arguments: tuple[Any, ...], where: Where) -> int:

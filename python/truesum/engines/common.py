@@ -93,7 +93,8 @@ class Job:
 
         try:
             # An engine's ranks all compile one graph, and the engine must be able to cache it.
-            return Team(group, device, ordered=False)
+            # Under --invariant, the dependent launch after a sum is truesum's own, and waits.
+            return Team(group, device, ordered=False, late_next_kernel=not self.invariant)
         except UnsupportedTeamError as error:
             if self.invariant:
                 raise Refusal(error.cause) from error

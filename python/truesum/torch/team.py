@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping
 from typing import Any, Callable, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from truesum.torch.checks import TYPES
 
 # Programs set these to change what NCCL does, as vLLM's invariant mode does to fix its order.
 _WITHOUT_BLOCK_LIMITS = {"NCCL_MAX_CTAS": "", "NCCL_MAX_NCHANNELS": "", "NCCL_MAX_NRINGS": ""}
+_CLOSED = "the team is closed"
 _CALL_BYTES = ctypes.sizeof(library.Call)
 
 # Compiled code holds only a team's handle, so a team stays here until it is closed. None is closed
@@ -56,10 +58,13 @@ class Team:
     """Up to 16 ranks of one node that sum together. All ranks of `group` make it at once.
 
     `group` is by default the world, and only serves for set-up. `device` is by default the current
-    GPU, or else the CPU.
+    GPU, or else the CPU. For this team, `settings` take the place of the environment's values.
 
     Unless `ordered` is false, torch.compile keeps every sum and their order, but cannot cache such
     a graph. Without that guarantee, all ranks must compile the same graph.
+
+    Unless `late_next_kernel` is false, a dependent launch after a sum starts only once the results
+    are written, since some libraries' kernels do not wait for them.
     """
 
     def __init__(
@@ -67,7 +72,9 @@ class Team:
         group: dist.ProcessGroup | None = None,
         device: torch.device | str | int | None = None,
         *,
+        settings: Mapping[str, str] | None = None,
         ordered: bool = True,
+        late_next_kernel: bool = True,
     ) -> None:
         self.rank: int = dist.get_rank(group)
         self.size: int = dist.get_world_size(group)
@@ -81,16 +88,18 @@ class Team:
             self.device = _device_named(device)
             self._ordinal = -1 if self.device.index is None else self.device.index
             self._library = library.in_use()
+            listed = library.settings_list({**_WITHOUT_BLOCK_LIMITS, **(settings or {})})
         except Exception as error:  # The other ranks must hear of it, or they would wait.
             problem = f"rank {self.rank}: {error}"
         self.handle = self._agree_on_handle(group, problem)
-        self._create(group)
+        options = library.Options(ctypes.sizeof(library.Options), listed, late_next_kernel)
+        self._create(group, options)
         _teams[self.handle] = self
 
     def check(self) -> None:
         """Raises TeamError if a sum has failed, of those that the GPU has reached. Never waits."""
-        if status := self._library.truesum_team_status(self._pointer):
-            raise self._error(status)
+        if self._library.truesum_team_status(self._pointer) != 0:
+            raise TeamError(library.last_error(self._library) if self._pointer else _CLOSED)
 
     def abort(self) -> None:
         """Makes this rank's waiting and later sums fail. Any thread may call it."""
@@ -134,7 +143,7 @@ class Team:
         _next_handle = handle + 1
         return handle
 
-    def _create(self, group: dist.ProcessGroup | None) -> None:
+    def _create(self, group: dist.ProcessGroup | None, options: library.Options) -> None:
         failures: list[BaseException] = []
 
         def allgather(_: int, mine: int, everyones: int, size: int) -> int:
@@ -145,14 +154,13 @@ class Team:
                 failures.append(error)
             return len(failures)
 
-        settings = library.settings_list(_WITHOUT_BLOCK_LIMITS)
         status = self._library.truesum_team_create(
             self.rank,
             self.size,
             self._ordinal,
             library.Allgather(allgather),
             None,
-            ctypes.byref(library.Options(ctypes.sizeof(library.Options), settings)),
+            ctypes.byref(options),
             ctypes.byref(self._pointer),
         )
         if failures and not isinstance(failures[0], Exception):
@@ -163,18 +171,10 @@ class Team:
             kind = UnsupportedTeamError if status == library.UNSUPPORTED else TeamError
             raise kind(library.last_error(self._library))
 
-    def _error(self, status: int) -> Exception:
-        if not self._pointer:
-            return TeamError("the team is closed")
-        cause = library.last_error(self._library)
-        if status == library.INVALID_ARGUMENT:
-            return ValueError(f"truesum: {cause}")
-        return TeamError(cause)
-
 
 def team_of(handle: int) -> Team:
     if handle not in _teams:
-        raise TeamError("the team is closed")
+        raise TeamError(_CLOSED)
     return _teams[handle]
 
 
@@ -207,7 +207,9 @@ def run_sum(
         call.norm = ctypes.pointer(norm)
     stream = None if ordinal < 0 else torch._C._cuda_getCurrentRawStream(ordinal)
     if status := team._library.truesum_run(team._pointer, call, stream):
-        raise team._error(status)
+        cause = library.last_error(team._library)
+        team.check()
+        raise ValueError(f"truesum: {cause}") if status in library.REFUSALS else TeamError(cause)
 
 
 class Collective(NamedTuple):
