@@ -16,7 +16,6 @@ train() {
   [[ -z ${trained[$*]:-} ]] || return 0
   trained[$*]=true
   package=$(python_package)
-  ln -sf "$bundle/libtruesum.so" "$package/truesum/lib"
   time_limit=180 without_mpirun run_command "$1 $2" "$3" \
     "PYTHONPATH=$package${PYTHONPATH:+:$PYTHONPATH}" NCCL_MAX_CTAS=4 \
     "LD_PRELOAD=${nccl_dir:+$nccl_dir/libnccl.so.2}" python3 tests/frameworks/job.py "$@"

@@ -48,6 +48,9 @@ filegroup(
     name = "gpu_files",
     srcs = [
         "gpu_suites.sh",
+        "layers_test.py",
+        "team_test.py",
+        "torch_case.py",
         "torch_test.py",
         ":ops_cases",
         "//python:sources",

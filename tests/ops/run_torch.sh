@@ -9,11 +9,12 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 cd "$root"
-tools/bazel build --noshow_progress --show_result=0 //:libtruesum_ops.so
+tools/bazel build --noshow_progress --show_result=0 //:libtruesum{,_ops}.so
 cp -r python/truesum "$scratch"
-install -D -t "$scratch/truesum/lib" "$(tools/bazel info bazel-bin)/libtruesum_ops.so"
+install -D -t "$scratch/truesum/lib" "$(tools/bazel info bazel-bin)"/libtruesum{,_ops}.so
 
 cd "$scratch"
-export PYTHONPATH=$scratch OMP_NUM_THREADS=1
-TEST_DEVICE=cpu "$cache/pytorch/bin/python" "$here/torch_test.py"
+export PYTHONPATH=$scratch OMP_NUM_THREADS=1 TEST_DEVICE=cpu PYTHONDONTWRITEBYTECODE=1
+PYTHONPATH+=:$here "$cache/pytorch/bin/python" -m unittest torch_test layers_test
+"$cache/pytorch/bin/python" -m truesum run -- "$cache/pytorch/bin/python" "$here/team_test.py"
 "$cache/pytorch/bin/python" "$root/examples/sort_and_add.py" | grep -F 'truesum 1000.0'

@@ -11,23 +11,15 @@ import unittest
 import torch
 import torch.distributed as dist
 import truesum.torch as ts
+from torch_case import BACKEND, BOTH, DEVICE, TYPES, Case, integers, needs_gpu
 from truesum.torch.launch import launch
 
-DEVICE = os.environ["TEST_DEVICE"]
-TYPES = (torch.bfloat16, torch.float16)
-BOTH = (False, True)
 RANKS = 3
 TIMEOUT = datetime.timedelta(seconds=60)
-needs_gpu = unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
 
 
 def patterns(dtype, *shape):
     return torch.randint(-(2**15), 2**15, shape, dtype=torch.int16).view(dtype).to(DEVICE)
-
-
-def integers(*shape, dtype=torch.bfloat16, grad=False):
-    """Many are equal, and their sums do not round."""
-    return torch.randint(-4, 5, shape).to(DEVICE, dtype).requires_grad_(grad)
 
 
 def reference(x, dim=-1, descending=False):
@@ -35,17 +27,6 @@ def reference(x, dim=-1, descending=False):
     indices = torch.sort(x.detach().cpu(), dim=dim, descending=descending, stable=True).indices
     indices = indices.to(DEVICE)
     return x.detach().view(torch.int16).gather(dim, indices).view(x.dtype), indices
-
-
-class Case(unittest.TestCase):
-    def setUp(self):
-        torch.manual_seed(0)
-
-    def assert_same(self, actual, expected):
-        for ours, theirs in zip(actual, expected):
-            self.assertEqual((ours.dtype, ours.shape), (theirs.dtype, theirs.shape))
-            bits = torch.int16 if ours.dtype in TYPES else ours.dtype
-            self.assertTrue(torch.equal(ours.view(bits), theirs.view(bits)), (ours, theirs))
 
 
 class Sorts(Case):
@@ -114,6 +95,12 @@ class IndexAdds(Case):
         )
         self.assert_same(ours, theirs)
 
+    def test_tell_autograd_that_the_target_has_changed(self):
+        x, target = integers(3, grad=True), integers(3)
+        product = x * target
+        ts.index_add_(target, 0, torch.tensor([0], device=DEVICE), integers(1))
+        self.assertRaisesRegex(RuntimeError, "modified by an inplace", product.sum().backward)
+
     def test_report_a_bad_index(self):
         """On a GPU that is an assertion, which ends the process's use of CUDA."""
         program = f"""
@@ -154,7 +141,7 @@ class CustomOps(Case):
             (ops.index_add, (x, 1, index, source, False)),
             (ops.index_add_, (x.detach(), 1, index, source.detach(), False)),
         ):
-            self.assertEqual(set(torch.library.opcheck(op, arguments).values()), {"SUCCESS"})
+            self.assert_passes_opcheck(op, *arguments)
 
     def test_compile_without_a_graph_break(self):
         def step(x, table):
@@ -162,8 +149,7 @@ class CustomOps(Case):
             ts.index_add_(table, 0, indices.flatten(), values.detach().flatten())
             return ts.index_add_(ts.sort(x, 0).values * 1, 1, indices[0], values)
 
-        backend = "inductor" if DEVICE == "cuda" else "aot_eager"
-        compiled = torch.compile(step, fullgraph=True, dynamic=True, backend=backend)
+        compiled = torch.compile(step, fullgraph=True, dynamic=True, backend=BACKEND)
         for shape in ((4, 9), (5, 20)):
             x, results = integers(*shape, grad=True), []
             for function in (compiled, step):
@@ -179,13 +165,9 @@ class CustomOps(Case):
             table = ts.index_add_(torch.zeros_like(x[0]), 0, indices.flatten(), values.flatten())
             return *ts.sort(x), table
 
-        x, graph = integers(4, 30_000), torch.cuda.CUDAGraph()
+        x = integers(4, 30_000)
         step()
-        with torch.cuda.graph(graph):
-            outputs = step()
-        x.copy_(torch.randn_like(x))
-        graph.replay()
-        self.assert_same(outputs, step())
+        self.assert_replays(step, x)
 
 
 @needs_gpu

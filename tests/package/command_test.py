@@ -64,6 +64,7 @@ class Settings(Case):
             for variables, cause in (
                 ({"TRUESUM_TYPES": "bad"}, 'TRUESUM_TYPES="bad"'),
                 ({"TRUESUM_MODE": "best"}, 'TRUESUM_MODE="best"'),
+                ({"TRUESUM_INVARIANT": "2.5"}, 'TRUESUM_INVARIANT="2.5"'),
                 ({"NCCL_CONF_FILE": "bad.conf"}, 'TRUESUM_TIMEOUT="soon"'),
             ):
                 out, err = self.finish(start(TRUESUM, *command, **variables), 2)
@@ -130,6 +131,67 @@ class Run(Case):
     def test_around_and_inside_mpirun(self):
         self.assertEqual(self.output(TRUESUM, "run", "--", *MPIRUN, "2", *IS_LOADED), "1\n1\n")
         self.assertEqual(self.output(*MPIRUN, "2", TRUESUM, "run", "--", *IS_LOADED), "1\n1\n")
+
+
+class Invariant(Case):
+    # This stands for an engine that loads the plugin.
+    ENGINE = (
+        sys.executable,
+        "-c",
+        "from truesum.engines.common import job;"
+        "print(job() and (job().invariant, job().segments, job().takes('torch.float32')))",
+    )
+
+    def test_reaches_the_plugins_as_people_type_it(self):
+        Path("invariant.conf").write_text("export TRUESUM_INVARIANT='6'\r\n")
+        for flags, variables, expected in (
+            (["--invariant"], {}, (True, None, True)),
+            (["--invariant", "--types", "bf16", "--"], {}, (True, None, True)),
+            (["--mode", "exact", "--invariant=3"], {}, (True, 3, True)),
+            (["--invariant", "4", "--"], {}, (True, 4, True)),
+            ([], {"TRUESUM_INVARIANT": "1"}, (True, None, True)),
+            ([], {"NCCL_CONF_FILE": "invariant.conf"}, (True, 6, True)),
+            (["--invariant=0", "--types=bf16"], {"TRUESUM_INVARIANT": "4"}, (False, None, False)),
+            (["--mode", "off"], {}, None),
+            (["--mode", "audit", "--summary", "off"], {}, None),
+        ):
+            process = start(TRUESUM, "run", *flags, *self.ENGINE, **variables)
+            self.assertEqual(self.finish(process), (f"{expected}\n", ""), flags)
+
+    def test_an_engines_list_of_plugins_gains_truesum_unless_it_is_empty(self):
+        for name in ("VLLM_PLUGINS", "SGLANG_PLUGINS"):
+            for before, after in (("a,b", "a,b,truesum"), ("truesum,a", "truesum,a"), ("", "")):
+                out = self.output(TRUESUM, "run", "printenv", name, **{name: before})
+                self.assertEqual(out, f"{after}\n")
+
+    def test_warns_while_a_server_without_ranks_still_runs(self):
+        program = (
+            "from truesum import command, witness; witness._PLUGIN_SECONDS = 0; command.main()"
+        )
+        process = start(sys.executable, "-c", program, "run", "--invariant", "cat")
+        self.assertIn("no effect so far", process.stderr.readline())
+        self.assertEqual(self.finish(process)[1].count("\n"), 1)
+
+    def test_leaves_the_programs_own_flag_alone(self):
+        words = ["printf", "%s|", "--invariant", "x"]
+        self.assertEqual(self.output(TRUESUM, "run", "--invariant", *words), "--invariant|x|")
+
+    def test_mistakes(self):
+        self.assertIn("from 2 to 4096", self.refusal(2, "run", "--invariant=many", "true"))
+        self.assertIn("not fp32", self.refusal(2, "run", "--invariant", "--mode=fp32", "true"))
+        self.assertIn("needs a command", self.refusal(2, "run", "--invariant"))
+
+    def test_is_never_silently_without_effect(self):
+        run, summary = [TRUESUM, "run", "--invariant"], [TRUESUM, "run", "--summary", "text"]
+        _, err = self.finish(start(*run, "true"))
+        self.assertRegex(err, r"\Atruesum: --invariant had no effect.*environment.*\n\Z")
+        _, err = self.finish(start(*summary, *run, TRUESUM, "bench", *QUICK))
+        self.assertRegex(err, "(?s)no effect so far.*had no effect")
+        self.assertNotIn("no summary", err)
+        self.assertEqual(self.finish(start(*run, *run, *self.ENGINE))[1], "")
+        out, err = self.finish(start(*self.ENGINE, TRUESUM_INVARIANT="on"))
+        self.assertEqual(out, "None\n")
+        self.assertIn("not under `truesum run`", err)
 
 
 class Check(Case):

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import socket
 import tempfile
 import unittest
@@ -12,6 +13,7 @@ from unittest import mock
 
 import truesum
 from truesum import check, launcher, mps, native, rendezvous, support
+from truesum.engines import common
 from truesum.errors import CommandError
 from truesum.run import with_preload
 
@@ -25,6 +27,47 @@ class Preload(unittest.TestCase):
 
     def test_refuses_a_path_that_the_loader_would_split(self):
         self.assertRaisesRegex(CommandError, "a:b", with_preload, {}, Path("/a:b/libtruesum.so"))
+
+
+class Segments(unittest.TestCase):
+    def choose(self, heads, widths, ranks, asked=None):
+        job = common.Job(frozenset(), True, asked)
+        return job.segments_for(heads=heads, widths=widths, ranks=ranks)
+
+    def test_suit_known_models(self):
+        for name, heads, widths, expected in (
+            ("Llama-3-8B", 32, (4096, 14336), 8),
+            ("Qwen2.5-7B", 28, (3584, 18944), 8),
+            ("SmolLM2-135M", 9, (576, 1536), 3),
+            ("SmolLM2-360M", 15, (960, 2560), 5),
+        ):
+            self.assertEqual(self.choose(heads, widths, 1), expected, name)
+
+    def test_never_depend_on_the_ranks_and_a_refusals_advice_works(self):
+        generator, refusals = random.Random(1), 0
+        for _ in range(300):
+            heads = generator.randint(1, 48)
+            widths = (heads * generator.choice((2, 64, 80)), 4 * generator.randint(1, 500))
+            asked, chosen = generator.choice((None, None, 2, 6, 8)), set()
+            for ranks in (n for n in range(1, 17) if heads % n == widths[1] % n == 0):
+                try:
+                    segments = self.choose(heads, widths, ranks, asked)
+                    chosen.add(segments)
+                except common.Refusal as refusal:
+                    refusals += 1
+                    number = re.search(r"use --invariant=?(\d*) ", str(refusal))[1]
+                    segments = self.choose(heads, widths, ranks, int(number or 0) or None)
+                self.assertEqual([segments % ranks, *(w % segments for w in widths)], [0, 0, 0])
+            self.assertLessEqual(len(chosen), 1)
+        self.assertGreater(refusals, 20)
+
+    def test_an_unknown_release_is_refused_only_under_invariant(self):
+        release = ("vLLM", "9.9", "no hook")
+        with self.assertRaisesRegex(common.Refusal, "--invariant.*vLLM 9.9 .no hook"):
+            common.Job(frozenset(), True, None).unknown_release(*release)
+        with mock.patch.object(common, "warn") as warn:
+            common.Job(frozenset(), False, None).unknown_release(*release)
+        self.assertIn("vLLM 9.9", warn.call_args.args[0])
 
 
 class SupportTable(unittest.TestCase):
