@@ -6,7 +6,23 @@ filegroup(
     name = "gpu_files",
     srcs = glob(
         ["*.py"],
-        exclude = ["*_test.py"],
-    ) + ["//python:sources"],
+        exclude = [
+            "*_on_cpu.py",
+            "*_test.py",
+        ],
+    ) + [
+        "gpu_suites.sh",
+        "//python:sources",
+    ],
     visibility = ["//tests/gpu:__pkg__"],
+)
+
+sh_test(
+    name = "vllm_plugin_test",
+    size = "small",
+    srcs = ["vllm_plugin_test.py"],
+    data = [
+        "//:libtruesum.so",
+        "//python:sources",
+    ],
 )
