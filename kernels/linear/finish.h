@@ -3,14 +3,19 @@
 #ifndef TRUESUM_KERNELS_LINEAR_FINISH_H_
 #define TRUESUM_KERNELS_LINEAR_FINISH_H_
 
-#include "kernels/arithmetic/exact_sum.h"
+#include "kernels/arithmetic/formats.h"
+#include "kernels/machine/rounding.h"
 
 namespace truesum::ops::linear {
 
-// The bias is added to the rounded sum, as it would be after an all-reduce.
+// Adds a bias to both sums of a word. They are rounded already, as they are after an all-reduce.
 template <class Format>
-TRUESUM_INLINE uint16_t WithBias(uint16_t sum, uint16_t bias) {
-  return FromFloat<Format>(AddNearest(ToFloat<Format>(sum), ToFloat<Format>(bias)));
+TRUESUM_INLINE uint32_t WithBias(uint32_t word, float bias) {
+  float sums[2];
+  Format::Unpack(word, sums);
+  for (float& sum : sums) sum = AddNearest(sum, bias);
+  Format::Pack(sums, &word);
+  return word;
 }
 
 }  // namespace truesum::ops::linear

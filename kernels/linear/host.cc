@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/arithmetic/exact_sum.h"
 #include "kernels/linear/finish.h"
 #include "kernels/machine/default_rounding.h"
 
@@ -97,8 +98,8 @@ class Tiles {
   void Store(int64_t row) {
     if (job_.sums()) Sum(row);
     uint16_t* first = Products(row, 0);
-    if (job_.bias != nullptr)
-      std::transform(first, first + columns_, job_.bias + column_, first, WithBias<Format>);
+    for (int64_t i = 0; job_.bias != nullptr && i < columns_; ++i)
+      first[i] = WithBias<Format>(first[i], ToFloat<Format>(job_.bias[column_ + i]));
     for (int segment = 0; segment < (job_.separate ? job_.segments : 1); ++segment)
       std::copy_n(Products(row, segment), columns_, job_.Output(segment, row_ + row, column_));
   }

@@ -11,6 +11,7 @@ folder_library(
     name = "ops",
     visibility = ["//:__pkg__"],
     deps = [
+        "//kernels/linear:cuda",
         "//kernels/linear:host",
         "//kernels/norm:cuda",
         "//kernels/norm:host",

@@ -1,9 +1,9 @@
 // truesum_linear: checks its arguments, and runs the job.
 
 #include "kernels/linear/host.h"
+#include "kernels/linear/launch.h"
 #include "plugin/base/last_error.h"
-#include "plugin/ops/arrays.h"
-#include "plugin/truesum_ops.h"
+#include "plugin/ops/run.h"
 
 namespace truesum::ops {
 namespace {
@@ -17,6 +17,24 @@ Status CheckSegments(size_t in_features, size_t segments) {
                            segments);
   }
   return {};
+}
+
+Status LaunchLinear(const LinearJob& job, const Arrays& arrays, const truesum_where& where) {
+  int device = 0;
+  Gpu gpu = {};
+  TRUESUM_TRY(DescribeGpu(&device, &gpu));
+  int major = 0;
+  TRUESUM_TRY(FromCuda(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device),
+                       "finding the GPU's compute capability"));
+  if (major < 8) {
+    return Unsupported(
+        "the linear layer needs compute capability 8.0 or later, and GPU {} has {}.x", device,
+        major);
+  }
+  auto* const stream = static_cast<cudaStream_t>(where.stream);
+  TRUESUM_TRY(CheckReachOn(stream, arrays, device));
+  const linear::Plan plan = linear::ChoosePlan(job, {major, gpu.multiprocessors});
+  return FromCuda(linear::Launch(job, plan, stream), "launching the kernel");
 }
 
 Status Linear(truesum_type type, const void* x, const void* weight, const void* bias, size_t rows,
@@ -35,10 +53,8 @@ Status Linear(truesum_type type, const void* x, const void* weight, const void* 
                          {"bias", bias, bias != nullptr ? 1U : 0U, out_features, kBytes, false},
                          {"y", y, y_rows, out_features, kBytes, true}};
   TRUESUM_TRY(CheckArrays(arrays, where));
-  if (rows == 0 || out_features == 0) {
-    if (IsQuery(where)) *where->workspace_needed = 0;
-    return {};
-  }
+  if (IsQuery(where)) *where->workspace_needed = 0;
+  if (IsQuery(where) || rows == 0 || out_features == 0) return {};
   const LinearJob job = {type == TRUESUM_BF16 ? Type::kBf16 : Type::kFp16,
                          separate,
                          static_cast<int>(segments),
@@ -49,7 +65,7 @@ Status Linear(truesum_type type, const void* x, const void* weight, const void* 
                          static_cast<const uint16_t*>(weight),
                          static_cast<const uint16_t*>(bias),
                          static_cast<uint16_t*>(y)};
-  if (where != nullptr) return Unsupported("truesum_linear does not run on a GPU yet");
+  if (where != nullptr) return LaunchLinear(job, arrays, *where);
   RunOnHost(job);
   return {};
 }

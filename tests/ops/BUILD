@@ -19,6 +19,10 @@ cc_binary(
         "calls_test.cc",
         "fixture.h",
         "index_add_test.cc",
+        "layer.cc",
+        "layer.h",
+        "linear_kernels_test.cc",
+        "linear_test.cc",
         "norm_test.cc",
         "order_oracle.cc",
         "order_oracle.h",
@@ -28,6 +32,7 @@ cc_binary(
     deps = [
         ":users_kernel",
         "//:ops",
+        "//kernels/linear:cuda",
         "//tests/support:float_environment",
         "//tests/support:norm_case",
         "//tests/support:on_both",

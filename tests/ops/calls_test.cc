@@ -15,14 +15,6 @@
 namespace truesum::test {
 namespace {
 
-testing::AssertionResult Refused(truesum_status status, truesum_status expected,
-                                 const char* cause) {
-  const std::string message = truesum_ops_last_error();
-  if (status == expected && message.find(cause) != std::string::npos)
-    return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "status " << status << ": " << message;
-}
-
 TEST(HostCalls, NameWhatIsWrongAndWriteNothing) {
   constexpr truesum_status kInvalid = TRUESUM_INVALID_ARGUMENT;
   const uint16_t keys[4] = {4, 3, 2, 1};
@@ -64,26 +56,6 @@ TEST(HostCalls, RefuseToTreatHostMemoryAsAGpus) {
   EXPECT_TRUE(GpuCount() == 0 ? Refused(status, TRUESUM_CUDA_ERROR, "finding the current GPU")
                               : Refused(status, TRUESUM_INVALID_ARGUMENT, "ordinary host memory"));
 }
-
-// A graph of the work that a function enqueues on cudaStreamPerThread.
-class Captured {
- public:
-  explicit Captured(const std::function<void()>& enqueue) {
-    cudaGraph_t graph = nullptr;
-    CHECK_CUDA(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
-    enqueue();
-    CHECK_CUDA(cudaStreamEndCapture(cudaStreamPerThread, &graph));
-    cudaGraphExec_t replay = nullptr;
-    CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
-    replay_.reset(replay, cudaGraphExecDestroy);
-    CHECK_CUDA(cudaGraphDestroy(graph));
-  }
-
-  void Launch() const { CHECK_CUDA(cudaGraphLaunch(replay_.get(), cudaStreamPerThread)); }
-
- private:
-  std::shared_ptr<CUgraphExec_st> replay_;
-};
 
 class Calls : public OpsTest {};
 

@@ -6,6 +6,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <functional>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "tests/support/data.h"
@@ -19,6 +22,34 @@ namespace truesum::test {
 using Indices = std::vector<int64_t>;
 
 inline constexpr truesum_type kHalfTypes[] = {TRUESUM_BF16, TRUESUM_FP16};
+
+inline testing::AssertionResult Refused(truesum_status status, truesum_status expected,
+                                        const char* cause) {
+  const std::string message = truesum_ops_last_error();
+  if (status == expected && message.find(cause) != std::string::npos)
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "status " << status << ": " << message;
+}
+
+// A graph of the work that a function enqueues on cudaStreamPerThread.
+class Captured {
+ public:
+  explicit Captured(const std::function<void()>& enqueue) {
+    cudaGraph_t graph = nullptr;
+    CHECK_CUDA(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+    enqueue();
+    CHECK_CUDA(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+    cudaGraphExec_t replay = nullptr;
+    CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
+    replay_.reset(replay, cudaGraphExecDestroy);
+    CHECK_CUDA(cudaGraphDestroy(graph));
+  }
+
+  void Launch() const { CHECK_CUDA(cudaGraphLaunch(replay_.get(), cudaStreamPerThread)); }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> replay_;
+};
 
 class IndexBuffer {
  public:

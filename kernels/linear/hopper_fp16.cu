@@ -1,0 +1,3 @@
+#include "kernels/linear/hopper_product.cuh"
+
+template const void* truesum::ops::linear::HopperKernel<truesum::Type::kFp16>(bool, int);
