@@ -17,39 +17,38 @@
 
 namespace truesum {
 
-template <class J>
-class LayerShots {
+template <class J, bool kTwoShots>
+class LayerTile {
  public:
-  static TRUESUM_INLINE void Run(const J& job) {
-    const Block block = Block::Mine();
-    const Tile tile = LamportTileOf(job, block);
-    const bool norm = job.norm.columns != 0;
-    auto rows = NormOf(job, tile, norm);
-    LayerShots shots(job, block, tile);
+  static TRUESUM_INLINE void RunSum(const J& job, const Block& block, const Tile& tile) {
+    LayerTile shots(job, block, tile);
     shots.SendAddends();
-    if (norm) rows.Begin();
     shots.sync_.ExchangeSignatures();
-    if (shots.two_shots_ || !norm) shots.ReducePart();
-    if (norm) {
-      rows.AddResidual([&](uint32_t offset, const auto&) {
-        if (shots.two_shots_) return shots.ReceiveSum(offset);
-        const Vector sum = shots.Reduce(offset);
-        shots.EmptyAddendSlots(offset);
-        return sum;
-      });
-      return rows.Normalise(shots.Finish());
-    }
-    if (shots.two_shots_) shots.Gather();
+    if (kTwoShots) shots.ReducePart();
+    shots.ForEachOffset(tile.vectors, [&](uint32_t offset) {
+      Deliver(job, 0, shots.At(offset), shots.TakeSum(offset));
+    });
     if (!shots.Finish()) PoisonSlices(job, block, 0, 1);
+  }
+
+  static TRUESUM_INLINE void RunSumAndNorm(const J& job, const Block& block, const Tile& tile) {
+    auto rows = NormOf(job, tile);
+    LayerTile shots(job, block, tile);
+    shots.SendAddends();
+    rows.Begin();
+    shots.sync_.ExchangeSignatures();
+    if (kTwoShots) shots.ReducePart();
+    rows.AddResidual([&](uint32_t offset, const auto&) { return shots.TakeSum(offset); });
+    rows.Normalise(shots.Finish());
   }
 
  private:
   static constexpr int kWidth = J::kWidth;
   static constexpr int kEach = J::kEach;
 
-  static TRUESUM_INLINE auto NormOf(const J& job, const Tile& tile, bool wanted) {
+  static TRUESUM_INLINE auto NormOf(const J& job, const Tile& tile) {
     const auto first_chunk = static_cast<uint32_t>(tile.first_vector) / kWarpThreads;
-    const uint32_t row_chunks = wanted ? job.norm.row_chunks() : 1;
+    const uint32_t row_chunks = job.norm.row_chunks();
     const RowTile rows = {first_chunk / row_chunks, static_cast<int>(first_chunk % row_chunks),
                           static_cast<int>(tile.vectors / kWarpThreads), job.cluster_blocks};
     if constexpr (J::kGeneric) {
@@ -59,13 +58,12 @@ class LayerShots {
     }
   }
 
-  TRUESUM_INLINE LayerShots(const J& job, const Block& block, const Tile& tile)
+  TRUESUM_INLINE LayerTile(const J& job, const Block& block, const Tile& tile)
       : job_(job),
         block_(block),
         first_vector_(static_cast<uint32_t>(tile.first_vector)),
         vectors_(tile.vectors),
-        two_shots_(job.two_shots),
-        part_(two_shots_ ? (vectors_ + job.Ranks() - 1) / job.Ranks() : vectors_),
+        part_(kTwoShots ? (vectors_ + job.Ranks() - 1) / job.Ranks() : vectors_),
         counter_(&ControlAt(job, 0)->counters.rounds[block.index]),
         state_((job.FetchParameters(), BeginCall(job))),
         round_(LoadRelaxed(counter_)),
@@ -82,7 +80,7 @@ class LayerShots {
   // Returns where, in the tile, the part begins that the rank at this distance sums.
   TRUESUM_INLINE uint32_t PartOf(int distance) const {
     const int rank = job_.rank + distance;
-    return two_shots_ ? (rank < job_.Ranks() ? rank : rank - job_.Ranks()) * part_ : 0;
+    return kTwoShots ? (rank < job_.Ranks() ? rank : rank - job_.Ranks()) * part_ : 0;
   }
 
   TRUESUM_INLINE Position<kLoosestAlignment<J>, uint32_t> At(uint32_t offset,
@@ -109,7 +107,7 @@ class LayerShots {
         for (int n = 0; n < kEach * (kWidth - 1); ++n) {
           const int d = 1 + n / kEach;
           auto at = At(PartOf(d) + offset, first + n % kEach);
-          at.wanted &= job_.Present(d) && (two_shots_ || d == 1);
+          at.wanted &= job_.Present(d) && (kTwoShots || d == 1);
           addends[n % kEach][d] = Fetch(InputAt(job_, 0, at));
         }
         if (!sync_.ok()) return;
@@ -117,7 +115,7 @@ class LayerShots {
         for (int k = 0; k < kEach; ++k) {
           job_.ForEachPeer([&](int d) {
             StoreLamport(AddendSlot(d, job_.Ranks() - d, first + k, offset),
-                         reducer_.WithoutSentinel(two_shots_ ? addends[k][d] : addends[k][1]));
+                         reducer_.WithoutSentinel(kTwoShots ? addends[k][d] : addends[k][1]));
           });
         }
       });
@@ -170,14 +168,12 @@ class LayerShots {
     });
   }
 
-  // Sums this rank's part, into all ranks' buffers or with one shot into the output.
+  // Sums this rank's part, and sends that to all ranks.
   TRUESUM_INLINE void ReducePart() {
     ForEachOffset(part_, [&](uint32_t offset) {
       const Vector sum = Reduce(offset);
       const uint32_t in_tile = PartOf(0) + offset;
-      if (!two_shots_) {
-        Deliver(job_, 0, At(offset), sum);
-      } else if (sync_.ok() && in_tile < vectors_) {
+      if (sync_.ok() && in_tile < vectors_) {
         job_.ForEachPeer([&](int d) { StoreLamport(SumSlot(d, in_tile), sum); });
         StoreLamport(SumSlot(0, in_tile), sum);
       }
@@ -197,9 +193,12 @@ class LayerShots {
     return sum;
   }
 
-  TRUESUM_INLINE void Gather() {
-    ForEachOffset(vectors_,
-                  [&](uint32_t offset) { Deliver(job_, 0, At(offset), ReceiveSum(offset)); });
+  // Returns the sum at this offset of the tile, and empties the slots that it came from.
+  TRUESUM_INLINE Vector TakeSum(uint32_t offset) {
+    if constexpr (kTwoShots) return ReceiveSum(offset);
+    const Vector sum = Reduce(offset);
+    EmptyAddendSlots(offset);
+    return sum;
   }
 
   // Ends the round and returns true, unless one of the block's threads has given up.
@@ -213,13 +212,28 @@ class LayerShots {
   const Block block_;
   const uint32_t first_vector_;
   const uint32_t vectors_;
-  const bool two_shots_;
   const uint32_t part_;  // With one shot, a rank's part is the whole tile.
   uint32_t* const counter_;
   const uint64_t state_;
   const uint32_t round_;
   const Reducer<J> reducer_;
   PeerSync sync_;
+};
+
+// A short call spends its time fetching instructions, so each case has code of its own.
+template <class J>
+struct LayerShots {
+  static TRUESUM_INLINE void Run(const J& job) {
+    job.two_shots ? RunWith<LayerTile<J, true>>(job) : RunWith<LayerTile<J, false>>(job);
+  }
+
+  template <class Shots>
+  static TRUESUM_INLINE void RunWith(const J& job) {
+    const Block block = Block::Mine();
+    const Tile tile = LamportTileOf(job, block);
+    job.norm.columns != 0 ? Shots::RunSumAndNorm(job, block, tile)
+                          : Shots::RunSum(job, block, tile);
+  }
 };
 
 }  // namespace truesum

@@ -14,14 +14,14 @@ namespace {  // NOLINT(google-build-namespaces, misc-anonymous-namespace-in-head
 constexpr Backend kThisBackend = Backend::kCuda;
 
 // Without __grid_constant__, indexing the job's tables would copy it to every thread's stack.
-template <class Code, class Work, int kThreads>
-__global__ void __launch_bounds__(kThreads, 1) Entry(const __grid_constant__ Work job) {
+template <class Code, class Work>
+__global__ void __launch_bounds__(kBlockThreads, 1) Entry(const __grid_constant__ Work job) {
   Code::Run(job);
 }
 
-template <class Code, class Work, bool kQuick = false, int kThreads = kBlockThreads>
+template <class Code, class Work, bool kQuick = false>
 const void* EntryOf() {
-  return reinterpret_cast<const void*>(&Entry<Code, Work, kThreads>);
+  return reinterpret_cast<const void*>(&Entry<Code, Work>);
 }
 #else
 constexpr Backend kThisBackend = Backend::kHost;
@@ -40,7 +40,7 @@ __attribute__((flatten)) void RunFlattened(const void* job) {
 }
 
 // Inlining everything takes long to compile, and pays only where the host's arithmetic is quick.
-template <class Code, class Work, bool kQuick = false, int kThreads = kBlockThreads>
+template <class Code, class Work, bool kQuick = false>
 const void* EntryOf() {
   if constexpr (kQuick) return reinterpret_cast<const void*>(&RunFlattened<Code, Work>);
   return reinterpret_cast<const void*>(&RunCopy<Code, Work>);
@@ -55,10 +55,9 @@ const void* EntryOfVariant(int ranks) {
     using J = KernelJob<kVariant, 2 << decltype(p)::value>;
     static_assert(sizeof(J) == sizeof(Job));
     if constexpr (J::kWidth <= kVariants[kVariant].most_ranks && kVariants[kVariant].Has(kKernel)) {
-      constexpr bool kLayer = kKernel == Kernel::kLayerShots;
-      constexpr bool kQuick =
-          !J::kMayScale && FormatOf<J::kType>::kConvertsInSimd && !kLayer && J::kEach == 1;
-      return EntryOf<Algorithm<J>, J, kQuick, kLayer ? kLayerBlockThreads : kBlockThreads>();
+      constexpr bool kQuick = !J::kMayScale && FormatOf<J::kType>::kConvertsInSimd &&
+                              kKernel != Kernel::kLayerShots && J::kEach == 1;
+      return EntryOf<Algorithm<J>, J, kQuick>();
     }
     return nullptr;
   });

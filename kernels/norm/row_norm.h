@@ -43,16 +43,14 @@ class RowNorm {
     int column_bytes;
   };
 
-  // This touches no tensor, and so may come before AwaitEarlierKernels. Without a norm, no other
-  // step may follow.
+  // This touches no tensor, and so may come before AwaitEarlierKernels.
   TRUESUM_INLINE RowNorm(WithItsFormat format, const Norm& norm, char* output, const RowTile& tile)
       : format_(format),
         norm_(norm),
         output_(output),
         tile_(tile),
         block_(Block::Mine()),
-        own_place_(norm.columns != 0 ? PlaceOf(block_.Warp(), block_.thread % kLockstepThreads)
-                                     : Place{}),
+        own_place_(PlaceOf(block_.Warp(), block_.thread % kLockstepThreads)),
         squares_(SharedWords<kMaxTileChunks>()) {
     if (tile.cluster_blocks == 1) return;
     for (int i = block_.thread; i < norm.row_chunks(); i += block_.threads)

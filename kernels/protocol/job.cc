@@ -14,14 +14,14 @@ int64_t LamportTileFor(int64_t vectors, int blocks) {
 }
 
 // Gives each block one tile.
-void DivideForLamport(const Layout& layout, int64_t tile, int most_threads, Job* job) {
+void DivideForLamport(const Layout& layout, int64_t tile, Job* job) {
   job->tile_vectors = static_cast<uint32_t>(tile);
   job->blocks = static_cast<int>(DivideUp(job->slice_vectors, tile));
   // Where there is room, one more warp compares signatures while the others move data. A buffer in
   // host memory needs yet another, to empty it.
   const int64_t helpers = layout.in_host_memory ? 2 * kWarpThreads : kWarpThreads;
   job->block_threads =
-      static_cast<int>(std::min<int64_t>(most_threads, RoundUp(tile, kWarpThreads) + helpers));
+      static_cast<int>(std::min<int64_t>(kBlockThreads, RoundUp(tile, kWarpThreads) + helpers));
   job->slot_vectors = layout.lamport_slot_vectors;
   // The block that stays sums its group's tiles in turn, which takes about a microsecond for each.
   job->group_blocks = static_cast<int>(std::min<int64_t>(8, DivideUp(1024, tile)));
@@ -150,11 +150,11 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     job.norm = reduction.norm;
     const int64_t tile =
         LayerTileFor(job.slice_vectors, job.norm, allowed.blocks, job.cluster_blocks);
-    DivideForLamport(allowed, tile, kLayerBlockThreads, &job);
+    DivideForLamport(allowed, tile, &job);
   } else if (job.uses_lamport()) {
     const int64_t tile = std::min<int64_t>(allowed.lamport_slot_vectors,
                                            LamportTileFor(job.slice_vectors, allowed.blocks));
-    DivideForLamport(allowed, tile, kBlockThreads, &job);
+    DivideForLamport(allowed, tile, &job);
   } else if (direct) {
     DivideForDirect(allowed, &job);
   } else {

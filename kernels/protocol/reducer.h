@@ -103,9 +103,11 @@ class Reducer {
   // `slots`, ranks lie a slot apart, and a rank's addends so many vectors.
   TRUESUM_INLINE Vector ReduceSeveral(const Cursor<uint8_t>& own, const Vector* slots,
                                       uint32_t addend_stride) const {
-    float scalars[kWidth];  // With its address taken, the original would leave the registers.
+    // With their address taken, the scalars would leave the registers, as the widest have anyway.
+    float copy[kWidth];
     TRUESUM_UNROLL
-    for (int d = 0; d < kWidth; ++d) scalars[d] = scalars_[d];
+    for (int d = 0; d < kWidth; ++d) copy[d] = scalars_[d];
+    const float* scalars = kWidth <= 8 ? copy : scalars_;
     const Operands& operands = job_.operands;
     const SeveralAddends addends = {own,
                                     operands.stride_bytes,

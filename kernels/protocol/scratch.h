@@ -22,7 +22,6 @@ namespace truesum {
 constexpr int kMaxPeerRanks = 16;
 constexpr int kMaxBlocks = 128;
 constexpr int kBlockThreads = 512;
-constexpr int kLayerBlockThreads = 1024;  // A thread of that kernel has one vector of a row.
 constexpr int kLamportSets = 3;
 constexpr int kHostLamportSets = 8;
 constexpr int kStagingSets = 4;

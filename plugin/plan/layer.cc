@@ -26,7 +26,7 @@ int ClusterBlocksFor(const Plan& plan, const Call& call, int blocks) {
 
 std::optional<Choice> ChooseShots(const Plan& plan, const Call& call, int blocks, bool fuses) {
   // With a longer tile, the separate norm is quicker, since it has the whole GPU.
-  const int64_t kMostFusedVectors = Knob("X_FUSED", 4 * kLayerBlockThreads);
+  const int64_t kMostFusedVectors = Knob("X_FUSED", 4 * kBlockThreads);
   Choice choice = {Algorithm::kOneShot, blocks, Kernel::kLayerShots};
   choice.layer.cluster_blocks = fuses ? ClusterBlocksFor(plan, call, blocks) : 1;
   const auto bytes = static_cast<int64_t>(call.output_bytes());
