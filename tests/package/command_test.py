@@ -180,6 +180,9 @@ class Invariant(Case):
         self.assertIn("from 2 to 4096", self.refusal(2, "run", "--invariant=many", "true"))
         self.assertIn("not fp32", self.refusal(2, "run", "--invariant", "--mode=fp32", "true"))
         self.assertIn("needs a command", self.refusal(2, "run", "--invariant"))
+        late = ["env", "TRUESUM_INVARIANT=many", *self.ENGINE]
+        self.assertIn("from 2 to 4096", self.refusal(1, "run", *late))
+        self.assertEqual(self.output(*late), "None\n")
 
     def test_is_never_silently_without_effect(self):
         run, summary = [TRUESUM, "run", "--invariant"], [TRUESUM, "run", "--summary", "text"]

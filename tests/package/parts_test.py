@@ -29,12 +29,12 @@ class Preload(unittest.TestCase):
         self.assertRaisesRegex(CommandError, "a:b", with_preload, {}, Path("/a:b/libtruesum.so"))
 
 
-class Segments(unittest.TestCase):
+class Engines(unittest.TestCase):
     def choose(self, heads, widths, ranks, asked=None):
         job = common.Job(frozenset(), True, asked)
         return job.segments_for(heads=heads, widths=widths, ranks=ranks)
 
-    def test_suit_known_models(self):
+    def test_segments_suit_known_models(self):
         for name, heads, widths, expected in (
             ("Llama-3-8B", 32, (4096, 14336), 8),
             ("Qwen2.5-7B", 28, (3584, 18944), 8),
@@ -43,7 +43,7 @@ class Segments(unittest.TestCase):
         ):
             self.assertEqual(self.choose(heads, widths, 1), expected, name)
 
-    def test_never_depend_on_the_ranks_and_a_refusals_advice_works(self):
+    def test_segments_never_depend_on_the_ranks_and_a_refusals_advice_works(self):
         generator, refusals = random.Random(1), 0
         for _ in range(300):
             heads = generator.randint(1, 48)
@@ -60,6 +60,14 @@ class Segments(unittest.TestCase):
                 self.assertEqual([segments % ranks, *(w % segments for w in widths)], [0, 0, 0])
             self.assertLessEqual(len(chosen), 1)
         self.assertGreater(refusals, 20)
+
+    def test_an_engines_changes_to_variables_are_undone(self):
+        with mock.patch.dict(os.environ, NCCL_ALGO="ring", NCCL_DEBUG="info", clear=True):
+            with common.keeping_variables("NCCL_"):
+                os.environ.update(NCCL_ALGO="tree", NCCL_PROTO="simple", OTHER="1")
+                del os.environ["NCCL_DEBUG"]
+            expected = {"NCCL_ALGO": "ring", "NCCL_DEBUG": "info", "OTHER": "1"}
+            self.assertEqual(dict(os.environ), expected)
 
     def test_an_unknown_release_is_refused_only_under_invariant(self):
         release = ("vLLM", "9.9", "no hook")

@@ -5,15 +5,17 @@ An engine loads its plugins in every job, so this module does not import PyTorch
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from truesum import library, settings, witness
+from truesum.errors import CommandError
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +38,35 @@ def warn(message: str) -> None:
     print(f"truesum: {message}", file=sys.stderr, flush=True)
 
 
+@contextlib.contextmanager
+def keeping_variables(*prefixes: str) -> Iterator[None]:
+    """Undoes the block's changes to the environment variables whose names start so.
+
+    An engine's own invariant mode slows NCCL to fix the order of its sums, which is needless here.
+    """
+
+    def chosen() -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
+
+    before = chosen()
+    try:
+        yield
+    finally:
+        for name in chosen().keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def obstacles_in_model(*, experts: bool, quantisation: object, dtype: torch.dtype) -> Iterator[str]:
+    """Why no engine can keep such a model invariant. `quantisation` names the method, if any."""
+    if experts:
+        yield "the model has experts"
+    if quantisation:
+        yield f"the weights are quantised ({quantisation})"
+    if str(dtype) not in ("torch.bfloat16", "torch.float16"):
+        yield f"the model's type is {dtype}; use --dtype bfloat16 or float16"
+
+
 def _segments_of_model(heads: int, widths: list[int]) -> int:
     # Every tensor-parallel size at which the model runs divides this.
     sizes = math.gcd(heads, *widths)
@@ -53,6 +84,7 @@ class Job:
     types: frozenset[str]  # As str() shows PyTorch's dtypes.
     invariant: bool
     segments: int | None  # None leaves the number to the model.
+    mode: str = "exact"
 
     @property
     def cache_key(self) -> str:
@@ -94,12 +126,16 @@ class Job:
         try:
             # An engine's ranks all compile one graph, and the engine must be able to cache it.
             # Under --invariant, the dependent launch after a sum is truesum's own, and waits.
-            return Team(group, device, ordered=False, late_next_kernel=not self.invariant)
+            team = Team(group, device, ordered=False, late_next_kernel=not self.invariant)
         except UnsupportedTeamError as error:
             if self.invariant:
                 raise Refusal(error.cause) from error
             warn(f"the plugin leaves a group's sums to the engine: {error.cause}")
             return None
+        if team.rank == 0:
+            how = "are exact" if self.mode == "exact" else f"run in {self.mode} mode"
+            warn(f"the tensor-parallel sums of {team.size} ranks {how}")
+        return team
 
     def unknown_release(self, engine: str, version: str, problem: object) -> None:
         """Says that the engine lacks a hook. Under --invariant, that is a refusal."""
@@ -113,10 +149,15 @@ class Job:
 def job() -> Job | None:
     """The job's settings, or None where a plugin must do nothing."""
     if not library.is_preloaded():
-        if os.environ.get("TRUESUM_INVARIANT") and settings.is_invariant(settings.resolve({})):
-            warn("TRUESUM_INVARIANT has no effect, since this process is not under `truesum run`")
+        with contextlib.suppress(CommandError):
+            if os.environ.get("TRUESUM_INVARIANT") and settings.is_invariant(settings.resolve({})):
+                warn("TRUESUM_INVARIANT has no effect, since the job is not under `truesum run`")
         return None
-    resolved = settings.resolve({})
+    try:
+        resolved = settings.resolve({})
+    except CommandError as error:
+        # An engine may log a plugin's exception, and then serve without it.
+        raise SystemExit(f"truesum: {error}") from error
     if resolved["TRUESUM_MODE"] in ("off", "audit"):
         return None
     invariant = settings.is_invariant(resolved)
@@ -129,4 +170,5 @@ def job() -> Job | None:
         frozenset(f"torch.{name}" for name in types),
         invariant,
         int(number) if number.isdigit() else None,
+        resolved["TRUESUM_MODE"],
     )
