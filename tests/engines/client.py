@@ -71,9 +71,9 @@ def throughput(completers, vocabulary, rounds=5):
     """
     rates = {side: {workload: [] for workload in WORKLOADS} for side in completers}
     for seed in range(rounds + 1):
-        for workload, (batch, length, new_tokens) in WORKLOADS.items():
-            prompts = random_prompts([length] * batch, vocabulary, seed)
-            for side, complete in completers.items():
+        for side, complete in completers.items():
+            for workload, (batch, length, new_tokens) in WORKLOADS.items():
+                prompts = random_prompts([length] * batch, vocabulary, seed)
                 start = time.perf_counter()
                 complete(prompts, new_tokens, None)
                 rate = batch * max(length, new_tokens) / (time.perf_counter() - start)

@@ -96,6 +96,7 @@ class Cases:
             ranks, mode, flags = set_up
             pause = mode == "graphs"
             more = {"TRUESUM_TIMEOUT": str(PAUSE_SECONDS)} if pause else {}
+            flags += " --kv-cache-memory-bytes 64M"
             arguments = (model.family, folder, ranks, mode, INVARIANT, flags)
             with self.server(*arguments, **variables, **more) as server:
                 return self.observe(server, model.vocabulary, pause)
@@ -179,7 +180,7 @@ class Cases:
                     print(error)
             report("the benchmark's servers have started")
             wait(self.others)
-            self.write_results(client.throughput(completers, model.vocabulary))
+            self.write_results(client.throughput(completers, model.vocabulary, rounds=4))
             assert len(completers) == len(sides)
 
             (text,) = client.random_prompts([500], model.vocabulary, seed=0)

@@ -4,6 +4,7 @@ import os
 
 
 def register():
+    import torch.distributed
     from truesum.engines.vllm.hooks import around, replace
     from vllm.distributed.device_communicators import custom_all_reduce
     from vllm.engine.arg_utils import EngineArgs
@@ -11,10 +12,10 @@ def register():
 
     # --device-ids refuses to name a GPU twice.
     replace(EngineArgs, "_resolve_device_ids", lambda self: [0] * self.tensor_parallel_size)
-    replace(current_platform, "device_count", lambda: 8)
+    replace(type(current_platform), "device_count", staticmethod(lambda: 8))
 
     # vLLM's own all-reduce asks for NVLink and peer access, which a GPU lacks to itself.
-    replace(current_platform, "is_fully_connected", lambda _: True)
+    replace(type(current_platform), "is_fully_connected", staticmethod(lambda _: True))
     replace(custom_all_reduce, "_can_p2p", lambda *_: True)
     # It takes a block for each 8 KiB, and four ranks with more than 16 each can jam the GPU.
     around(
@@ -28,7 +29,5 @@ def register():
         if os.environ.get("NCCL_ALGO") == "allreduce:tree":
             os.environ["NCCL_ALGO"] = "ring,tree;allreduce:tree"
         return create(*arguments, **options)
-
-    import torch.distributed
 
     around(torch.distributed, "init_process_group", create_groups)
