@@ -329,7 +329,8 @@ class Invariance(unittest.TestCase):
         cases = {
             "has experts": other("Qwen3MoeForCausalLM", "qwen3_moe", num_experts=4),
             "state-space": other("Lfm2ForCausalLM", "lfm2", layer_types=("conv", "full_attention")),
-            "GemmaRMSNorm.* does not know": other("Gemma2ForCausalLM", "gemma2"),
+            "GemmaRMSNorm.* does not know": other("GemmaForCausalLM", "gemma"),
+            "sliding window": other("MistralForCausalLM", "mistral", sliding_window=16),
             "weights are quantised": {"quantization": "fp8"},
             "KV cache is quantised": {"kv_cache_dtype": "fp8"},
             "LoRA": {"enable_lora": True},

@@ -25,8 +25,6 @@ class Communicator(CudaCommunicator):  # type: ignore[misc]
         # An elastic group has a store of its own, and is unknown to torch.distributed.
         if self.unique_name.startswith("tp:") and options.get("tcp_store_group") is None:
             self.team = job.make_team(self.cpu_group, self.device)
-            if self.team is not None and self.rank_in_group == 0:
-                common.warn(f"the tensor-parallel sums of {self.team.size} ranks are exact")
 
     def all_reduce(self, input_: Tensor) -> Tensor:
         if self.team is None or not self._takes(input_.dtype):

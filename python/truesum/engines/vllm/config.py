@@ -6,14 +6,13 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 import vllm
 from vllm import envs
 from vllm.platforms import current_platform
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.worker.worker_base import WorkerBase
 
-from truesum.engines.common import Job, Refusal
+from truesum.engines.common import Job, Refusal, obstacles_in_model, warn
 from truesum.engines.vllm.hooks import around
 
 _OWN_ALL_REDUCES = (
@@ -33,6 +32,8 @@ def install(job: Job) -> None:
 
     def configure(apply_defaults: Any, config: Any) -> None:
         _turn_off_own_sums(config)
+        if config.parallel_config.use_ray:
+            warn("Ray's workers have truesum only if `truesum run` has started their Ray node")
         if job.invariant and config.model_config is not None:
             for reason in _obstacles(config):
                 raise Refusal(reason)
@@ -98,18 +99,15 @@ def _make_invariant(config: Any) -> None:
 
 def _obstacles(config: Any) -> Iterator[str]:
     model, parallel = config.model_config, config.parallel_config
-    if model.is_moe:
-        yield "the model has experts"
+    yield from obstacles_in_model(
+        experts=model.is_moe, quantisation=model.quantization, dtype=model.dtype
+    )
     if model.is_hybrid or model.is_attention_free:
         yield "the model has state-space layers"
     if model.is_multimodal_model:
         yield "the model is multimodal"
     if model.runner_type != "generate":
         yield f"the model is run for {model.runner_type}, not to generate text"
-    if model.quantization is not None:
-        yield f"the weights are quantised ({model.quantization})"
-    if model.dtype not in (torch.bfloat16, torch.float16):
-        yield f"the model's type is {model.dtype}; use --dtype bfloat16 or float16"
     if model.head_dtype != model.dtype:
         yield f"the output layer's type is {model.head_dtype}, not the model's"
     if config.cache_config.cache_dtype not in ("auto", str(model.dtype).removeprefix("torch.")):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import os
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
 )
 
 import truesum.torch as ts
-from truesum.engines.common import Job, Refusal
+from truesum.engines.common import Job, Refusal, keeping_variables
 from truesum.engines.vllm.communicator import tensor_parallel_team
 from truesum.engines.vllm.config import segments_of
 from truesum.engines.vllm.hooks import around, replace
@@ -51,12 +50,8 @@ def _norm(layer: Any, x: Tensor, residual: Tensor | None = None) -> Any:
 
 
 def _without_limiting_nccl(set_variables: Any) -> None:
-    """NCCL now only moves data, so one channel would slow it down for nothing."""
-    before = dict(os.environ)
-    set_variables()
-    for name in [name for name in os.environ if name.startswith("NCCL_")]:
-        del os.environ[name]
-    os.environ.update({name: before[name] for name in before if name.startswith("NCCL_")})
+    with keeping_variables("NCCL_"):
+        set_variables()
 
 
 def install(job: Job) -> None:
@@ -83,6 +78,8 @@ def _obstacle_in_product(layer: Any) -> str | None:
     if isinstance(layer, linear.RowParallelLinear):
         if not layer.reduce_results:
             return "leaves its sum to the model"
+        if layer.tp_size > 1 and tensor_parallel_team() is None:
+            return "is divided among ranks that have no team"
         if layer.input_size % layer.truesum_segments != 0:
             return f"has {layer.input_size} inputs, for {layer.truesum_segments} segments"
     return None
@@ -91,6 +88,9 @@ def _obstacle_in_product(layer: Any) -> str | None:
 def _obstacle(layer: Any, dtype: torch.dtype) -> str | None:
     kind, parameters = type(layer), list(layer.parameters(recurse=False))
     if isinstance(layer, Attention):
+        if layer.sliding_window is not None:
+            # A kernel's tiles may then start at other keys in a prompt than in decoding.
+            return "has a sliding window; use --disable-sliding-window"
         plain = layer.kv_cache_dtype in ("auto", "bfloat16", "float16")
         return None if plain else f"has a quantised KV cache ({layer.kv_cache_dtype})"
     if any(parameter.dtype != dtype for parameter in parameters):
