@@ -267,6 +267,9 @@ def check_shards(rank, folder):
     if rank != 1:
         ours = ts.sharded_topk(whole.split((11, 19), 1)[rank // 2], 12, pair)
         case.assert_same(ours, ts.topk(whole, 12))
+    # Unlike those of team_test.py, this team has no preload, and on a GPU it has NCCL's group.
+    with ts.Team(device=DEVICE, settings={"NCCL_HOSTID": "one node"}) as team:
+        case.assert_equal(ts.all_reduce(weights, team), RANKS * weights)
     if DEVICE == "cpu":
         with case.assertRaisesRegex(RuntimeError, "k is larger"):
             ts.sharded_topk(shard, 31)
