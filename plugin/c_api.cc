@@ -142,7 +142,11 @@ Status Translate(const truesum_call* asked, const Team& team, Call* call) {
                        whole.addends, team.size(), kMaxAddends);
   }
   call->addends = std::max(static_cast<int>(whole.addends), 1);
-  return whole.norm != nullptr ? ReadNorm(whole.norm, call->type, &call->norm) : Status{};
+  if (whole.norm == nullptr) return {};
+  TRUESUM_TRY(ReadNorm(whole.norm, call->type, &call->norm));
+  call->next_weight = static_cast<const char*>(whole.norm->next_weight);
+  call->next_rows = whole.norm->next_rows;
+  return {};
 }
 
 truesum_status RunCall(truesum_team* handle, const truesum_call* asked, void* stream) {

@@ -91,6 +91,10 @@ typedef struct truesum_norm {
   const void* residual;  // If this is NULL, h is the sum.
   void* new_residual;    // It receives h. It may be `residual`, or NULL.
   float epsilon;
+  // The weight of the linear layer that comes next, with so many rows of `columns`, or NULL. A
+  // short all-reduce has the GPU's cache fetch part of it while it waits for its peers.
+  const void* next_weight;
+  size_t next_rows;
 } truesum_norm;
 
 typedef struct truesum_call {

@@ -71,9 +71,11 @@ Team::Team(const std::string& settings, World& world, const Device& device)
 }
 
 void Team::Reduce(const Call& call) const {
-  const truesum_norm norm = {sizeof norm,   static_cast<size_t>(call.norm_columns),
-                             call.weight,   call.residual,
-                             call.residual, kNormEpsilon};
+  const truesum_norm norm = {
+      sizeof norm,      static_cast<size_t>(call.norm_columns),
+      call.weight,      call.residual,
+      call.residual,    kNormEpsilon,
+      call.next_weight, call.next_weight_bytes / sizeof(uint16_t) / std::max(call.norm_columns, 1)};
   const truesum_call described = {sizeof described,
                                   static_cast<truesum_collective>(call.collective),
                                   static_cast<truesum_type>(call.type),

@@ -17,56 +17,105 @@
 
 namespace truesum {
 
+// Writes NaN to the block's tile of the output, and of any new residual.
+TRUESUM_RARE void PoisonLayer(const Job& job, Block block) {
+  const Tile tile = LamportTileOf(job, block);
+  for (char* tensor : {job.operands.output, job.layer.norm.new_residual}) {
+    for (uint32_t offset = block.thread; offset < tile.vectors && tensor != nullptr;
+         offset += block.threads) {
+      Store(At(tensor, job.operands.bytes, (tile.first_vector + offset) * kVectorBytes),
+            Repeat(NanWord(job.operation.type)));
+    }
+  }
+}
+
+// The GPU's memory is idle while the sum waits, and the next product is bound by it. Its blocks
+// each begin at the start of some rows.
+TRUESUM_INLINE void PrefetchNextWeight(const Job& job, const Block& block) {
+  const Layer& layer = job.layer;
+  AwaitEarlierKernels();
+  for (int row = block.index - job.blocks + block.thread * layer.prefetch_blocks;
+       row < layer.next_rows; row += block.threads * layer.prefetch_blocks) {
+    PrefetchRun(layer.next_weight + int64_t{row} * layer.norm.row_bytes(), layer.prefetch_bytes);
+  }
+}
+
 template <class J, bool kTwoShots>
-class LayerTile {
+class LayerShots {
  public:
-  static TRUESUM_INLINE void RunSum(const J& job, const Block& block, const Tile& tile) {
-    LayerTile shots(job, block, tile);
+  static TRUESUM_INLINE void Run(const J& job) {
+    const Block block = Block::Mine();
+    const Tile tile = LamportTileOf(job, block);
+    job.FetchParameters(reinterpret_cast<uintptr_t>(job.layer.norm.weight) | job.blocks << 1 |
+                        job.layer.cluster_blocks << 1);
+    if (__builtin_expect(block.index >= job.blocks, 0)) return PrefetchNextWeight(job, block);
+    const bool finished = __builtin_expect(job.layer.norm.columns != 0, 1)
+                              ? SumAndNormalise(job, block, tile)
+                              : Sum(job, block, tile);
+    if (finished) ExitEarly();
+    if (!finished) PoisonLayer(job, block);
+  }
+
+ private:
+  static constexpr int kWidth = J::kWidth;
+  static constexpr int kEach = J::kEach;
+  // A thread has at most one vector. Its addends then load together with the counters, and its
+  // slots are emptied last, while nothing waits for that.
+  static constexpr bool kOnce = J::kExactFit && kLockstepThreads > 1;
+
+  struct Addends {
+    Vector of[kWidth * kEach];  // They go by distance.
+  };
+
+  static TRUESUM_INLINE bool Sum(const J& job, const Block& block, const Tile& tile) {
+    LayerShots shots(job, block, tile);
     shots.SendAddends();
     shots.sync_.ExchangeSignatures();
     if (kTwoShots) shots.ReducePart();
     shots.ForEachOffset(tile.vectors, [&](uint32_t offset) {
       Deliver(job, 0, shots.At(offset), shots.TakeSum(offset));
     });
-    if (!shots.Finish()) PoisonSlices(job, block, 0, 1);
+    return shots.Finish();
   }
 
-  static TRUESUM_INLINE void RunSumAndNorm(const J& job, const Block& block, const Tile& tile) {
+  // A thread that gives up goes on with NaN, since its cluster waits for it.
+  static TRUESUM_INLINE bool SumAndNormalise(const J& job, const Block& block, const Tile& tile) {
     auto rows = NormOf(job, tile);
-    LayerTile shots(job, block, tile);
-    shots.SendAddends();
+    LayerShots shots(job, block, tile);
     rows.Begin();
+    shots.SendAddends();
     shots.sync_.ExchangeSignatures();
     if (kTwoShots) shots.ReducePart();
     rows.AddResidual([&](uint32_t offset, const auto&) { return shots.TakeSum(offset); });
-    rows.Normalise(shots.Finish());
+    rows.Normalise();
+    return shots.Finish();
   }
 
- private:
-  static constexpr int kWidth = J::kWidth;
-  static constexpr int kEach = J::kEach;
-
   static TRUESUM_INLINE auto NormOf(const J& job, const Tile& tile) {
-    const auto first_chunk = static_cast<uint32_t>(tile.first_vector) / kWarpThreads;
-    const uint32_t row_chunks = job.norm.row_chunks();
-    const RowTile rows = {first_chunk / row_chunks, static_cast<int>(first_chunk % row_chunks),
-                          static_cast<int>(tile.vectors / kWarpThreads), job.cluster_blocks};
+    const Norm& norm = job.layer.norm;
+    const int chunk = static_cast<int>(tile.first_vector) / kWarpThreads;
+    const int row = norm.RowOf(chunk);
+    const RowTile rows = {row * norm.row_bytes(), chunk - row * norm.row_chunks(),
+                          static_cast<int>(tile.vectors / kWarpThreads), job.layer.cluster_blocks};
+    // Holding a chunk among others would take a second copy of the sum's code.
+    using Shape = NormShape<!J::kGeneric, J::kExactFit || kTwoShots ? 1 : 0, !J::kExactFit>;
     if constexpr (J::kGeneric) {
-      return RowNorm<EitherHalf, false>({job.ItsType()}, job.norm, job.slices[0].output, rows);
+      return RowNorm<EitherHalf, Shape>({job.ItsType()}, norm, job.slices[0].output, rows);
     } else {
-      return RowNorm<decltype(job.ItsFormat()), true>({}, job.norm, job.slices[0].output, rows);
+      return RowNorm<decltype(job.ItsFormat()), Shape>({}, norm, job.slices[0].output, rows);
     }
   }
 
-  TRUESUM_INLINE LayerTile(const J& job, const Block& block, const Tile& tile)
+  TRUESUM_INLINE LayerShots(const J& job, const Block& block, const Tile& tile)
       : job_(job),
         block_(block),
         first_vector_(static_cast<uint32_t>(tile.first_vector)),
         vectors_(tile.vectors),
         part_(kTwoShots ? (vectors_ + job.Ranks() - 1) / job.Ranks() : vectors_),
         counter_(&ControlAt(job, 0)->counters.rounds[block.index]),
-        state_((job.FetchParameters(), BeginCall(job))),
+        state_(BeginCall(job)),
         round_(LoadRelaxed(counter_)),
+        first_(kOnce ? LoadAddends<0>(block.thread, 0) : Addends{}),
         reducer_(job, block),
         sync_(job, block, state_, ControlAt(job, 0)) {}
 
@@ -74,7 +123,8 @@ class LayerTile {
   template <class Work>
   TRUESUM_INLINE void ForEachOffset(uint32_t vectors, Work work) const {
     TRUESUM_NO_UNROLL
-    for (uint32_t offset = block_.thread; offset < vectors; offset += block_.threads) work(offset);
+    for (uint32_t offset = block_.thread; offset < vectors; offset = job_.After(offset, block_))
+      work(offset);
   }
 
   // Returns where, in the tile, the part begins that the rank at this distance sums.
@@ -92,66 +142,61 @@ class LayerTile {
 
   // Returns the slot, in the scratch at distance `at`, for an addend from its distance `from`.
   TRUESUM_INLINE Vector* AddendSlot(int at, int from, int addend, uint32_t offset) const {
-    return InLamportSet(job_, block_, at, round_ % 2,
-                        from * job_.slot_vectors + addend * part_ + offset);
+    const uint32_t within = from * job_.slot_vectors + addend * part_;
+    if (at == 0) return InLamportSet(job_, block_, 0, round_ % 2, offset) + within;
+    return InLamportSet(job_, block_, at, round_ % 2, within + offset);
   }
   TRUESUM_INLINE Vector* SumSlot(int at, uint32_t offset) const {
     return InLamportSet(job_, block_, at, kSetOfSums, offset);
   }
 
+  // Loads a group of this rank's addends for the parts from distance kFirst on. With one shot, all
+  // ranks have the same part, which goes to distance 0.
+  template <int kFirst, int kEnd = kTwoShots ? kWidth : 1>
+  TRUESUM_INLINE Addends LoadAddends(uint32_t offset, int first) const {
+    Addends addends = {};
+    TRUESUM_UNROLL
+    for (int n = kFirst * kEach; n < kEnd * kEach; ++n) {
+      auto at = At(PartOf(n / kEach) + offset, first + n % kEach);
+      at.wanted &= offset < part_ && job_.Present(n / kEach);
+      addends.of[n] = Fetch(InputAt(job_, 0, at));
+    }
+    return addends;
+  }
+
   TRUESUM_INLINE void SendAddends() const {
     ForEachOffset(part_, [&](uint32_t offset) {
       job_.ForEachAddendGroup([&](int first) {
-        Vector addends[kEach][kWidth];
-        TRUESUM_UNROLL
-        for (int n = 0; n < kEach * (kWidth - 1); ++n) {
-          const int d = 1 + n / kEach;
-          auto at = At(PartOf(d) + offset, first + n % kEach);
-          at.wanted &= job_.Present(d) && (kTwoShots || d == 1);
-          addends[n % kEach][d] = Fetch(InputAt(job_, 0, at));
-        }
+        const Addends addends = kOnce ? first_ : LoadAddends<kTwoShots ? 1 : 0>(offset, first);
         if (!sync_.ok()) return;
         TRUESUM_UNROLL
         for (int k = 0; k < kEach; ++k) {
           job_.ForEachPeer([&](int d) {
             StoreLamport(AddendSlot(d, job_.Ranks() - d, first + k, offset),
-                         reducer_.WithoutSentinel(kTwoShots ? addends[k][d] : addends[k][1]));
+                         reducer_.WithoutSentinel(addends.of[(kTwoShots ? d : 0) * kEach + k]));
           });
         }
       });
     });
   }
 
-  // Waits for a group of each peer's addends, and loads them into addends[d * kEach + k]. An absent
-  // rank gets the first peer's, since a load behind a branch would wait for those before it.
-  TRUESUM_INLINE void Receive(int first, uint32_t offset, Vector (&addends)[kWidth * kEach]) {
-    sync_.AwaitAll([&] {
-      TRUESUM_UNROLL
-      for (int n = kEach; n < kWidth * kEach; ++n) {
-        const int from = job_.Present(n / kEach) ? n / kEach : 1;
-        addends[n] = LoadLamport(AddendSlot(0, from, first + n % kEach, offset));
-      }
-      uint32_t missing = 0;
-      TRUESUM_UNROLL
-      for (int n = kEach; n < kWidth * kEach; ++n)
-        missing |= GreatestWord(addends[n]) == kSentinel ? 1U << n / kEach : 0;
-      return missing;
-    });
-  }
-
-  // Returns the sum at this offset of this rank's part. It means nothing if the rank has given up.
+  // Returns the sum at this offset of this rank's part, or NaN if the rank has given up.
   TRUESUM_INLINE Vector Reduce(uint32_t offset) {
-    Vector addends[kWidth * kEach] = {};
-    const auto own = [&](int k) { return InputAt(job_, 0, At(PartOf(0) + offset, k)); };
+    const Addends own = kOnce || J::kGeneric ? first_ : LoadAddends<0, 1>(offset, 0);
+    Vector addends[kWidth * kEach];
+    if (kLockstepThreads == 1) Fill(addends, 0);  // GCC cannot see that Receive sets them.
     TRUESUM_UNROLL
-    for (int k = 0; k < kEach; ++k) addends[k] = Fetch(own(k));
-    job_.ForEachAddendGroup([&](int first) { Receive(first, offset, addends); });
+    for (int k = 0; k < kEach; ++k) addends[k] = own.of[k];
+    job_.ForEachAddendGroup([&](int first) {
+      sync_.Receive</*kImpatient=*/false>(
+          job_, AddendSlot(0, 0, first, offset), addends, [] { return 0U; }, part_);
+    });
     if (!sync_.ok()) return reducer_.Nan();
-    if (vectors_ <= static_cast<uint32_t>(block_.threads))
-      LetNextKernelStart(job_.releases_next_kernel);
+    if (job_.OnePass(vectors_, block_)) LetNextKernelStart(job_.releases_next_kernel);
 
     if constexpr (J::kGeneric) {
-      return reducer_.ReduceSeveral(own(0), AddendSlot(0, 0, 0, offset), part_);
+      return reducer_.ReduceSeveral(InputAt(job_, 0, At(PartOf(0) + offset)),
+                                    AddendSlot(0, 0, 0, offset), part_);
     } else {
       TRUESUM_UNROLL
       for (int n = kEach; n < kWidth * kEach; ++n) {
@@ -184,11 +229,8 @@ class LayerTile {
   // A sum is never the sentinel, since its only NaN is another one.
   TRUESUM_INLINE Vector ReceiveSum(uint32_t offset) {
     Vector sum = reducer_.Nan();
-    sync_.AwaitAll([&] {
-      sum = LoadLamport(SumSlot(0, offset));
-      if (GreatestWord(sum) != kSentinel) return 0U;
-      return 1U << (offset / part_ + job_.Ranks() - job_.rank) % job_.Ranks();
-    });
+    sync_.ReceiveOne(SumSlot(0, offset), &sum,
+                     [&] { return (offset / part_ + job_.Ranks() - job_.rank) % job_.Ranks(); });
     StoreLamport(SumSlot(0, offset), Repeat(kSentinel));
     return sum;
   }
@@ -197,14 +239,16 @@ class LayerTile {
   TRUESUM_INLINE Vector TakeSum(uint32_t offset) {
     if constexpr (kTwoShots) return ReceiveSum(offset);
     const Vector sum = Reduce(offset);
-    EmptyAddendSlots(offset);
+    if (!kOnce) EmptyAddendSlots(offset);
     return sum;
   }
 
   // Ends the round and returns true, unless one of the block's threads has given up.
   TRUESUM_INLINE bool Finish() {
+    if (kOnce && !kTwoShots)
+      ForEachOffset(part_, [&](uint32_t offset) { EmptyAddendSlots(offset); });
     const bool finished = sync_.Finish(counter_, round_ + 1);
-    LetNextKernelStart(finished && job_.releases_next_kernel);
+    LetNextKernelStart(!J::kExactFit && finished && job_.releases_next_kernel);
     return finished;
   }
 
@@ -216,25 +260,15 @@ class LayerTile {
   uint32_t* const counter_;
   const uint64_t state_;
   const uint32_t round_;
+  const Addends first_;
   const Reducer<J> reducer_;
   PeerSync sync_;
 };
 
-// A short call spends its time fetching instructions, so each case has code of its own.
 template <class J>
-struct LayerShots {
-  static TRUESUM_INLINE void Run(const J& job) {
-    job.two_shots ? RunWith<LayerTile<J, true>>(job) : RunWith<LayerTile<J, false>>(job);
-  }
-
-  template <class Shots>
-  static TRUESUM_INLINE void RunWith(const J& job) {
-    const Block block = Block::Mine();
-    const Tile tile = LamportTileOf(job, block);
-    job.norm.columns != 0 ? Shots::RunSumAndNorm(job, block, tile)
-                          : Shots::RunSum(job, block, tile);
-  }
-};
+using LayerOneShot = LayerShots<J, false>;
+template <class J>
+using LayerTwoShot = LayerShots<J, true>;
 
 }  // namespace truesum
 

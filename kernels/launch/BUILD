@@ -7,6 +7,8 @@ CODE = {
     source.removesuffix(".cu"): "//kernels/algorithms:" + source.removesuffix(".cu")
     for source in glob(["*.cu"])
 } | {
+    "layer_one_shot": "//kernels/algorithms:layer_shots",
+    "layer_two_shot": "//kernels/algorithms:layer_shots",
     "local": "//kernels/local",
     "network": "//kernels/network",
 }
@@ -15,6 +17,7 @@ cc_library(
     name = "job",
     deps = [
         "//kernels/local:job",
+        "//kernels/machine:default_rounding",
         "//kernels/network:job",
         "//kernels/protocol:job",
     ],

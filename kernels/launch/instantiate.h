@@ -54,9 +54,9 @@ const void* EntryOfVariant(int ranks) {
   return WithConstant<4>(power, [](auto p) -> const void* {
     using J = KernelJob<kVariant, 2 << decltype(p)::value>;
     static_assert(sizeof(J) == sizeof(Job));
-    if constexpr (J::kWidth <= kVariants[kVariant].most_ranks && kVariants[kVariant].Has(kKernel)) {
+    if constexpr (kVariants[kVariant].IsFor(J::kWidth) && kVariants[kVariant].Has(kKernel)) {
       constexpr bool kQuick = !J::kMayScale && FormatOf<J::kType>::kConvertsInSimd &&
-                              kKernel != Kernel::kLayerShots && J::kEach == 1;
+                              !IsLayer(kKernel) && J::kEach == 1;
       return EntryOf<Algorithm<J>, J, kQuick>();
     }
     return nullptr;

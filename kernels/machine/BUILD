@@ -25,6 +25,7 @@ cc_library(
     hdrs = [
         "machine.h",
         "rounding.h",
+        "warps.h",
     ],
     textual_hdrs = [
         "cuda.h",

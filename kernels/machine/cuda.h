@@ -25,7 +25,7 @@ struct Block {
             static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
   }
 
-  TRUESUM_INLINE int Warp() const { return thread / kWarpThreads; }
+  TRUESUM_INLINE int Warp() const { return static_cast<uint32_t>(thread) / kWarpThreads; }
   TRUESUM_INLINE int Warps() const { return threads / kWarpThreads; }
 
   // The same threads, doing the work of another block.
@@ -55,60 +55,7 @@ struct Block {
     __syncwarp();
     return __syncthreads_and(vote) != 0;
   }
-
-  // A barrier that orders the memory accesses of a cluster. Its blocks are all running after it.
-  static TRUESUM_INLINE void SyncCluster() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-#endif
-  }
 };
-
-// Calls work(lane) for each of a warp's 32 lanes, of which a GPU's thread is one.
-template <class Work>
-TRUESUM_INLINE void ForEachLane(Work work) {
-  work(static_cast<int>(threadIdx.x % kWarpThreads));
-}
-
-// Returns the sum of value_of(lane), where lanes 16 apart are added first, then those 8 apart, and
-// so on. A whole warp calls it.
-template <class ValueOf>
-TRUESUM_INLINE float SumOverLanes(ValueOf value_of) {
-  float sum = value_of(static_cast<int>(threadIdx.x % kWarpThreads));
-  TRUESUM_UNROLL
-  for (int apart = kWarpThreads / 2; apart > 0; apart /= 2)
-    sum = __fadd_rn(sum, __shfl_xor_sync(kWholeWarp, sum, apart));
-  return sum;
-}
-
-// Returns so many words that the block's threads share.
-template <int kCount>
-TRUESUM_INLINE uint32_t* SharedWords() {
-  __shared__ uint32_t words[kCount];  // NOLINT(bugprone-dynamic-static-initializers)
-  return words;
-}
-
-// Stores to one of those words in each of the cluster's so many blocks. A whole warp calls it.
-// Pairs with LoadPosted, and orders nothing else.
-TRUESUM_INLINE void PostInCluster(uint32_t* word, uint32_t value, int blocks) {
-  const auto lane = static_cast<int>(threadIdx.x % kWarpThreads);
-  if (lane >= blocks) return;
-#if __CUDA_ARCH__ >= 900
-  if (blocks > 1) {
-    asm volatile(
-        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-        " st.relaxed.cluster.shared::cluster.u32 [there], %2; }" ::"r"(
-            static_cast<uint32_t>(__cvta_generic_to_shared(word))),
-        "r"(lane), "r"(value)
-        : "memory");
-    return;
-  }
-#endif
-  *word = value;
-}
-TRUESUM_INLINE uint32_t LoadPosted(const uint32_t* word) {
-  return *static_cast<const volatile uint32_t*>(word);
-}
 
 // A programmatic dependent launch starts early, and may touch no memory before this returns.
 TRUESUM_INLINE void AwaitEarlierKernels() {
@@ -242,6 +189,13 @@ TRUESUM_INLINE void Fence() { __threadfence_system(); }
 
 TRUESUM_INLINE void Prefetch(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+// Asks L2 for so many bytes. They and the address are multiples of 16.
+TRUESUM_INLINE void PrefetchRun([[maybe_unused]] const void* address, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
 }
 
 // Tells L2 that the cache lines under a whole warp's vectors, which it has read, need never reach

@@ -30,31 +30,7 @@ struct Block {
   static int FirstInWarp(bool vote) { return vote ? 0 : -1; }
   static bool AllInWarp(bool vote) { return vote; }
   static bool Sync(bool vote) { return vote; }
-  static void SyncCluster() {}
 };
-
-template <class Work>
-void ForEachLane(Work work) {
-  for (int lane = 0; lane < kWarpThreads; ++lane) work(lane);
-}
-
-template <class ValueOf>
-float SumOverLanes(ValueOf value_of) {
-  float sums[kWarpThreads];
-  ForEachLane([&](int lane) { sums[lane] = value_of(lane); });
-  for (int apart = kWarpThreads / 2; apart > 0; apart /= 2) {
-    for (int lane = 0; lane < apart; ++lane) sums[lane] += sums[lane + apart];
-  }
-  return sums[0];
-}
-
-template <int kCount>
-uint32_t* SharedWords() {
-  thread_local uint32_t words[kCount];
-  return words;
-}
-inline void PostInCluster(uint32_t* word, uint32_t value, int /*blocks*/) { *word = value; }
-inline uint32_t LoadPosted(const uint32_t* word) { return *word; }
 
 constexpr uint32_t kSpinsBeforeHandover = 128;
 
@@ -146,6 +122,7 @@ inline void AwaitParameters(uintptr_t /*even*/) {}
 inline void LetNextKernelStart(bool /*allowed*/) {}
 inline void ExitEarly() {}
 inline void Prefetch(const void* /*address*/) {}
+inline void PrefetchRun(const void* /*address*/, int /*bytes*/) {}
 inline void Discard(const void* /*address*/) {}
 
 // No kernel boundary lies between two calls here, so the data itself must order the emptying of a

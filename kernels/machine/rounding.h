@@ -25,7 +25,6 @@ TRUESUM_INLINE float FmaDown(float a, float b, float c) { return __fmaf_rd(a, b,
 TRUESUM_INLINE float FmaUp(float a, float b, float c) { return __fmaf_ru(a, b, c); }
 TRUESUM_INLINE float DivideDownward(float a, float b) { return __fdiv_rd(a, b); }
 TRUESUM_INLINE float DivideUpward(float a, float b) { return __fdiv_ru(a, b); }
-TRUESUM_INLINE float ReciprocalNearest(float a) { return __frcp_rn(a); }
 TRUESUM_INLINE float ReciprocalRootNearest(float a) { return __frsqrt_rn(a); }
 
 #else
@@ -61,7 +60,6 @@ TRUESUM_INLINE float AddDown(float a, float b) { return AddToward<-1>(a, b); }
 TRUESUM_INLINE float AddUp(float a, float b) { return AddToward<1>(a, b); }
 TRUESUM_INLINE float FmaDown(float a, float b, float c) { return AddToward<-1>(double{a} * b, c); }
 TRUESUM_INLINE float FmaUp(float a, float b, float c) { return AddToward<1>(double{a} * b, c); }
-TRUESUM_INLINE float ReciprocalNearest(float a) { return 1 / a; }
 // No float's reciprocal root is so near a rounding boundary that a double would cross it.
 TRUESUM_INLINE float ReciprocalRootNearest(float a) {
   return static_cast<float>(1 / std::sqrt(double{a}));

@@ -20,6 +20,7 @@ cc_library(
 cc_library(
     name = "norm",
     hdrs = [
+        "elementwise.h",
         "row_norm.h",
         "separate_norm.h",
     ],

@@ -14,46 +14,63 @@ struct Tiles {
   bool releases_next_kernel;
 };
 
-template <bool kAligned, class WithItsFormat>
+// One chunk a warp finishes a few rows soonest. Four keep more loads in flight for many.
+using FewRows = NormShape<true, 1, false>;
+using ManyRows = NormShape<true, 4, false>;
+using AnyRows = NormShape<false, 1, true>;
+
+template <class Shape, class WithItsFormat>
 TRUESUM_INLINE void RunTile(WithItsFormat format, const Tiles& tiles) {
   const int64_t first_row = int64_t{blockIdx.x} * tiles.tile_rows;
   const int64_t left = tiles.job.rows - first_row;
   const int rows = left < tiles.tile_rows ? static_cast<int>(left) : tiles.tile_rows;
-  NormaliseRows<kAligned>(format, tiles.job, first_row, rows, [&] {
+  NormaliseRows<Shape>(format, tiles.job, first_row, rows, [&] {
     AwaitEarlierKernels();
     LetNextKernelStart(tiles.releases_next_kernel);
   });
 }
 
-template <Type kType>
+template <Type kType, class Shape>
 __global__ void __launch_bounds__(kMostThreads) AlignedNorm(const __grid_constant__ Tiles tiles) {
-  RunTile</*kAligned=*/true>(OneFormat<FormatOf<kType>>(), tiles);
+  RunTile<Shape>(OneFormat<FormatOf<kType>>(), tiles);
 }
 
 __global__ void __launch_bounds__(kMostThreads) AnyNorm(const __grid_constant__ Tiles tiles) {
-  RunTile</*kAligned=*/false>(EitherHalf{tiles.job.type}, tiles);
+  RunTile<AnyRows>(EitherHalf{tiles.job.type}, tiles);
+}
+
+template <class Shape>
+const void* EntryFor(Type type) {
+  return reinterpret_cast<const void*>(type == Type::kBf16 ? &AlignedNorm<Type::kBf16, Shape>
+                                                           : &AlignedNorm<Type::kFp16, Shape>);
 }
 
 }  // namespace
 
-std::array<const void*, 3> NormEntries() {
-  return {reinterpret_cast<const void*>(&AlignedNorm<Type::kBf16>),
-          reinterpret_cast<const void*>(&AlignedNorm<Type::kFp16>),
-          reinterpret_cast<const void*>(&AnyNorm)};
+std::array<const void*, 5> NormEntries() {
+  return {reinterpret_cast<const void*>(&AnyNorm), EntryFor<FewRows>(Type::kBf16),
+          EntryFor<FewRows>(Type::kFp16), EntryFor<ManyRows>(Type::kBf16),
+          EntryFor<ManyRows>(Type::kFp16)};
 }
 
 cudaError_t Launch(const NormJob& job, const LaunchOptions& options, bool releases_next_kernel,
                    cudaStream_t stream) {
-  constexpr int kFewestWarps = 8;  // Short rows share a block.
+  constexpr int kFewestWarps = 4;  // Short rows share a block.
+  constexpr int kMostWarps = kMostThreads / kWarpThreads;
+  const int64_t kFewChunks = getenv("X_FEW") ? atoi(getenv("X_FEW")) : 256;
   const int row_chunks = job.norm.row_chunks();
-  const Tiles tiles = {job, std::max(1, kFewestWarps / row_chunks), releases_next_kernel};
   const uintptr_t bits =
       reinterpret_cast<uintptr_t>(job.input) | reinterpret_cast<uintptr_t>(job.output);
-  const bool aligned = job.norm.IsAligned() && bits % kVectorBytes == 0;
-  return LaunchKernel(NormEntries()[aligned ? static_cast<int>(job.type) : 2], &tiles,
+  const bool regular = job.norm.IsAligned() && bits % kVectorBytes == 0 &&
+                       row_chunks <= kMostWarps * ManyRows::kHeld;
+  const bool many = regular && (row_chunks > kMostWarps || job.rows * row_chunks > kFewChunks);
+  const void* entry = many ? EntryFor<ManyRows>(job.type) : EntryFor<FewRows>(job.type);
+  const int held = many ? ManyRows::kHeld : 1;
+  const Tiles tiles = {job, std::max(1, kFewestWarps * held / row_chunks), releases_next_kernel};
+  const auto warps = static_cast<int>(DivideUp(int64_t{tiles.tile_rows} * row_chunks, held));
+  return LaunchKernel(regular ? entry : reinterpret_cast<const void*>(&AnyNorm), &tiles,
                       static_cast<int>(DivideUp(job.rows, tiles.tile_rows)),
-                      std::min(kMostThreads, tiles.tile_rows * row_chunks * kWarpThreads), options,
-                      stream);
+                      std::min(kMostWarps, warps) * kWarpThreads, options, stream);
 }
 
 }  // namespace truesum

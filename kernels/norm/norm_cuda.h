@@ -13,7 +13,7 @@
 namespace truesum {
 
 // The kernels, for loading them early.
-std::array<const void*, 3> NormEntries();
+std::array<const void*, 5> NormEntries();
 
 cudaError_t Launch(const NormJob& job, const LaunchOptions& options, bool releases_next_kernel,
                    cudaStream_t stream);

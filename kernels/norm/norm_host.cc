@@ -8,7 +8,7 @@ namespace truesum {
 void RunOnHost(const NormJob& job) {
   WithDefaultRounding([&] {
     for (int64_t row = 0; row < job.rows; ++row)
-      NormaliseRows</*kAligned=*/false>(EitherHalf{job.type}, job, row, 1, [] {});
+      NormaliseRows<NormShape<false, 0, true>>(EitherHalf{job.type}, job, row, 1, [] {});
   });
 }
 

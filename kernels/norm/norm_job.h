@@ -15,20 +15,35 @@ constexpr int kMaxTileChunks = 512;
 constexpr int kMaxNormColumns = kMaxTileChunks * kChunkColumns;
 
 struct Norm {
+  static constexpr int kReciprocalBits = 19;
+
   const char* weight = nullptr;
   const char* residual = nullptr;  // This may be null, as may the next.
   char* new_residual = nullptr;
   int columns = 0;  // It is 0 if there is no norm.
   float epsilon = 0;
+  // These two save a kernel its divisions.
+  float reciprocal_columns = 0;
+  uint32_t reciprocal_chunks = 0;
 
-  constexpr int row_chunks() const { return (columns + kChunkColumns - 1) / kChunkColumns; }
+  // It needs the default floating-point environment.
+  void SetColumns(int length) {
+    columns = length;
+    reciprocal_columns = 1 / static_cast<float>(length);
+    reciprocal_chunks = DivideUp(1 << kReciprocalBits, row_chunks());
+  }
+
+  constexpr int row_bytes() const { return columns * int{sizeof(uint16_t)}; }
+  constexpr int row_chunks() const { return (columns + kChunkColumns - 1U) / kChunkColumns; }
+  // The chunk must be below 2^13, and times row_chunks() below 2^19.
+  constexpr int RowOf(int chunk) const {
+    return static_cast<int>(chunk * reciprocal_chunks >> kReciprocalBits);
+  }
 
   // Returns whether all vectors of its tensors are whole and on 16-byte boundaries.
   bool IsAligned() const {
     const auto bits = [](const char* address) { return reinterpret_cast<uintptr_t>(address); };
-    return (bits(weight) | bits(residual) | bits(new_residual) | columns * sizeof(uint16_t)) %
-               kVectorBytes ==
-           0;
+    return (bits(weight) | bits(residual) | bits(new_residual) | row_bytes()) % kVectorBytes == 0;
   }
 };
 

@@ -3,14 +3,13 @@
 //
 // The order in which a row's squares are added depends only on its length. A thread adds those of
 // its vector in turn, a tree adds a chunk's 32 vectors, and lane i of a second tree takes the
-// chunks i, i + 32 and so on. The blocks of a cluster may share one row. They then post their
-// chunks' sums in each other's shared memory, over a sentinel, which needs no fence.
+// chunks i, i + 32 and so on. The blocks of a cluster may share one row.
 
 #ifndef TRUESUM_KERNELS_NORM_ROW_NORM_H_
 #define TRUESUM_KERNELS_NORM_ROW_NORM_H_
 
-#include "kernels/arithmetic/formats.h"
-#include "kernels/machine/rounding.h"
+#include "kernels/machine/warps.h"
+#include "kernels/norm/elementwise.h"
 #include "kernels/norm/norm_job.h"
 #include "kernels/sum/cursor.h"
 
@@ -18,8 +17,8 @@ namespace truesum {
 
 // A tile is either whole rows, or an equal share of the one row that its cluster has.
 struct RowTile {
-  int64_t first_row;
-  int first_chunk;  // Within that row.
+  int64_t first_row_bytes;  // Its first row lies so far into the tensors.
+  int first_chunk;          // Within that row.
   int chunks;
   int cluster_blocks;
 };
@@ -33,14 +32,24 @@ struct EitherHalf {
   Type type;
 };
 
-// Every thread of the block calls each of the steps, in the order given here.
-template <class WithItsFormat, bool kAligned>
+// What a kernel knows of its tiles. A warp holds its first kHeld chunks in registers. Only with
+// kMayHaveMore are there others, which wait in the output for their row's factor.
+template <bool kAlignedTensors, int kHeldChunks, bool kMoreChunks>
+struct NormShape {
+  static constexpr bool kAligned = kAlignedTensors;
+  static constexpr int kHeld = kLockstepThreads > 1 ? kHeldChunks : 0;
+  static constexpr bool kMayHaveMore = kMoreChunks || kHeld == 0;
+};
+
+// Every thread of the block calls each of the steps up to Normalise, in the order given here.
+template <class WithItsFormat, class Shape>
 class RowNorm {
  public:
-  // Where a vector lies in the tensors.
+  // Where a vector lies.
   struct Place {
-    int64_t row;
+    int row_chunk;  // The row's first, counting from that of the tile's first row.
     int column_bytes;
+    int64_t bytes;  // From the start of a tensor.
   };
 
   // This touches no tensor, and so may come before AwaitEarlierKernels.
@@ -50,117 +59,151 @@ class RowNorm {
         output_(output),
         tile_(tile),
         block_(Block::Mine()),
-        own_place_(PlaceOf(block_.Warp(), block_.thread % kLockstepThreads)),
-        squares_(SharedWords<kMaxTileChunks>()) {
-    if (tile.cluster_blocks == 1) return;
-    for (int i = block_.thread; i < norm.row_chunks(); i += block_.threads)
-      squares_[i] = kNotPosted;
-    Block::SyncCluster();
+        squares_(tile.cluster_blocks, norm.row_chunks()) {
+    if (Shape::kHeld != 1) return;
+    const Place place = PlaceOf(block_.Warp(), OwnLane());
+    place_ = {static_cast<int>(ComputedNow(place.row_chunk)),
+              static_cast<int>(ComputedNow(place.column_bytes)), place.bytes};
   }
 
-  // Starts to load what this thread's first vector needs, so that it comes while the sum does.
+  // Starts to load what the held chunks need, so that it comes while the sum does.
   TRUESUM_INLINE void Begin() {
-    if (kLockstepThreads == 1 || block_.Warp() >= tile_.chunks) return;
-    own_weight_ = Weight(own_place_);
-    own_ = Read(norm_.residual, own_place_);
+    ForEachHeld([&](int i, int chunk) {
+      held_[i] = Read(norm_.residual, HeldPlace(chunk));
+      if (Shape::kHeld == 1) weight_ = Weight(place_);
+    });
   }
 
   // sum_at(offset, place) gives the vector that lies so many into the tile, if all rows are whole
   // chunks. It is also asked for the vectors that pad a short chunk, and must give zeros there.
   template <class SumAt>
   TRUESUM_INLINE void AddResidual(SumAt sum_at) {
-    ForEachChunk([&](int chunk, bool own) {
-      const float squares = SumOverLanes([&](int lane) {
-        const Place place = own ? own_place_ : PlaceOf(chunk, lane);
-        const Vector residual = own ? own_ : Read(norm_.residual, place);
-        const Vector h = Combine(sum_at(chunk * kWarpThreads + lane, place), residual, AddNearest);
-        Write(norm_.new_residual, place, h);
-        own ? void(own_ = h) : Write(output_, place, h);
-        return SquaresOf(h);
+    squares_.AwaitCluster();
+    Vector sums[kSlots];
+    ForEachHeld([&](int i, int chunk) {
+      sums[i] = sum_at(chunk * kWarpThreads + OwnLane(), HeldPlace(chunk));
+    });
+    ForEachHeld([&](int i, int chunk) {
+      PostSquares(chunk,
+                  [&](int) { return Keep(HeldPlace(chunk), held_[i] = Added(sums[i], held_[i])); });
+    });
+    ForEachOther([&](int chunk) {
+      PostSquares(chunk, [&](int lane) {
+        const Place place = PlaceOf(chunk, lane);
+        const Vector residual = Read(norm_.residual, place);
+        const Vector h = Added(sum_at(chunk * kWarpThreads + lane, place), residual);
+        Write(output_, place, h);
+        return Keep(place, h);
       });
-      PostInCluster(squares_ + tile_.first_chunk + chunk, BitsOfFloat(squares),
-                    tile_.cluster_blocks);
     });
   }
 
-  // A barrier of the block must come first. Unless the sum is `right`, both outputs become NaN.
-  TRUESUM_INLINE void Normalise(bool right) const {
-    ForEachChunk([&](int chunk, bool own) {
-      const float factor = FactorOf(own ? own_place_.row : PlaceOf(chunk, 0).row);
+  TRUESUM_INLINE void Normalise() const {
+    squares_.AwaitAll();
+    ForEachHeld([&](int i, int chunk) {
+      const Place place = HeldPlace(chunk);
+      const Vector weight = Shape::kHeld == 1 ? weight_ : Weight(place);
+      Write(output_, place, Scaled(held_[i], FactorOf(place.row_chunk), weight));
+    });
+    ForEachOther([&](int chunk) {
+      const float factor = FactorOf(PlaceOf(chunk, 0).row_chunk);
       ForEachLane([&](int lane) {
-        const Place place = own ? own_place_ : PlaceOf(chunk, lane);
-        const Vector h = own ? own_ : Read(output_, place);
-        const Vector weight = own ? own_weight_ : Weight(place);
-        const Vector scaled =
-            Combine(h, h, [&](float a, float) { return MultiplyNearest(a, factor); });
-        const Vector nan = Repeat(FormatOf<Type::kBf16>::kNanWord);
-        if (!right) Write(norm_.new_residual, place, nan);
-        Write(output_, place, right ? Combine(scaled, weight, MultiplyNearest) : nan);
+        const Place place = PlaceOf(chunk, lane);
+        Write(output_, place, Scaled(Read(output_, place), factor, Weight(place)));
       });
     });
   }
 
   // Gives -0, which changes no sum, if there is no such tensor.
   TRUESUM_INLINE Vector Read(const char* tensor, const Place& place) const {
-    auto from = CursorAt(tensor, place);
-    if (!kAligned && tensor == nullptr) return Repeat(kNegativeZeros);
-    if (tensor == nullptr) from.bytes_left = 0;
-    return Fetch(from, kNegativeZeros);
+    return ReadAt(tensor, place.bytes, place);
   }
 
  private:
-  static constexpr uint32_t kNotPosted = 0xFFFFFFFF;  // No sum of squares is this NaN.
+  static constexpr int kSlots = Shape::kHeld > 0 ? Shape::kHeld : 1;
   static constexpr uint32_t kNegativeZeros = FormatOf<Type::kBf16>::kIdentityWord;
 
-  // A warp's first chunk is its `own`, and stays in registers. The others wait in the output.
+  TRUESUM_INLINE int OwnLane() const {
+    return static_cast<uint32_t>(block_.thread) % kLockstepThreads;
+  }
+
+  // Calls work(i, chunk) for the i-th chunk that this warp holds.
   template <class Work>
-  TRUESUM_INLINE void ForEachChunk(Work work) const {
-    TRUESUM_NO_UNROLL
-    for (int chunk = block_.Warp(); chunk < tile_.chunks; chunk += block_.Warps())
-      work(chunk, kLockstepThreads > 1 && chunk == block_.Warp());
+  TRUESUM_INLINE void ForEachHeld(Work work) const {
+    TRUESUM_UNROLL
+    for (int i = 0; i < Shape::kHeld; ++i) {
+      const int chunk = block_.Warp() + i * block_.Warps();
+      if (chunk < tile_.chunks) work(i, chunk);
+    }
+  }
+
+  template <class Work>
+  TRUESUM_INLINE void ForEachOther([[maybe_unused]] Work work) const {
+    if constexpr (Shape::kMayHaveMore) {
+      TRUESUM_NO_UNROLL
+      for (int chunk = block_.Warp() + Shape::kHeld * block_.Warps(); chunk < tile_.chunks;
+           chunk += block_.Warps()) {
+        work(chunk);
+      }
+    }
+  }
+
+  // Posts the sum of the squares of h_at(lane).
+  template <class HAt>
+  TRUESUM_INLINE void PostSquares(int chunk, HAt h_at) const {
+    squares_.Post(tile_.first_chunk + chunk,
+                  SumOverLanes([&](int lane) { return SquaresOf(h_at(lane)); }));
+  }
+
+  TRUESUM_INLINE Vector Keep(const Place& place, const Vector& h) const {
+    if (norm_.new_residual != nullptr) Write(norm_.new_residual, place, h);
+    return h;
   }
 
   TRUESUM_INLINE Place PlaceOf(int chunk, int lane) const {
-    const auto from_first_row = static_cast<uint32_t>(tile_.first_chunk + chunk);
-    const auto row_chunks = static_cast<uint32_t>(norm_.row_chunks());
-    return {tile_.first_row + from_first_row / row_chunks,
-            (static_cast<int>(from_first_row % row_chunks) * kWarpThreads + lane) * kVectorBytes};
+    const int row = norm_.RowOf(tile_.first_chunk + chunk);
+    const int row_chunk = row * norm_.row_chunks();
+    const int column_bytes =
+        ((tile_.first_chunk + chunk - row_chunk) * kWarpThreads + lane) * kVectorBytes;
+    return {row_chunk, column_bytes,
+            tile_.first_row_bytes + (row * norm_.row_bytes() + column_bytes)};
+  }
+  TRUESUM_INLINE Place HeldPlace(int chunk) const {
+    return Shape::kHeld == 1 ? place_ : PlaceOf(chunk, OwnLane());
   }
 
-  TRUESUM_INLINE Cursor<uint16_t> CursorAt(const char* tensor, const Place& place) const {
-    const int row_bytes = norm_.columns * int{sizeof(uint16_t)};
+  TRUESUM_INLINE Cursor<uint16_t> CursorAt(const char* tensor, int64_t offset,
+                                           const Place& place) const {
     // The tensor may be null.
-    const uintptr_t row = reinterpret_cast<uintptr_t>(tensor) + place.row * row_bytes;
-    auto* address = reinterpret_cast<char*>(row + place.column_bytes);  // NOLINT(performance-*)
-    return {address, row_bytes - place.column_bytes, address,
-            kAligned ? Alignment::kAligned : Alignment::kRagged, /*stays_cached=*/true};
+    auto* address = reinterpret_cast<char*>(  // NOLINT(performance-no-int-to-ptr)
+        reinterpret_cast<uintptr_t>(tensor) + offset);
+    return {address, norm_.row_bytes() - place.column_bytes, address,
+            Shape::kAligned ? Alignment::kAligned : Alignment::kRagged, /*stays_cached=*/true};
   }
 
+  TRUESUM_INLINE Vector ReadAt(const char* tensor, int64_t offset, const Place& place) const {
+    if (!Shape::kAligned && tensor == nullptr) return Repeat(kNegativeZeros);
+    auto from = CursorAt(tensor, offset, place);
+    if (tensor == nullptr) from.bytes_left = 0;
+    return Fetch(from, kNegativeZeros);
+  }
   TRUESUM_INLINE Vector Weight(const Place& place) const {
-    return Read(norm_.weight, {0, place.column_bytes});
+    return ReadAt(norm_.weight, place.column_bytes, place);
   }
 
   TRUESUM_INLINE void Write(char* tensor, const Place& place, const Vector& v) const {
-    const auto to = CursorAt(tensor, place);
-    if (tensor == nullptr || to.bytes_left <= 0) return;
-    kAligned ? StoreCached(to.address, v) : Store(to, v);
+    const auto to = CursorAt(tensor, place.bytes, place);
+    if (to.bytes_left > 0) Shape::kAligned ? StoreCached(to.address, v) : Store(to, v);
   }
 
-  // Returns operation(a, b) for each element, rounded to the format.
-  template <class Operation>
-  TRUESUM_INLINE Vector Combine(const Vector& a, const Vector& b, Operation operation) const {
+  TRUESUM_INLINE Vector Added(const Vector& a, const Vector& b) const {
+    return format_([&](auto format) { return AddElements<decltype(format)>(a, b); });
+  }
+  TRUESUM_INLINE Vector Scaled(const Vector& h, float factor, const Vector& weight) const {
     return format_([&](auto format) {
       using Format = decltype(format);
-      Vector result;
-      TRUESUM_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const auto at = [&](int n) {
-          return operation(FloatAt<Format>(a, n), FloatAt<Format>(b, n));
-        };
-        const float pair[] = {at(2 * i), at(2 * i + 1)};
-        Format::Pack(pair, &result.words[i]);
-      }
-      return result;
+      const auto times_factor = [&](float x, float) { return MultiplyNearest(x, factor); };
+      return MultiplyElements<Format>(InFloats<Format>(h, h, times_factor), weight);
     });
   }
 
@@ -176,21 +219,16 @@ class RowNorm {
     });
   }
 
-  // The other blocks of a cluster post even if they have given up, so this wait ends.
-  TRUESUM_INLINE float FactorOf(int64_t row) const {
+  TRUESUM_INLINE float FactorOf(int row_chunk) const {
     const int chunks = norm_.row_chunks();
-    const uint32_t* posted = squares_ + static_cast<int>(row - tile_.first_row) * chunks;
     const float squares = SumOverLanes([&](int lane) {
       float sum = 0;
       TRUESUM_NO_UNROLL
-      for (int i = lane; i < chunks; i += kWarpThreads) {
-        uint32_t bits = LoadPosted(posted + i);
-        while (bits == kNotPosted) bits = LoadPosted(posted + i);
-        sum = AddNearest(sum, FloatOfBits(bits));
-      }
+      for (int i = lane; i < chunks; i += kWarpThreads)
+        sum = AddNearest(sum, squares_[row_chunk + i]);
       return sum;
     });
-    return ReciprocalRootNearest(FmaNearest(squares, share_, norm_.epsilon));
+    return ReciprocalRootNearest(FmaNearest(squares, norm_.reciprocal_columns, norm_.epsilon));
   }
 
   const WithItsFormat format_;
@@ -198,11 +236,11 @@ class RowNorm {
   char* const output_;
   const RowTile tile_;
   const Block block_;
-  const Place own_place_;
-  uint32_t* const squares_;
-  const float share_ = ReciprocalNearest(static_cast<float>(norm_.columns));
-  Vector own_weight_ = {};
-  Vector own_ = {};  // This is the residual at first, and then its sum with the input.
+  const SharedFloats<kMaxTileChunks> squares_;
+  // A warp that holds just one chunk has these ready when the sum comes.
+  Place place_ = {};
+  Vector weight_ = {};
+  Vector held_[kSlots] = {};  // These are the residual at first, and then its sum with the input.
 };
 
 }  // namespace truesum

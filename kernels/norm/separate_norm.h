@@ -7,17 +7,16 @@
 
 namespace truesum {
 
-// Does so many rows, from `first_row` on. begin() must come before any access to memory.
-template <bool kAligned, class WithItsFormat, class Begin>
+// Does so many rows, from `first_row` on. begin() comes before any access to memory.
+template <class Shape, class WithItsFormat, class Begin>
 TRUESUM_INLINE void NormaliseRows(WithItsFormat format, const NormJob& job, int64_t first_row,
                                   int rows, Begin begin) {
-  const RowTile tile = {first_row, 0, rows * job.norm.row_chunks(), 1};
-  RowNorm<WithItsFormat, kAligned> norm(format, job.norm, job.output, tile);
+  const RowTile tile = {first_row * job.norm.row_bytes(), 0, rows * job.norm.row_chunks(), 1};
+  RowNorm<WithItsFormat, Shape> norm(format, job.norm, job.output, tile);
   begin();
   norm.Begin();
   norm.AddResidual([&](int, const auto& place) { return norm.Read(job.input, place); });
-  Block::Sync(true);
-  norm.Normalise(true);
+  norm.Normalise();
 }
 
 }  // namespace truesum

@@ -71,17 +71,17 @@ int64_t LamportBytes(const Layout& layout) {
   return int64_t{layout.lamport_slot_vectors} * layout.blocks * int64_t{sizeof(Vector)};
 }
 
-int64_t LayerTileFor(int64_t vectors, const Norm& norm, int blocks, int cluster_blocks) {
-  if (norm.columns == 0) return LamportTileFor(vectors, blocks);
-  const int64_t row = int64_t{norm.row_chunks()} * kWarpThreads;
-  return cluster_blocks > 1 ? row / cluster_blocks : row * DivideUp(vectors / row, blocks);
+int64_t LayerTileFor(int64_t vectors, const Layer& layer, int blocks) {
+  if (layer.norm.columns == 0) return LamportTileFor(vectors, blocks);
+  const int64_t row = int64_t{layer.norm.row_chunks()} * kWarpThreads;
+  return layer.cluster_blocks > 1 ? row / layer.cluster_blocks
+                                  : row * DivideUp(vectors / row, blocks);
 }
 
 Job SyncJob(const Peers& peers) {
   Job job = {};
   job.ranks = peers.layout.ranks;
   job.rank = peers.rank;
-  job.cluster_blocks = 1;
   job.status_page = peers.status_page;
   job.inbox = peers.scratch[peers.rank];
   for (int distance = 0; distance < job.ranks; ++distance) {
@@ -98,7 +98,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   const Sum& sum = reduction.sum;
   const int64_t element_bytes = InfoOf(sum.type).element_bytes;
   // Where no sum travels, each rank computes the whole of its own output.
-  const bool layer = reduction.kernel == Kernel::kLayerShots;
+  const bool layer = IsLayer(reduction.kernel);
   const bool divided =
       shape.gathers() && reduction.kernel != Kernel::kOneShot && !layer && !reduction.reads_all;
   const bool direct = reduction.kernel == Kernel::kDirect;
@@ -140,16 +140,13 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     job.whole_vectors = std::min(job.whole_vectors, made.bytes / kVectorBytes);
   }
   std::fill(job.slices + shape.ranks, job.slices + kMaxPeerRanks, job.slices[0]);
-  job.aligned = address_bits % kVectorBytes == 0 && reduction.norm.IsAligned();
+  job.aligned = address_bits % kVectorBytes == 0 && reduction.layer.norm.IsAligned();
 
   Layout allowed = peers.layout;
   allowed.blocks = std::min(allowed.blocks, reduction.max_blocks);
   if (layer) {
-    job.two_shots = reduction.layer.two_shots;
-    job.cluster_blocks = reduction.layer.cluster_blocks;
-    job.norm = reduction.norm;
-    const int64_t tile =
-        LayerTileFor(job.slice_vectors, job.norm, allowed.blocks, job.cluster_blocks);
+    job.layer = reduction.layer;
+    const int64_t tile = LayerTileFor(job.slice_vectors, job.layer, allowed.blocks);
     DivideForLamport(allowed, tile, &job);
   } else if (job.uses_lamport()) {
     const int64_t tile = std::min<int64_t>(allowed.lamport_slot_vectors,

@@ -10,8 +10,16 @@
 
 namespace truesum {
 
-enum class Kernel : uint8_t { kOneShot, kTwoShot, kPipeline, kDirect, kLayerShots };
-constexpr int kKernelCount = static_cast<int>(Kernel::kLayerShots) + 1;
+enum class Kernel : uint8_t {
+  kOneShot,
+  kTwoShot,
+  kPipeline,
+  kDirect,
+  kLayerOneShot,
+  kLayerTwoShot
+};
+constexpr int kKernelCount = static_cast<int>(Kernel::kLayerTwoShot) + 1;
+constexpr bool IsLayer(Kernel kernel) { return kernel >= Kernel::kLayerOneShot; }
 
 // How the pipeline hands a rank's addends to their owner. The other kernels ignore it. A team
 // whose other calls add atomically needs kStoreAndClear, which leaves the staging buffer as they
@@ -25,6 +33,18 @@ struct PeerSlice {
   const char* input;
   char* output;  // It is equally far from a 16-byte boundary at every distance.
   int64_t bytes;
+};
+
+// What only a layer's kernels read.
+struct Layer {
+  Norm norm = {};          // If there is one, its rows are whole chunks.
+  int cluster_blocks = 1;  // So many blocks share a row.
+  // So many more blocks, after the working ones, ask the cache for the start of each row of the
+  // next weight. Its rows are as long as the norm's.
+  int prefetch_blocks = 0;
+  int prefetch_bytes = 0;
+  int next_rows = 0;
+  const char* next_weight = nullptr;
 };
 
 // Each cache line of a kernel's parameters that a small call reads adds about 0.1 microseconds. So
@@ -55,11 +75,8 @@ struct Job {
   int group_blocks;  // Of each group of this many, one block stays to wait for a late peer.
   Kernel kernel;
   uint8_t variant;  // This is a row of variants.h that suits the job.
-  // Only the layer's kernel reads these four.
   uint8_t rank;
-  bool two_shots;
-  int cluster_blocks;
-  Norm norm;
+  Layer layer;
   Vector* staging[kMaxPeerRanks];  // They go by distance.
   char* inbox;  // This rank's scratch. If that is host memory, slices[0] has the other Control.
 
@@ -71,8 +88,7 @@ struct Job {
   }
   constexpr bool in_host_memory() const { return inbox != slices[0].scratch; }
   constexpr bool uses_lamport() const {
-    return kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot ||
-           kernel == Kernel::kLayerShots;
+    return kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot || IsLayer(kernel);
   }
 };
 static_assert(offsetof(Job, slices) == 64);
@@ -87,12 +103,6 @@ struct Peers {
   char* control;                       // If the scratch is host memory, this is the other Control.
 };
 
-// What is chosen for the layer's kernel.
-struct LayerChoice {
-  int cluster_blocks = 1;  // So many blocks share a row.
-  bool two_shots = false;
-};
-
 // A call, with all that the planner has chosen for it.
 struct Reduction {
   Sum sum;
@@ -104,8 +114,7 @@ struct Reduction {
   bool releases_next_kernel = true;
   int max_blocks = kMaxBlocks;
   Signature signature = {};
-  LayerChoice layer = {};
-  Norm norm = {};  // The layer's kernel may have one, if its rows are whole chunks.
+  Layer layer = {};
   // The direct kernel needs the other ranks' tensors too. These go by rank.
   const char* peer_inputs[kMaxPeerRanks] = {};
   char* peer_outputs[kMaxPeerRanks] = {};
@@ -115,13 +124,13 @@ struct Reduction {
 // whole output.
 int64_t LamportBytes(const Layout& layout);
 
-// Returns the vectors of the layer's kernel's tile, for an output of so many on at most so many
+// Returns the vectors of a layer's tile, for an output of so many on at most so many
 // blocks.
-int64_t LayerTileFor(int64_t vectors, const Norm& norm, int blocks, int cluster_blocks);
+int64_t LayerTileFor(int64_t vectors, const Layer& layer, int blocks);
 
 // The division of work depends only on what all ranks share, and never on a pointer. One or two
 // shots must fit the Lamport buffers of the blocks that they may use, and a direct call must have
-// no root. Only the pipeline and the layer's kernel take several addends a rank, and a slot must
+// no root. Only the pipeline and a layer's kernels take several addends a rank, and a slot must
 // hold a vector of each. The job has the generic variant.
 Job MakeJob(const Peers& peers, const Reduction& reduction);
 

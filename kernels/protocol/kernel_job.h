@@ -105,9 +105,9 @@ struct KernelJob : Job {
   }
 
   // Fetches the cache lines of the slices together. Otherwise each would stall the thread where it
-  // is first used, one after the other, which shows in the shortest calls.
-  TRUESUM_INLINE void FetchParameters() const {
-    uintptr_t even = 0;
+  // is first used, one after the other, which shows in the shortest calls. A word that is
+  // `even` and made of other parameters has those fetched too.
+  TRUESUM_INLINE void FetchParameters(uintptr_t even = 0) const {
     TRUESUM_UNROLL
     for (int d = 1; d < kWidth; d += 2) even |= reinterpret_cast<uintptr_t>(slices[d].scratch);
     AwaitParameters(even);

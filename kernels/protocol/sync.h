@@ -42,10 +42,15 @@ TRUESUM_RARE bool ReportWait(const Job& job, uint32_t missing) {
   return true;
 }
 
-// Does the same for the peers whose slots[d * job.slot_vectors] is empty, and for `others`.
-TRUESUM_RARE bool ReportMissingData(const Job& job, const Vector* slots, uint32_t others) {
+// Does the same for `others`, and for the peers with an empty one among their `each` slots. Those
+// lie `stride` apart, from slots[d * job.slot_vectors] on.
+TRUESUM_RARE bool ReportMissingData(const Job& job, const Vector* slots, int each, uint32_t stride,
+                                    uint32_t others) {
   for (int d = 1; d < job.ranks; ++d) {
-    if (GreatestWord(LoadLamport(slots + d * job.slot_vectors)) == kSentinel) others |= 1U << d;
+    for (int k = 0; k < each; ++k) {
+      if (GreatestWord(LoadLamport(slots + d * job.slot_vectors + k * stride)) == kSentinel)
+        others |= 1U << d;
+    }
   }
   return ReportWait(job, others);
 }
@@ -133,24 +138,28 @@ class PeerSync {
   // kImpatient it soon gives up, and then neither tells the host nor fails the rank. It also waits
   // until poll() returns no distance. Pairs with a StoreLamport. An absent rank gets the first
   // peer's vector, since a load behind a branch would wait for those before it.
-  template <bool kImpatient, class J, int kWidth, class Poll>
-  TRUESUM_INLINE void Receive(const J& job, const Vector* slots, Vector (&vectors)[kWidth],
-                              Poll poll) {
+  // Where a rank has J::kEach addends, `stride` apart, they go to vectors[d * J::kEach + k].
+  template <bool kImpatient, class J, int kCount, class Poll>
+  TRUESUM_INLINE void Receive(const J& job, const Vector* slots, Vector (&vectors)[kCount],
+                              Poll poll, uint32_t stride = 0) {
+    constexpr int kEach = J::kEach;
     while (ok_) {
-      vectors[1] = LoadLamport(slots + job_.slot_vectors);  // Without this, clang merges the loops.
+      vectors[kEach] = LoadLamport(slots + job_.slot_vectors);  // Or else clang merges the loops.
       TRUESUM_UNROLL
-      for (int d = 2; d < kWidth; ++d)
-        vectors[d] = LoadLamport(slots + (job.Present(d) ? d : 1) * job_.slot_vectors);
+      for (int n = kEach + 1; n < kCount; ++n) {
+        const int d = job.Present(n / kEach) ? n / kEach : 1;
+        vectors[n] = LoadLamport(slots + (d * job_.slot_vectors + n % kEach * stride));
+      }
       const uint32_t others = poll();
       uint32_t greatest = 0;
       TRUESUM_UNROLL
-      for (int d = 1; d < kWidth; ++d) greatest = GreatestWord(vectors[d], greatest);
+      for (int n = kEach; n < kCount; ++n) greatest = GreatestWord(vectors[n], greatest);
       if (greatest != kSentinel && others == 0) return;
       Pause(++spins_);
       if (kImpatient) {
         ok_ = spins_ < kSpinsBeforeHandover;
       } else if (spins_ % kSpinsPerReport == 0) {
-        ok_ = ReportMissingData(job_, slots, others);
+        ok_ = ReportMissingData(job_, slots, kEach, stride, others);
       }
     }
   }
@@ -218,6 +227,15 @@ class PeerSync {
       missing ^= 1U << d;
     }
     return missing;
+  }
+
+  // Waits for one slot of a Lamport buffer, which the rank at distance from() fills.
+  template <class From>
+  TRUESUM_INLINE void ReceiveOne(const Vector* slot, Vector* vector, From from) {
+    while (ok_ && GreatestWord(*vector = LoadLamport(slot)) == kSentinel) {
+      Pause(++spins_);
+      if (spins_ % kSpinsPerReport == 0) ok_ = ReportWait(job_, 1U << from());
+    }
   }
 
   // Waits until poll() returns no distance.

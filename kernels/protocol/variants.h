@@ -27,7 +27,8 @@ enum class Regularity : uint8_t {
 using Kernels = uint8_t;
 constexpr Kernels Only(Kernel kernel) { return 1U << static_cast<int>(kernel); }
 constexpr Kernels kEveryKernel = (1U << kKernelCount) - 1;
-constexpr Kernels kPlainKernels = kEveryKernel & ~Only(Kernel::kLayerShots);
+constexpr Kernels kLayerKernels = Only(Kernel::kLayerOneShot) | Only(Kernel::kLayerTwoShot);
+constexpr Kernels kPlainKernels = kEveryKernel & ~kLayerKernels;
 
 // A specialised row is for peer memory, and for one type, scaling and number of addends a rank.
 struct Variant {
@@ -35,23 +36,28 @@ struct Variant {
   Regularity assumes;
   int most_ranks = 8;
   Kernels kernels = kPlainKernels;
-  int addends_per_rank = 1;
+  int addends_per_rank = 1;  // A row with several is only for the width of its most ranks.
   bool scaled = false;
 
   constexpr bool Has(Kernel kernel) const { return (kernels & Only(kernel)) != 0; }
+  constexpr bool IsFor(int ranks) const {
+    return ranks <= most_ranks && (addends_per_rank == 1 || ranks > most_ranks / 2);
+  }
 };
 
 // Of the rows that suit a job, the first is the quickest. Those with several addends are for a
 // layer of 8 segments on 4 and 2 ranks.
 inline constexpr Variant kVariants[] = {
-    {Type::kBf16, Regularity::kExactFit},
+    {Type::kBf16, Regularity::kExactFit, 8, kEveryKernel},
     {Type::kBf16, Regularity::kAny, kMaxPeerRanks},
     {Type::kBf16, Regularity::kAligned, 8, kPlainKernels, 1, /*scaled=*/true},
     {Type::kFp16, Regularity::kAligned, 8, kEveryKernel},
     {Type::kFp32, Regularity::kAligned},
-    {Type::kBf16, Regularity::kAligned, 8, Only(Kernel::kLayerShots)},
-    {Type::kBf16, Regularity::kAligned, 4, Only(Kernel::kLayerShots), 2},
-    {Type::kBf16, Regularity::kAligned, 2, Only(Kernel::kLayerShots), 4},
+    {Type::kBf16, Regularity::kAligned, 8, kLayerKernels},
+    {Type::kBf16, Regularity::kExactFit, 4, kLayerKernels, 2},
+    {Type::kBf16, Regularity::kExactFit, 2, kLayerKernels, 4},
+    {Type::kBf16, Regularity::kAligned, 4, kLayerKernels, 2},
+    {Type::kBf16, Regularity::kAligned, 2, kLayerKernels, 4},
     {Type::kBf16, Regularity::kAny, 4, Only(Kernel::kPipeline), 2},
     {Type::kBf16, Regularity::kAny, 2, Only(Kernel::kPipeline), 4},
     {{}, Regularity::kAny, kMaxPeerRanks, kEveryKernel},
@@ -79,7 +85,7 @@ inline bool Suits(int variant, const Job& job) {
   return variant == kGenericVariant ||
          (row.type == job.operation.type && row.scaled == job.operation.scaled &&
           row.Has(job.kernel) && row.addends_per_rank == job.operands.addends_per_rank &&
-          job.ranks <= row.most_ranks && !job.in_host_memory() && row.assumes <= RegularityOf(job));
+          row.IsFor(job.ranks) && !job.in_host_memory() && row.assumes <= RegularityOf(job));
 }
 
 }  // namespace truesum

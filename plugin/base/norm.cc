@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "kernels/machine/default_rounding.h"
+
 namespace truesum {
 
 Status ReadNorm(const truesum_norm* asked, Type type, Norm* norm) {
@@ -17,8 +19,8 @@ Status ReadNorm(const truesum_norm* asked, Type type, Norm* norm) {
     return InvalidArgument("norm->epsilon is {}, and must be finite and not negative",
                            asked->epsilon);
   *norm = {static_cast<const char*>(asked->weight), static_cast<const char*>(asked->residual),
-           static_cast<char*>(asked->new_residual), static_cast<int>(asked->columns),
-           asked->epsilon};
+           static_cast<char*>(asked->new_residual), 0, asked->epsilon};
+  WithDefaultRounding([&] { norm->SetColumns(static_cast<int>(asked->columns)); });
   return {};
 }
 

@@ -182,7 +182,6 @@ Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool
   reduction->releases_next_kernel = team_.settings().releases_next_kernel;
   reduction->max_blocks = choice.blocks;
   reduction->layer = choice.layer;
-  if (choice.algorithm == Algorithm::kFusedNorm) reduction->norm = call.norm;
   reduction->signature = Sign(call, place, large_staging);
   Job job = MakeJob(peers_, *reduction);
   job.variant = ChooseVariant(job);

@@ -35,9 +35,11 @@ struct Call {
   // How many calls since the previous one this rank has refused or found empty. Ranks that differ
   // in this are out of step, and would otherwise sum the data of different calls.
   unsigned skipped = 0;
-  // Only the C API sets these two, and so they never leave a node.
+  // Only the C API sets the rest, and so they never leave a node.
   int addends = 1;  // The input holds so many of the shape's, one after the other.
   Norm norm = {};
+  const char* next_weight = nullptr;  // See truesum_norm.
+  size_t next_rows = 0;
 
   size_t Bytes(int64_t elements) const { return elements * InfoOf(type).element_bytes; }
   size_t input_bytes() const { return Bytes(addends * shape.input_elements()); }

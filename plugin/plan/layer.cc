@@ -13,7 +13,7 @@ int Knob(const char* name, int usual) {
 // One multiprocessor is slow to move a whole row, so a cluster shares it where blocks are left
 // over. Clusters of small blocks find room wherever single blocks do.
 int ClusterBlocksFor(const Plan& plan, const Call& call, int blocks) {
-  const int kMostBlocks = Knob("X_CLUSTER", 4);
+  const int kMostBlocks = Knob("X_CLUSTER", 8);
   const int kMostChunks = Knob("X_CHUNKS", 8);
   const int chunks = call.norm.row_chunks();
   const int64_t rows = call.shape.count / call.norm.columns;
@@ -24,28 +24,49 @@ int ClusterBlocksFor(const Plan& plan, const Call& call, int blocks) {
   return 1;
 }
 
+// A sum takes about as long as the GPU's memory needs for this much.
+void PlanPrefetch(const Plan& plan, const Call& call, Layer* layer) {
+  const int64_t kAheadBytes = int64_t{Knob("X_AHEAD", 8)} << 20;
+  constexpr int64_t kRunBytes = 256;
+  const int kBlocks = Knob("X_BLOCKS", 16);
+  const bool aligned = reinterpret_cast<uintptr_t>(call.next_weight) % kVectorBytes == 0;
+  if (!plan.clusters || call.next_weight == nullptr || call.next_rows == 0 || !aligned ||
+      kAheadBytes == 0)
+    return;
+  const int64_t runs = kAheadBytes / plan.ranks_on_a_gpu / kRunBytes;
+  layer->next_weight = call.next_weight;
+  layer->next_rows = static_cast<int>(std::min<size_t>(call.next_rows, runs));
+  layer->prefetch_bytes = static_cast<int>(
+      std::min<int64_t>(runs / layer->next_rows * kRunBytes, call.norm.row_bytes()));
+  layer->prefetch_blocks = static_cast<int>(RoundUp(kBlocks, layer->cluster_blocks));
+}
+
 std::optional<Choice> ChooseShots(const Plan& plan, const Call& call, int blocks, bool fuses) {
   // With a longer tile, the separate norm is quicker, since it has the whole GPU.
   const int64_t kMostFusedVectors = Knob("X_FUSED", 4 * kBlockThreads);
-  Choice choice = {Algorithm::kOneShot, blocks, Kernel::kLayerShots};
-  choice.layer.cluster_blocks = fuses ? ClusterBlocksFor(plan, call, blocks) : 1;
+  Layer layer;
+  if (fuses) layer = {call.norm, ClusterBlocksFor(plan, call, blocks)};
   const auto bytes = static_cast<int64_t>(call.output_bytes());
-  const int64_t tile = LayerTileFor(DivideUp(bytes, kVectorBytes), fuses ? call.norm : Norm{},
-                                    blocks, choice.layer.cluster_blocks);
+  const int64_t tile = LayerTileFor(DivideUp(bytes, kVectorBytes), layer, blocks);
   if (fuses && tile > kMostFusedVectors) return {};
 
   // One shot sends each further addend to every peer, and two shots only to one.
   const int64_t each = call.addends;
   const int64_t room = plan.layout.lamport_slot_vectors / each;
-  choice.layer.two_shots =
+  const bool two_shots =
       bytes * each * each > plan.thresholds.one_shot_all_reduce * Knob("X_ONE", 100) / 100 ||
       tile > room;
-  if (choice.layer.two_shots &&
+  if (two_shots &&
       (bytes * each > plan.thresholds.two_shot || DivideUp(tile, call.shape.ranks) > room)) {
     return {};
   }
-  const Algorithm plain = choice.layer.two_shots ? Algorithm::kTwoShot : Algorithm::kOneShot;
-  choice.algorithm = fuses ? Algorithm::kFusedNorm : plain;
+  Choice choice = {two_shots ? Algorithm::kTwoShot : Algorithm::kOneShot, blocks,
+                   two_shots ? Kernel::kLayerTwoShot : Kernel::kLayerOneShot};
+  if (fuses) {
+    choice.algorithm = Algorithm::kFusedNorm;
+    PlanPrefetch(plan, call, &layer);
+  }
+  choice.layer = layer;
   return choice;
 }
 

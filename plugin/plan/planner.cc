@@ -187,6 +187,7 @@ Plan PlanPeerRoute(const TeamFacts& team) {
                ChooseBlocks(team)};
   if (ranks == 1) return plan;
   plan.clusters = team.clusters;
+  plan.ranks_on_a_gpu = team.most_ranks_on_a_gpu;
   plan.layout = team.most_ranks_on_a_gpu == 0
                     ? HostLayout(ranks)
                     : GpuLayout(ranks, plan.blocks, team.most_ranks_on_a_gpu > 1);

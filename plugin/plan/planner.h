@@ -74,7 +74,7 @@ struct Choice {
   PushMode push = PushMode::kStore;
   bool reads_all = false;
   Tier tier = Tier::kGeneric;  // Inside a node, this is known once ChooseVariant has seen the job.
-  LayerChoice layer = {};
+  Layer layer = {};
 };
 
 // The network route's scratch is its NetworkState, and then two halves with these three parts each.
@@ -110,6 +110,7 @@ struct Plan {
   Layout layout = {};  // Of the scratch inside a node.
   NetworkScratch network = {};
   bool clusters = false;
+  int ranks_on_a_gpu = 0;
 
   bool on_network() const { return network.ranks > 0; }
   bool adds_atomically() const {

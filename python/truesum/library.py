@@ -39,6 +39,8 @@ class Norm(ctypes.Structure):
         ("residual", c_void_p),
         ("new_residual", c_void_p),
         ("epsilon", c_float),
+        ("next_weight", c_void_p),
+        ("next_rows", c_size_t),
     )
 
 

@@ -87,7 +87,9 @@ truesum_norm NormCase::norm() const {
           weight_.data(),
           spec_.residual == Residual::kNone ? nullptr : residual_.data(),
           spec_.residual == Residual::kUnkept ? nullptr : kept,
-          kEpsilon};
+          kEpsilon,
+          /*next_weight=*/residual_.data(),
+          /*next_rows=*/spec_.rows};
 }
 
 testing::AssertionResult NormCase::Right(const Elements& sum, const Elements& got) const {

@@ -20,7 +20,6 @@ class Variants : public DeviceTest {
          shape.input_elements() * InfoOf(type).element_bytes},
         shape,
         kernel};
-    reduction.layer.two_shots = spec.seed / 2 % 2 == 1;
     std::vector<TypedCall> calls;
     for (int rank = 0; rank < size; ++rank) {
       const TypedCall& call = calls.emplace_back(spec, rank, size, device());
@@ -50,7 +49,7 @@ class Variants : public DeviceTest {
     spec.op = row.scaled ? kScaledSum : static_cast<TypedOp>(step / 2 % (generic ? 3 : 2));
     spec.collective = static_cast<TypedCollective>(step % (kernel == Kernel::kDirect ? 2 : 3));
     if (kernel == Kernel::kTwoShot && spec.collective == kScattered) spec.collective = kToAll;
-    const bool layer = kernel == Kernel::kLayerShots;
+    const bool layer = IsLayer(kernel);
     if (layer) spec.collective = kToAll;
     if (layer && spec.op == kScaledSum) spec.op = kMean;
     spec.addends = generic && (layer || kernel == Kernel::kPipeline) ? 1 + step % (size > 8 ? 2 : 3)
@@ -74,8 +73,7 @@ TEST_P(Variants, AllGiveTheOraclesBits) {
     for (int variant = 0; variant < kVariantCount; ++variant) {
       const truesum::Variant& row = kVariants[variant];
       const bool power_of_two = (size & (size - 1)) == 0;
-      if (size > row.most_ranks || (row.assumes == Regularity::kExactFit && !power_of_two))
-        continue;
+      if (!row.IsFor(size) || (row.assumes == Regularity::kExactFit && !power_of_two)) continue;
       for (int kernel = 0; kernel < kKernelCount; ++kernel) {
         if (!row.Has(static_cast<Kernel>(kernel))) continue;
         for (int i = 0; i < 7; ++i, ++step) {
