@@ -114,14 +114,6 @@ class Sums(Case):
                     gradients(fused, inputs), gradients(apart, inputs), rtol=0.02, atol=0.02
                 )
 
-    def test_with_a_next_weight_give_the_same_results(self):
-        x, row, following = normal(3, 256, grad=True), normal(256), normal(40, 256, grad=True)
-        norm = functools.partial(ts.all_reduce_rms_norm, x, teams()[-1], row, EPS)
-        for hint in (following, strided(following), following[:0]):
-            ours, plain = norm(next_weight=hint), norm()
-            self.assert_same((*ours, *gradients(ours, x)), (*plain, *gradients(plain, x)))
-        self.assertRaisesRegex(ValueError, "next_weight has", norm, next_weight=following.t())
-
     def test_give_a_linear_layer_the_bits_of_one_rank(self):
         for dtype, segments, rows in itertools.product(TYPES, (4, 8), ((2, 5), (0,))):
             layer = nn.Linear(256, 24).to(DEVICE, dtype)
@@ -186,7 +178,7 @@ class Compiled(Case):
         self.assert_passes_opcheck(ops.all_reduce.default, team.handle, x, 2)
         self.assert_passes_opcheck(ops.reduce_scatter.default, team.handle, x, 2, team.size)
         self.assert_passes_opcheck(
-            ops.all_reduce_rms_norm.unordered, team.handle, x, row, EPS, None, 2, weight.detach()
+            ops.all_reduce_rms_norm.unordered, team.handle, x, row, EPS, None, 2
         )
         self.assert_passes_opcheck(ops.row_parallel_linear.default, team.handle, x, weight, row, 4)
 
@@ -199,9 +191,7 @@ class Compiled(Case):
 
         def step(x):
             y = checkpoint(layer, x, use_reentrant=False)
-            return *ts.all_reduce_rms_norm(
-                x, team, row, EPS, y, next_weight=weight
-            ), ts.reduce_scatter(x, team)
+            return *ts.all_reduce_rms_norm(x, team, row, EPS, y), ts.reduce_scatter(x, team)
 
         compiled = torch.compile(step, fullgraph=True, dynamic=True, backend=BACKEND)
         for rows, stance in ((8, "default"), (20, "fail_on_recompile")):

@@ -40,15 +40,10 @@ def all_reduce_rms_norm(
     residual: Tensor | None = None,
     *,
     addends: int = 1,
-    next_weight: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Gives the norm of all_reduce(x) + residual, and then that sum.
-
-    `next_weight` is that of the linear layer which takes the norm. It changes no result, but the
-    GPU may fetch some of it into its cache while it waits for the other ranks.
-    """
-    arguments = (x, weight, eps, residual, addends, next_weight)
-    result: tuple[Tensor, Tensor] = call_collective(_ALL_REDUCE_RMS_NORM, team, *arguments)
+    """Gives the norm of all_reduce(x) + residual, and then that sum."""
+    result: tuple[Tensor, Tensor]
+    result = call_collective(_ALL_REDUCE_RMS_NORM, team, x, weight, eps, residual, addends)
     return result
 
 
@@ -110,21 +105,11 @@ def _add_rms_norm(x: Tensor, weight: Tensor, eps: float, residual: Tensor) -> tu
 
 
 def _all_reduce_rms_norm(
-    team: Team,
-    x: Tensor,
-    weight: Tensor,
-    eps: float,
-    residual: Tensor | None,
-    addends: int,
-    next_weight: Tensor | None = None,
+    team: Team, x: Tensor, weight: Tensor, eps: float, residual: Tensor | None, addends: int
 ) -> tuple[Tensor, Tensor]:
     y, h = _empty_pair(x, weight, eps, residual, addends)
-    norm = _describe(weight, eps, residual, h)
-    if next_weight is not None:
-        check_operand("next_weight", next_weight, x, (*next_weight.shape[:1], norm.columns))
-        if next_weight.is_contiguous():  # The layer would read a copy of any other.
-            norm.next_weight, norm.next_rows = next_weight.data_ptr(), next_weight.shape[0]
-    run_sum(team, library.ALL_REDUCE, x, y, addends, norm if y.numel() else None)
+    norm = _describe(weight, eps, residual, h) if y.numel() else None
+    run_sum(team, library.ALL_REDUCE, x, y, addends, norm)
     return y, h
 
 
@@ -157,7 +142,7 @@ def _add_gradient(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
 def _sum_gradient(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
     of_h, of_weight = _gradients(ctx, *gradients)
     of_residual = of_h if ctx.has_residual else None
-    return None, for_each_addend(of_h, ctx.addends), of_weight, None, of_residual, None, None
+    return None, for_each_addend(of_h, ctx.addends), of_weight, None, of_residual, None
 
 
 _RMS_NORM = define(
@@ -176,9 +161,9 @@ _ADD_RMS_NORM = define(
 )
 _ALL_REDUCE_RMS_NORM = define_collective(
     "all_reduce_rms_norm",
-    "(int team, Tensor x, Tensor weight, float eps, Tensor? residual, int addends,"
-    " Tensor? next_weight=None) -> (Tensor, Tensor)",
+    "(int team, Tensor x, Tensor weight, float eps, Tensor? residual, int addends)"
+    " -> (Tensor, Tensor)",
     _all_reduce_rms_norm,
-    lambda _, *arguments: _empty_pair(*arguments[:5]),
+    lambda _, *arguments: _empty_pair(*arguments),
     Gradient(_save_for_sum, _sum_gradient),
 )
