@@ -10,7 +10,8 @@
 // fence.
 //
 // With S bytes of input on n ranks, a rank writes S twice over, or S(n-1)/n in a reduce-scatter.
-// It reads (n-1)S in one shot, 2S(n-1)/n in two, and S(n-1)/n in a reduce-scatter.
+// It reads (n-1)S in one shot, 2S(n-1)/n in two, and S(n-1)/n in a reduce-scatter. A slot has
+// a tile of each of a rank's addends.
 
 #ifndef TRUESUM_KERNELS_ALGORITHMS_HOST_LAMPORT_H_
 #define TRUESUM_KERNELS_ALGORITHMS_HOST_LAMPORT_H_
@@ -26,6 +27,7 @@ class HostLamport {
 
  private:
   static constexpr int kWidth = J::kWidth;
+  static constexpr int kMostAddends = kMaxPeerRanks;  // The planner keeps to this.
   // What a round has filled in its set: so many vectors, of the slots that these bits stand for.
   static constexpr uint32_t kSlotForAll = 1, kSlotsOfPeers = 2, kVector = 4;
 
@@ -70,11 +72,13 @@ class HostLamport {
 
   TRUESUM_INLINE void PostAddends(uint32_t offset) const {
     if (offset >= tile_.vectors) return;
-    if (broadcast_) return Post(0, offset, Input(0, offset));
-    Vector addends[kWidth];
-    TRUESUM_UNROLL
-    for (int d = 1; d < kWidth; ++d) addends[d] = Input(d, offset);
-    job_.ForEachPeer([&](int d) { Post(d, offset, addends[d]); });
+    job_.ForEachAddend([&](int k) {
+      if (broadcast_) return Post(0, OfAddend(k, offset), Input(0, offset, k));
+      Vector addends[kWidth];
+      TRUESUM_UNROLL
+      for (int d = 1; d < kWidth; ++d) addends[d] = Input(d, offset, k);
+      job_.ForEachPeer([&](int d) { Post(d, OfAddend(k, offset), addends[d]); });
+    });
   }
 
   TRUESUM_INLINE void EmptyOldSet(const Block& sweepers) const {
@@ -87,16 +91,27 @@ class HostLamport {
     }
     const uint32_t slots = (job_.gathers ? kSlotForAll : 0) | (broadcast_ ? 0 : kSlotsOfPeers);
     if (sweepers.thread == 0)
-      StoreRelaxed(filled + round_ % kHostLamportSets, tile_.vectors * kVector | slots);
+      StoreRelaxed(filled + round_ % kHostLamportSets,
+                   OfAddend(job_.AddendsPerRank() - 1, tile_.vectors) * kVector | slots);
     if (round_ % (kHostLamportSets / 2) == 0) Fence();
   }
 
+  // Several addends a rank are never scaled here.
   TRUESUM_INLINE void Reduce(uint32_t offset) {
     Vector addends[kWidth];
-    Fill(addends, reducer_.Identity().words[0]);
-    addends[0] = Input(0, offset);
-    Read(/*for_all=*/broadcast_, offset, addends);
-    const Vector sum = reducer_.Reduce(addends, job_.ranks);
+    Vector all[kWidth < kMostAddends ? kMostAddends : 1];
+    const bool several = kWidth < kMostAddends && job_.AddendsPerRank() > 1;
+    job_.ForEachAddend([&](int k) {
+      Fill(addends, reducer_.Identity().words[0]);
+      addends[0] = Input(0, offset, k);
+      Read(/*for_all=*/broadcast_, offset, addends, k);
+      if (!several) return;
+      all[k * job_.ranks] = addends[0];
+      job_.ForEachPeer([&](int d) { all[k * job_.ranks + d] = addends[d]; });
+    });
+    const AddendTable table = {all, kVectorBytes, job_.operands.addends};
+    const Vector sum = several ? SumOfAnyType(job_.ItsType(), table, job_.ItsDivisor())
+                               : reducer_.Reduce(addends, job_.ranks);
     if (two_shots_ && offset < tile_.vectors) Post(0, offset, sum);
     Write(0, offset, sum);
   }
@@ -108,9 +123,12 @@ class HostLamport {
   }
 
   // If the rank gives up, the vectors are NaN.
-  TRUESUM_INLINE void Read(bool for_all, uint32_t offset, Vector (&vectors)[kWidth]) {
+  TRUESUM_INLINE void Read(bool for_all, uint32_t offset, Vector (&vectors)[kWidth],
+                           int addend = 0) {
     sync_.ReceiveFromHost(
-        [&](int d) { return Slot(d, round_, for_all ? 0 : Opposite(job_, d), offset); },
+        [&](int d) {
+          return Slot(d, round_, for_all ? 0 : Opposite(job_, d), OfAddend(addend, offset));
+        },
         offset < tile_.vectors, vectors);
     if (!sync_.ok()) job_.ForEachPeer([&](int d) { vectors[d] = reducer_.Nan(); });
   }
@@ -118,8 +136,13 @@ class HostLamport {
   TRUESUM_INLINE Position<Alignment::kRagged, int64_t> At(uint32_t offset) const {
     return {tile_.first_vector + offset, offset < tile_.vectors};
   }
-  TRUESUM_INLINE Vector Input(int distance, uint32_t offset) const {
-    return Fetch(InputAt(job_, distance, At(offset)));
+  TRUESUM_INLINE uint32_t OfAddend(int addend, uint32_t offset) const {
+    return addend * job_.tile_vectors + offset;
+  }
+  TRUESUM_INLINE Vector Input(int distance, uint32_t offset, int addend) const {
+    auto at = At(offset);
+    at.addend = addend;
+    return Fetch(InputAt(job_, distance, at));
   }
   TRUESUM_INLINE void Write(int distance, uint32_t offset, const Vector& v) const {
     if (job_.receives) Deliver(job_, distance, At(offset), v);

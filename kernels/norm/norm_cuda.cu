@@ -57,7 +57,7 @@ cudaError_t Launch(const NormJob& job, const LaunchOptions& options, bool releas
                    cudaStream_t stream) {
   constexpr int kFewestWarps = 4;  // Short rows share a block.
   constexpr int kMostWarps = kMostThreads / kWarpThreads;
-  const int64_t kFewChunks = getenv("X_FEW") ? atoi(getenv("X_FEW")) : 256;
+  constexpr int64_t kFewChunks = 4096;
   const int row_chunks = job.norm.row_chunks();
   const uintptr_t bits =
       reinterpret_cast<uintptr_t>(job.input) | reinterpret_cast<uintptr_t>(job.output);

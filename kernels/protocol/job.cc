@@ -67,6 +67,10 @@ void DivideForDirect(const Layout& layout, Job* job) {
 
 }  // namespace
 
+int64_t LamportTileRoom(const Layout& layout, int addends_per_rank) {
+  return int64_t{layout.lamport_slot_vectors} / addends_per_rank / 8 * 8;
+}
+
 int64_t LamportBytes(const Layout& layout) {
   return int64_t{layout.lamport_slot_vectors} * layout.blocks * int64_t{sizeof(Vector)};
 }
@@ -149,7 +153,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     const int64_t tile = LayerTileFor(job.slice_vectors, job.layer, allowed.blocks);
     DivideForLamport(allowed, tile, &job);
   } else if (job.uses_lamport()) {
-    const int64_t tile = std::min<int64_t>(allowed.lamport_slot_vectors,
+    const int64_t tile = std::min<int64_t>(LamportTileRoom(allowed, sum.addends_per_rank),
                                            LamportTileFor(job.slice_vectors, allowed.blocks));
     DivideForLamport(allowed, tile, &job);
   } else if (direct) {

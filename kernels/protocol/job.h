@@ -120,6 +120,10 @@ struct Reduction {
   char* peer_outputs[kMaxPeerRanks] = {};
 };
 
+// Returns the vectors of the longest tile that a slot of a Lamport buffer holds, in whole cache
+// lines.
+int64_t LamportTileRoom(const Layout& layout, int addends_per_rank);
+
 // Returns the size of the longest slice that the Lamport buffers hold. In one shot, a slice is a
 // whole output.
 int64_t LamportBytes(const Layout& layout);
@@ -130,8 +134,8 @@ int64_t LayerTileFor(int64_t vectors, const Layer& layer, int blocks);
 
 // The division of work depends only on what all ranks share, and never on a pointer. One or two
 // shots must fit the Lamport buffers of the blocks that they may use, and a direct call must have
-// no root. Only the pipeline and a layer's kernels take several addends a rank, and a slot must
-// hold a vector of each. The job has the generic variant.
+// no root. In peer memory, only the pipeline and a layer's kernels take several addends a rank. A
+// slot must hold a vector of each. The job has the generic variant.
 Job MakeJob(const Peers& peers, const Reduction& reduction);
 
 // Returns a job that has only the ranks' scratch, their small staging buffers and the status page.

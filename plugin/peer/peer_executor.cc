@@ -32,6 +32,11 @@ Status FillStaging(Device& device, char* buffer, size_t bytes) {
   return device.AwaitOwnStream(nullptr);
 }
 
+// Whether the call's norm is a kernel of its own.
+bool NormFollows(const Call& call, const Choice& choice) {
+  return call.has_norm() && choice.algorithm != Algorithm::kFusedNorm;
+}
+
 }  // namespace
 
 Status PeerExecutor::Open(Status* obstacle) {
@@ -179,7 +184,8 @@ Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool
   reduction->push = choice.push;
   reduction->large_staging = large_staging;
   reduction->reads_all = choice.reads_all;
-  reduction->releases_next_kernel = team_.settings().releases_next_kernel;
+  reduction->releases_next_kernel =
+      team_.settings().releases_next_kernel || NormFollows(call, choice);
   reduction->max_blocks = choice.blocks;
   reduction->layer = choice.layer;
   reduction->signature = Sign(call, place, large_staging);
@@ -214,7 +220,7 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>
       const bool large_staging = choice.kernel == Kernel::kPipeline && has_large_staging_;
       if (choice.kernel == Kernel::kPipeline) TRUESUM_TRY(CheckRoomForAddends(call));
       jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_staging, &reduction));
-      if (call.has_norm() && choice.algorithm != Algorithm::kFusedNorm) {
+      if (NormFollows(call, choice)) {
         TRUESUM_TRY(device_.Run(std::exchange(jobs_, {}), stream, started));
         TRUESUM_TRY(
             device_.Run(call.NormOf(call.recv), team_.settings().releases_next_kernel, stream));

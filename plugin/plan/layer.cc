@@ -11,14 +11,16 @@ int Knob(const char* name, int usual) {
 }
 
 // One multiprocessor is slow to move a whole row, so a cluster shares it where blocks are left
-// over. Clusters of small blocks find room wherever single blocks do.
+// over. Ranks on one GPU need all their blocks resident. Multiprocessors come in pairs, so that
+// holds for clusters of two, and for larger ones if two blocks fit a multiprocessor.
 int ClusterBlocksFor(const Plan& plan, const Call& call, int blocks) {
-  const int kMostBlocks = Knob("X_CLUSTER", 8);
-  const int kMostChunks = Knob("X_CHUNKS", 8);
+  constexpr int kMostBlocks = 8;
+  constexpr int kMostChunks = kBlockThreads / kWarpThreads;
   const int chunks = call.norm.row_chunks();
   const int64_t rows = call.shape.count / call.norm.columns;
   for (int sharing = kMostBlocks; plan.clusters && sharing > 1; --sharing) {
-    if (rows * sharing <= blocks && chunks % sharing == 0 && chunks / sharing <= kMostChunks)
+    const int most_chunks = sharing == 2 ? kMostChunks : kMostChunks / 2;
+    if (rows * sharing <= blocks && chunks % sharing == 0 && chunks / sharing <= most_chunks)
       return sharing;
   }
   return 1;
@@ -43,7 +45,7 @@ void PlanPrefetch(const Plan& plan, const Call& call, Layer* layer) {
 
 std::optional<Choice> ChooseShots(const Plan& plan, const Call& call, int blocks, bool fuses) {
   // With a longer tile, the separate norm is quicker, since it has the whole GPU.
-  const int64_t kMostFusedVectors = Knob("X_FUSED", 4 * kBlockThreads);
+  constexpr int64_t kMostFusedVectors = 4 * int64_t{kBlockThreads};
   Layer layer;
   if (fuses) layer = {call.norm, ClusterBlocksFor(plan, call, blocks)};
   const auto bytes = static_cast<int64_t>(call.output_bytes());
@@ -52,10 +54,11 @@ std::optional<Choice> ChooseShots(const Plan& plan, const Call& call, int blocks
 
   // One shot sends each further addend to every peer, and two shots only to one.
   const int64_t each = call.addends;
-  const int64_t room = plan.layout.lamport_slot_vectors / each;
-  const bool two_shots =
-      bytes * each * each > plan.thresholds.one_shot_all_reduce * Knob("X_ONE", 100) / 100 ||
-      tile > room;
+  const int64_t room = LamportTileRoom(plan.layout, call.addends);
+  // Ranks that share a GPU were measured to gain from two shots twice as soon as in a plain sum.
+  const int64_t one_shot_bytes =
+      plan.thresholds.one_shot_all_reduce / (plan.ranks_on_a_gpu > 2 ? 2 : 1);
+  const bool two_shots = bytes * each * each > one_shot_bytes || tile > room;
   if (two_shots &&
       (bytes * each > plan.thresholds.two_shot || DivideUp(tile, call.shape.ranks) > room)) {
     return {};

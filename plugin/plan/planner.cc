@@ -134,14 +134,17 @@ Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_b
   const bool gathers = call.shape.gathers();
   if (call.is_layer()) {
     if (const auto choice = ChooseLayerShots(plan, call, blocks)) return *choice;
-    if (call.addends > 1) return {Algorithm::kPipeline, blocks};
+    const bool through_host_shots = plan.layout.in_host_memory && !call.scaled() &&
+                                    call.addends * call.shape.ranks <= kMaxPeerRanks;
+    if (call.addends > 1 && !through_host_shots) return {Algorithm::kPipeline, blocks};
   } else if (shared_buffers) {
     const bool reads_all = gathers && bytes <= limits.read_all && !call.Overlaps();
     if (bytes > (gathers && !reads_all ? limits.indirect_writes : limits.indirect_reads))
       return {Algorithm::kDirect, blocks, Kernel::kDirect, PushMode::kStore, reads_all};
   }
   // A call's own block cap can leave it fewer Lamport buffers than the thresholds count on.
-  const int64_t slice_room = LamportBytes(plan.layout) / plan.layout.blocks * blocks;
+  const int64_t slice_room =
+      LamportTileRoom(plan.layout, call.addends) * call.addends * blocks * kVectorBytes;
   if (bytes <= (gathers
                     ? std::min(limits.one_shot_all_reduce, slice_room)
                     : std::min(limits.one_shot_reduce_scatter, slice_room * call.shape.ranks))) {
