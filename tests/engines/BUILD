@@ -5,7 +5,10 @@ package(default_testonly = True)
 filegroup(
     name = "gpu_files",
     srcs = glob(
-        ["*.py"],
+        [
+            "*.dist-info/*",
+            "*.py",
+        ],
         exclude = [
             "*_on_cpu.py",
             "*_test.py",
@@ -21,6 +24,16 @@ sh_test(
     name = "vllm_plugin_test",
     size = "small",
     srcs = ["vllm_plugin_test.py"],
+    data = [
+        "//:libtruesum.so",
+        "//python:sources",
+    ],
+)
+
+sh_test(
+    name = "sglang_plugin_test",
+    size = "small",
+    srcs = ["sglang_plugin_test.py"],
     data = [
         "//:libtruesum.so",
         "//python:sources",

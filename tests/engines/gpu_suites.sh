@@ -4,15 +4,22 @@
 
 : "${nccl_dir?}" "${filter?}" "${logs?}"
 
-# --filter chooses among the cases of vllm_job.py, and TEST_VLLM gives it more options. Each server
-# starts its own MPS.
+# Usage: run_engine NAME [OPTION...]
+# --filter chooses among the cases of NAME_job.py. Each server starts its own MPS.
+run_engine() {
+  time_limit=900 without_mps without_mpirun run_command "$1" 4 \
+    "PYTHONPATH=$(python_package)${PYTHONPATH:+:$PYTHONPATH}" \
+    "LD_PRELOAD=${nccl_dir:+$nccl_dir/libnccl.so.2}" \
+    python3 "tests/engines/$1_job.py" "$logs/$1" --filter "${filter:-*}" "${@:2}"
+  sed --quiet 's/^report: //p' "${log:?}" | excerpt 50
+}
+
+# TEST_VLLM gives vllm_job.py more options.
 suite_vllm() {
   local options
   read -ra options <<<"${TEST_VLLM:-}"
   if ((${gpus:?} < 4)); then options+=(--one-gpu); fi
-  time_limit=900 without_mps without_mpirun run_command vllm 4 \
-    "PYTHONPATH=$(python_package)${PYTHONPATH:+:$PYTHONPATH}" \
-    "LD_PRELOAD=${nccl_dir:+$nccl_dir/libnccl.so.2}" \
-    python3 tests/engines/vllm_job.py "$logs/vllm" --filter "${filter:-*}" "${options[@]}"
-  sed --quiet 's/^report: //p' "${log:?}" | excerpt 50
+  run_engine vllm "${options[@]}"
 }
+
+suite_sglang() { run_engine sglang; }
