@@ -9,7 +9,6 @@ import fnmatch
 import functools
 import json
 import os
-import shlex
 import statistics
 import subprocess
 import sys
@@ -76,8 +75,8 @@ class Cases:
 
     def server(self, name, model, ranks, mode, truesum, flags="", **variables):
         folder = self.options.logs / f"{name}-{ranks}-{mode}"
-        flags = shlex.split(f"{flags} {self.options.flags}")
-        return Vllm(folder, model, ranks, mode, truesum, self.options.one_gpu, flags, variables)
+        one_gpu = self.options.one_gpu
+        return Vllm(folder, model, ranks, mode, truesum, one_gpu, flags.split(), variables)
 
     def observe(self, server, vocabulary, pause=False):
         server.wait_until_ready()
@@ -132,13 +131,14 @@ class Cases:
                 assert f"cannot give the same bits here: {reason}" in server.log.read_text()
 
     def case_real_weights(self):
-        folder, ranks = self.options.model, self.options.model_ranks
+        options = self.options
+        folder, ranks, flags = options.model, options.model_ranks, options.model_flags
         vocabulary = json.loads((folder / "config.json").read_text())["vocab_size"]
         observations = {}
 
         def measure(set_up):
             name, ranks, truesum = set_up
-            with self.server(name, folder, ranks, "Inductor", truesum) as server:
+            with self.server(name, folder, ranks, "Inductor", truesum, flags) as server:
                 server.wait_until_ready()
                 passage = server.tokens_of(topics["execmodel"][:8000])
                 perplexity = client.perplexity(server.complete, passage)
@@ -233,8 +233,8 @@ if __name__ == "__main__":
     parser.add_argument("--filter", default="*", help="patterns of cases, separated by colons")
     parser.add_argument("--one-gpu", action="store_true", help="put all ranks on the first GPU")
     parser.add_argument("--model", type=Path, help="a real model's folder, for real_weights")
-    parser.add_argument("--model-ranks", type=int, default=2)
-    parser.add_argument("--flags", default="", help="more flags for every server")
+    parser.add_argument("--model-ranks", type=int, default=2, help="its size besides 1")
+    parser.add_argument("--model-flags", default="", help="more flags for its servers")
     arguments = parser.parse_args()
     try:
         report(f"vllm {metadata.version('vllm')}")
