@@ -5,6 +5,7 @@ Each job is a set of forks, so that vLLM is imported once and the plugin is load
 
 import functools
 import importlib
+import inspect
 import multiprocessing
 import os
 import pickle
@@ -273,6 +274,23 @@ class Failures(unittest.TestCase):
                 self.assertEqual(good, "reply")
                 self.assertRegex(bad, "truesum: .*rank 1")
 
+    def test_the_real_worker_passes_the_failure_on(self):
+        def work(worker):
+            from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+            from vllm.v1.worker.gpu_worker import Worker
+
+            # The double of the runner must have the real one's methods.
+            assert "dummy_run" in inspect.signature(GPUModelRunner.execute_model).parameters
+            assert callable(GPUModelRunner.sample_tokens) and callable(GPUModelRunner.pool)
+            worker.iteration_timer = None
+            distributed.get_tp_group().device_communicator.team.abort()
+            step = SimpleNamespace(total_num_scheduled_tokens=1, work=Later)
+            worker.model_runner.execute_model(step)
+            Worker.sample_tokens(worker, None).get_output()
+
+        with self.assertRaisesRegex(Exception, "TeamError: truesum: .*aborted"):
+            run(work, tp=2)
+
     def test_an_earlier_stages_failure_stops_the_reply(self):
         good, bad = self.outcomes(1, Later(), tp=2, pp=2)[2]
         self.assertEqual(good, "reply")
@@ -340,6 +358,7 @@ class Invariance(unittest.TestCase):
             "speculative": {"speculative_config": ngram},
             "context parallelism": {"tp": 4, "decode_context_parallel_size": 2},
             "across nodes": {"tp": 2, "nnodes": 2},
+            "Ray": {"data_parallel_backend": "ray"},
             "FLEX_ATTENTION": {"attention_backend": "FLEX_ATTENTION"},
             "2 segments do not divide among 4": {"tp": 4, "variables": {"TRUESUM_INVARIANT": "2"}},
             "does not divide into 5 segments": {"variables": {"TRUESUM_INVARIANT": "5"}},
@@ -354,7 +373,7 @@ if __name__ == "__main__":
     for module in ("compilation.backends", "model_executor.model_loader", "v1.worker.worker_base"):
         importlib.import_module(f"vllm.{module}")
     quantization.get_quantization_config("fp8")
-    registry._run_in_subprocess = lambda inspect: inspect()
+    registry._run_in_subprocess = lambda function: function()
     for family in MODELS:
         registry.ModelRegistry.models[f"{family}ForCausalLM"].load_model_cls()
     unittest.main()

@@ -1,11 +1,10 @@
 """Runs vLLM whole. All cases start side by side, and the benchmark measures once they have ended.
 
-The exit status is 77 if vLLM is not installed. The suite shows the lines that begin "report:".
+The exit status is 77 if vLLM is not installed.
 """
 
 import argparse
 import contextlib
-import fnmatch
 import functools
 import json
 import os
@@ -13,34 +12,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-import traceback
 from concurrent.futures import ThreadPoolExecutor, wait
 from importlib import metadata
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import client
+from jobs import assert_equal_bits, assert_took_the_sums, each, report, run_cases
+from server import ServerError
+
 INVARIANT = ("--invariant",)
 PAUSE_SECONDS = 15
-_START = time.monotonic()
-
-
-def report(line):
-    print(f"report: {time.monotonic() - _START:3.0f} s: {line}\n", end="", flush=True)
-
-
-def each(function, items):
-    with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(function, items))
-
-
-def assert_took_the_sums(server):
-    summaries = server.summaries()
-    assert len(summaries) == server.ranks, summaries
-    for summary in summaries:
-        assert summary["collectives"]["all_reduce"]["calls"] > 10, summary
-        assert not any(reason["calls"] for reason in summary["forwarded"].values()), summary
-    assert f"the tensor-parallel sums of {server.ranks} ranks are exact" in server.log.read_text()
 
 
 def assert_a_paused_worker_fails_the_request(server):
@@ -55,17 +37,6 @@ def assert_a_paused_worker_fails_the_request(server):
     assert isinstance(error, ServerError), error or reply.result()
     assert "Worker failed with error 'truesum:" in server.log.read_text()
     report(f"{server.folder.name}: with a paused worker, {str(error)[:10]}")
-
-
-def assert_equal_bits(observations):
-    """`observations` maps each server's name to what client.observe gave."""
-    expected, faults = next(iter(observations.values()))["alone"], 0
-    for name, views in observations.items():
-        counts = {view: client.differences(expected, replies) for view, replies in views.items()}
-        words = ", ".join(f"{wrong} of {total} {view}" for view, (wrong, total) in counts.items())
-        report(f"{name}: positions that differ: {words}")
-        faults += sum(wrong for wrong, _ in counts.values())
-    assert faults == 0
 
 
 class Cases:
@@ -187,6 +158,7 @@ class Cases:
             perplexities = [client.perplexity(complete, text) for complete in completers.values()]
             assert max(perplexities) / min(perplexities) < 1.02, perplexities
             assert_took_the_sums(sides["truesum"])
+            assert all("fused_norm" in rank["algorithms"] for rank in sides["truesum"].summaries())
             assert_equal_bits(dict([self.observe(sides["truesum invariant"], model.vocabulary)]))
 
     def write_results(self, rates):
@@ -203,28 +175,13 @@ class Cases:
             medians = (f"{name} {statistics.median(row):,.0f}" for name, row in workloads.items())
             report(f"{side}: tokens a second: {'; '.join(medians)}")
 
-    def run(self, name):
-        try:
-            getattr(self, f"case_{name}")()
-        except Exception:
-            traceback.print_exc()
-            report(f"FAILED: {name}")
-            return False
-        report(f"passed: {name}")
-        return True
-
 
 def main(options):
-    names = [name.removeprefix("case_") for name in vars(Cases) if name.startswith("case_")]
-    patterns = options.filter.split(":")
-    names = [name for name in names if any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
-    names = [name for name in names if name != "real_weights" or options.model]
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(names) + 1) as pool:
+    if options.model is None:
+        del Cases.case_real_weights
+    with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("VLLM_CACHE_ROOT", scratch)
-        cases = Cases(options, Path(scratch))
-        futures = {name: pool.submit(cases.run, name) for name in names}
-        cases.others += [future for name, future in futures.items() if name != "benchmark"]
-    return 0 if names and all(future.result() for future in futures.values()) else 1
+        return run_cases(Cases(options, Path(scratch)), options.filter)
 
 
 if __name__ == "__main__":
@@ -242,9 +199,7 @@ if __name__ == "__main__":
         print("skipped: vllm is not installed")
         sys.exit(77)
     # These need packages that come with vLLM.
-    import client
     import models
-    from server import ServerError
     from vllm_server import Vllm
 
     sys.exit(main(arguments))

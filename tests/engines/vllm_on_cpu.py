@@ -62,6 +62,21 @@ def _rotary_embedding(
         x.copy_(torch.cat([a * cos - b * sin, b * cos + a * sin], -1).view(x.shape))
 
 
+@torch.library.custom_op("_C::rotary_embedding_out", mutates_args=["query_out", "key_out"])
+def _rotary_embedding_out(
+    positions: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    query_out: torch.Tensor,
+    key_out: torch.Tensor,
+    head_size: int,
+    cos_sin_cache: torch.Tensor,
+    is_neox: bool,
+) -> None:
+    copies = query_out.copy_(query), key_out.copy_(key)
+    _rotary_embedding(positions, *copies, head_size, cos_sin_cache, is_neox)
+
+
 @torch.library.custom_op("_C::vocab_parallel_embedding", mutates_args=["out"])
 def _embedding(
     out: torch.Tensor,

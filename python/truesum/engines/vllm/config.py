@@ -122,6 +122,7 @@ def _obstacles(config: Any) -> Iterator[str]:
         yield "the model is spread across nodes"
     if parallel.use_ray or parallel.data_parallel_backend == "ray":
         yield "Ray may start workers outside `truesum run`; use --distributed-executor-backend mp"
-    backend = config.attention_config.backend
-    if backend is not None and backend.name not in _INVARIANT_ATTENTION:
-        yield f"the attention is {backend.name}; use {' or '.join(_INVARIANT_ATTENTION)}"
+    attention = config.attention_config
+    for backend in (attention.backend, *attention.backend_per_kind.values()):
+        if backend is not None and backend.name not in _INVARIANT_ATTENTION:
+            yield f"the attention is {backend.name}; use {' or '.join(_INVARIANT_ATTENTION)}"

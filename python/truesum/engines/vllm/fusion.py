@@ -6,6 +6,7 @@ The graph shows every use of the sum, so in any model no code can see a tensor t
 from __future__ import annotations
 
 import operator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -97,7 +98,7 @@ class NormFusion(InductorPass):  # type: ignore[misc]
         self._job, self._team, self._group_name = job, team, group_name
 
     def uuid(self) -> str:
-        source = self.hash_source(self, _norm_after, _fits)
+        source = self.hash_source(Path(__file__).read_text())
         return f"{source} {self._job.cache_key} {self._team.handle} {self._group_name}"
 
     def __call__(self, graph: fx.Graph) -> None:

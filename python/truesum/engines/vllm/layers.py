@@ -87,7 +87,7 @@ def _obstacle_in_product(layer: Any) -> str | None:
 
 def _obstacle(layer: Any, dtype: torch.dtype) -> str | None:
     kind, parameters = type(layer), list(layer.parameters(recurse=False))
-    if isinstance(layer, Attention):
+    if kind is Attention:
         if layer.sliding_window is not None:
             # A kernel's tiles may then start at other keys in a prompt than in decoding.
             return "has a sliding window; use --disable-sliding-window"

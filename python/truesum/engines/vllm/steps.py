@@ -2,11 +2,12 @@
 
 A failed sum leaves NaN, a graph's replay reports nothing, and only one rank replies. So each
 forward pass ends with a probe: a small sum of zeros. A rank that has failed takes part in no later
-sum, so the probe gives zeros only if all of the group's earlier sums have succeeded.
+sum, so the probe succeeds only if all of the group's earlier sums have succeeded.
 """
 
 from __future__ import annotations
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable
 
@@ -15,6 +16,7 @@ import torch.distributed as dist
 from vllm.distributed import get_pp_group, get_tp_group
 from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
 
+import truesum.torch as ts
 from truesum.engines.vllm.communicator import tensor_parallel_team
 from truesum.engines.vllm.hooks import around
 
@@ -26,11 +28,15 @@ _RELAY_TAG = 0x7473  # vLLM's own messages between stages have the tag 0.
 
 def _probe(zeros: torch.Tensor) -> Check:
     team, done = tensor_parallel_team(), None
-    try:
-        result = get_tp_group().device_communicator.all_reduce(zeros).to("cpu", non_blocking=True)
-    except RuntimeError:
-        # vLLM would go on to sample after an exception, so the check must be what raises.
-        result = torch.tensor(torch.nan)
+    result = None
+    # vLLM would go on to sample after an exception, so the check must be what raises.
+    with contextlib.suppress(RuntimeError):
+        if team is not None:
+            result = ts.all_reduce(zeros, team)
+        else:
+            result = (
+                get_tp_group().device_communicator.all_reduce(zeros).to("cpu", non_blocking=True)
+            )
     if zeros.is_cuda:
         done = torch.cuda.Event(blocking=True)
         done.record()
@@ -40,7 +46,7 @@ def _probe(zeros: torch.Tensor) -> Check:
             done.synchronize()
         if team is not None:
             team.check()
-        if any(result.view(-1).tolist()):
+        if result is None or (team is None and any(result.tolist())):
             raise RuntimeError("truesum: a tensor-parallel sum has failed; the log says why")
 
     return check
