@@ -196,6 +196,15 @@ class Invariant(Case):
         self.assertEqual(out, "None\n")
         self.assertIn("not under `truesum run`", err)
 
+    def test_the_plugins_are_installed_and_inert_without_run(self):
+        program = (
+            "import importlib.metadata as m\n"
+            "for point in m.distribution('truesum').entry_points:\n"
+            "    if point.group != 'console_scripts': print(point.group, point.load()())"
+        )
+        out, err = self.finish(start(sys.executable, "-c", program))
+        self.assertEqual((out, err), ("sglang.srt.plugins None\nvllm.general_plugins None\n", ""))
+
 
 class Check(Case):
     def test_describes_and_verifies(self):
