@@ -175,7 +175,7 @@ class Benchmark {
   std::optional<Options> options_;
   Machine machine_;
   std::unique_ptr<Device> device_;
-  Product product_;
+  Work product_;
   std::optional<Sides> sides_;
   std::vector<Row> rows_;
   std::string doing_;

@@ -40,14 +40,6 @@ truesum_status OnTeam(truesum_team* team, Body body) noexcept {
   });
 }
 
-// Returns a struct that may be from an older header, with zeros in the fields that it lacks.
-template <class Struct>
-Struct Grown(const Struct& given) {
-  Struct grown = {};
-  memcpy(&grown, &given, std::min(given.size, sizeof grown));
-  return grown;
-}
-
 Status CheckMembership(int rank, int size) {
   if (size > kMaxPeerRanks) {
     return Unsupported("size {} is over the limit of {} ranks in a team", size, kMaxPeerRanks);
@@ -58,7 +50,7 @@ Status CheckMembership(int rank, int size) {
 }
 
 Status CheckOptions(int device, const truesum_options* options) {
-  if (options != nullptr && options->size < offsetof(truesum_options, late_next_kernel)) {
+  if (options != nullptr && options->size < sizeof(truesum_options)) {
     return InvalidArgument("options.size is {}: start from TRUESUM_OPTIONS_INITIALIZER",
                            options->size);
   }
@@ -78,8 +70,6 @@ Status Create(int rank, int size, int device, truesum_allgather_fn allgather, vo
   Settings settings = SettingsWith(own.ok() && options != nullptr ? options->settings : nullptr);
   // That route is NCCL's, and the variable may be meant for another part of the program.
   if (settings.shared.route == RouteWish::kNetwork) settings.shared.route = RouteWish::kAuto;
-  if (own.ok() && options != nullptr)
-    settings.releases_next_kernel = Grown(*options).late_next_kernel == 0;
   auto handle = std::make_unique<truesum_team>(std::move(settings));
   Team& team = handle->team;
   team.Open(rank, size, own.ok() ? device : -1);
@@ -136,17 +126,15 @@ Status Translate(const truesum_call* asked, const Team& team, Call* call) {
     TRUESUM_TRY(NotNull(asked->scale, "the scale of op 2, which only truesum_run takes,"));
     call->scalar = ScalarFrom(asked->scale, call->type);
   }
-  const truesum_call whole = Grown(*asked);
+  truesum_call whole = {};  // A program may have been built with a header that lacks these fields.
+  memcpy(&whole, asked, std::min(asked->size, sizeof whole));
   if (whole.addends > static_cast<size_t>(kMaxAddends / team.size())) {
     return Unsupported("{} addends on each of {} ranks are over the limit of {} in all",
                        whole.addends, team.size(), kMaxAddends);
   }
   call->addends = std::max(static_cast<int>(whole.addends), 1);
-  if (whole.norm == nullptr) return {};
-  TRUESUM_TRY(ReadNorm(whole.norm, call->type, &call->norm));
-  call->next_weight = static_cast<const char*>(whole.norm->next_weight);
-  call->next_rows = whole.norm->next_rows;
-  return {};
+  call->late_next_kernel = whole.late_next_kernel != 0;
+  return whole.norm != nullptr ? ReadNorm(whole.norm, call->type, &call->norm) : Status{};
 }
 
 truesum_status RunCall(truesum_team* handle, const truesum_call* asked, void* stream) {
@@ -169,8 +157,8 @@ truesum_status RunCall(truesum_team* handle, const truesum_call* asked, void* st
 
 truesum_status RunBf16(truesum_team* handle, truesum_collective collective, const void* send,
                        void* recv, size_t count, truesum_op op, void* stream) {
-  const truesum_call call = {sizeof call, collective, TRUESUM_BF16, op, 0,      send,
-                             recv,        count,      nullptr,      1,  nullptr};
+  const truesum_call call = {sizeof call, collective, TRUESUM_BF16, op, 0,       send,
+                             recv,        count,      nullptr,      1,  nullptr, 0};
   return RunCall(handle, &call, stream);
 }
 

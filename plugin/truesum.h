@@ -54,11 +54,8 @@ typedef struct truesum_options {
   // NULL, or a NULL-terminated list such as {"TRUESUM_MODE=atomic", NULL}. For this team, these
   // take the place of the environment's values. A name that is no setting is an error.
   const char* const* settings;
-  // If this is not 0, the stream's next kernel never starts before a call has written its results.
-  // Set it if that may be a programmatic dependent launch which omits its wait.
-  int late_next_kernel;
 } truesum_options;
-#define TRUESUM_OPTIONS_INITIALIZER {sizeof(truesum_options), NULL, 0}
+#define TRUESUM_OPTIONS_INITIALIZER {sizeof(truesum_options), NULL}
 
 // Collective. device: a CUDA ordinal, or -1 for host memory. options: NULL for the defaults and the
 // environment. Ranks may be processes or threads. Either all ranks succeed or all fail.
@@ -91,10 +88,6 @@ typedef struct truesum_norm {
   const void* residual;  // If this is NULL, h is the sum.
   void* new_residual;    // It receives h. It may be `residual`, or NULL.
   float epsilon;
-  // The weight of the linear layer that comes next, with so many rows of `columns`, or NULL. A
-  // short all-reduce has the GPU's cache fetch part of it while it waits for its peers.
-  const void* next_weight;
-  size_t next_rows;
 } truesum_norm;
 
 typedef struct truesum_call {
@@ -112,6 +105,9 @@ typedef struct truesum_call {
   // divides by that total. In place, the output lies in the first input.
   size_t addends;
   const truesum_norm* norm;  // If this is not NULL, an all-reduce gives the norm of its sum.
+  // If this is not 0, the stream's next kernel never starts before the results are written. Set it
+  // if that may be a programmatic dependent launch which omits its wait.
+  int late_next_kernel;
 } truesum_call;
 
 // Runs any collective on any type, whatever TRUESUM_TYPES is, and otherwise as the two above do.

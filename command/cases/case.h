@@ -75,8 +75,6 @@ struct Call {
   int norm_columns = 0;  // If this is not 0, the residual is added to in place.
   const void* weight = nullptr;
   void* residual = nullptr;
-  const void* next_weight = nullptr;
-  size_t next_weight_bytes = 0;
 };
 
 // Totals over output elements, against the exact results.

@@ -17,13 +17,6 @@ namespace truesum::bench {
 using Buffer = std::shared_ptr<void>;
 using Work = std::function<void()>;
 
-// A matrix-vector product.
-struct Product {
-  Work run;  // It is empty if there is none.
-  const void* matrix = nullptr;
-  size_t bytes = 0;
-};
-
 class Stopwatch {
  public:
   double Microseconds() const {

@@ -199,7 +199,7 @@ class CudaGpu : public Gpu {
 
   void LaunchEmptyKernel() override { Launch(EmptyKernel, 1); }
 
-  Product MakeProduct(int ranks_per_gpu) override {
+  Work MakeProduct(int ranks_per_gpu) override {
     cudaDeviceProp gpu{};
     cudaFuncAttributes kernel{};
     CHECK_CUDA(cudaGetDeviceProperties(&gpu, ordinal_));
@@ -210,7 +210,7 @@ class CudaGpu : public Gpu {
     CHECK_CUDA(
         cudaMemsetAsync(matrix.get(), 0x3C, rows * kRowVectors * sizeof(uint4), stream_.get()));
     const unsigned blocks = std::max(1, gpu.multiProcessorCount / ranks_per_gpu);
-    const auto run = [this, rows, matrix, products, blocks, kernel] {
+    return [this, rows, matrix, products, blocks, kernel] {
       cudaLaunchAttribute overlap{};
       overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       overlap.val.programmaticStreamSerializationAllowed = 1;
@@ -219,7 +219,6 @@ class CudaGpu : public Gpu {
                                          &overlap, kernel.ptxVersion >= 90 ? 1U : 0U};
       CHECK_CUDA(cudaLaunchKernelEx(&config, ProductKernel, rows, matrix.get(), products.get()));
     };
-    return {run, matrix.get(), rows * kRowVectors * sizeof(uint4)};
   }
 
   void Convert(float* to, const uint16_t* from, size_t count) override {

@@ -43,7 +43,7 @@ class Gpu : public Device {
   virtual void LaunchEmptyKernel() = 0;
   // Returns the work of a matrix-vector product on this rank's share of the GPU. The matrices of
   // all its ranks together are twice the size of its cache.
-  virtual Product MakeProduct(int ranks_per_gpu) = 0;
+  virtual Work MakeProduct(int ranks_per_gpu) = 0;
   virtual void Convert(float* to, const uint16_t* from, size_t count) = 0;
   virtual void Convert(uint16_t* to, const float* from, size_t count) = 0;
 };

@@ -32,7 +32,7 @@ Work Repeated(const Work& work, int times) {
 class Measurement {
  public:
   Measurement(const Options& options, World& world, Device& device, const Side& side,
-              const Row& row, const Product& product)
+              const Row& row, const Work& product)
       : options_(options),
         world_(world),
         device_(device),
@@ -62,8 +62,6 @@ class Measurement {
              options.addends,
              options.norm_columns};
     if (options.norm_columns == 0) return;
-    call_.next_weight = product.matrix;
-    call_.next_weight_bytes = product.bytes;
     call_.weight = Filled(options.norm_columns, element_bytes);
     call_.residual = Filled(row.count, element_bytes);
   }
@@ -85,13 +83,13 @@ class Measurement {
     }
     if (options_.graph_launches > 0 && gpu != nullptr) {
       const Work step = [&] {
-        if (product_.run) product_.run();
+        if (product_) product_();
         call();
       };
       const Work replay = gpu->Capture(Repeated(step, result_.iterations));
       result_.graph_us = TimeInGraph(replay);
-      if (product_.run)
-        *result_.graph_us -= TimeInGraph(gpu->Capture(Repeated(product_.run, result_.iterations)));
+      if (product_)
+        *result_.graph_us -= TimeInGraph(gpu->Capture(Repeated(product_, result_.iterations)));
       Verify(in_place_ ? gpu->Capture(call) : replay);
     }
     return result_;
@@ -169,7 +167,7 @@ class Measurement {
   World& world_;
   Device& device_;
   const Side& side_;
-  const Product& product_;
+  const Work& product_;
   size_t bytes_;
   bool in_place_;
   bool slow_ = false;  // So slow that a late start does not show.
@@ -183,7 +181,7 @@ class Measurement {
 }  // namespace
 
 Result Measure(const Options& options, World& world, Device& device, const Side& side,
-               const Row& row, const Product& product) {
+               const Row& row, const Work& product) {
   return Measurement(options, world, device, side, row, product).Take();
 }
 

@@ -16,7 +16,7 @@ namespace truesum::bench {
 // Collective. `device` has loaded the pattern of the row's series. If there is a `product`, one
 // comes before each call in a graph, and its time is taken off.
 Result Measure(const Options& options, World& world, Device& device, const Side& side,
-               const Row& row, const Product& product);
+               const Row& row, const Work& product);
 
 // What is wrong with a result, or nothing. An exact algorithm must have every bit right; any other
 // must at least have written numbers.

@@ -63,7 +63,7 @@ std::string FaultInSettings(const std::string& settings) {
 Team::Team(const std::string& settings, World& world, const Device& device)
     : team_(nullptr, truesum_team_destroy), stream_(device.stream()) {
   const SettingList list(settings);
-  const truesum_options options = {sizeof(truesum_options), list.get(), 0};
+  const truesum_options options = {sizeof(truesum_options), list.get()};
   truesum_team* team = nullptr;
   Check(truesum_team_create(world.rank(), world.size(), device.ordinal(), AllGather, &world,
                             &options, &team));
@@ -71,11 +71,9 @@ Team::Team(const std::string& settings, World& world, const Device& device)
 }
 
 void Team::Reduce(const Call& call) const {
-  const truesum_norm norm = {
-      sizeof norm,      static_cast<size_t>(call.norm_columns),
-      call.weight,      call.residual,
-      call.residual,    kNormEpsilon,
-      call.next_weight, call.next_weight_bytes / sizeof(uint16_t) / std::max(call.norm_columns, 1)};
+  const truesum_norm norm = {sizeof norm,   static_cast<size_t>(call.norm_columns),
+                             call.weight,   call.residual,
+                             call.residual, kNormEpsilon};
   const truesum_call described = {sizeof described,
                                   static_cast<truesum_collective>(call.collective),
                                   static_cast<truesum_type>(call.type),
@@ -86,7 +84,8 @@ void Team::Reduce(const Call& call) const {
                                   call.count,
                                   &call.scalar,
                                   static_cast<size_t>(call.addends),
-                                  call.norm_columns > 0 ? &norm : nullptr};
+                                  call.norm_columns > 0 ? &norm : nullptr,
+                                  /*late_next_kernel=*/0};
   Check(truesum_run(team_.get(), &described, stream_));
 }
 

@@ -29,26 +29,14 @@ TRUESUM_RARE void PoisonLayer(const Job& job, Block block) {
   }
 }
 
-// The GPU's memory is idle while the sum waits, and the next product is bound by it. Its blocks
-// each begin at the start of some rows.
-TRUESUM_INLINE void PrefetchNextWeight(const Job& job, const Block& block) {
-  const Layer& layer = job.layer;
-  AwaitEarlierKernels();
-  for (int row = block.index - job.blocks + block.thread * layer.prefetch_blocks;
-       row < layer.next_rows; row += block.threads * layer.prefetch_blocks) {
-    PrefetchRun(layer.next_weight + int64_t{row} * layer.norm.row_bytes(), layer.prefetch_bytes);
-  }
-}
-
 template <class J, bool kTwoShots>
 class LayerShots {
  public:
   static TRUESUM_INLINE void Run(const J& job) {
     const Block block = Block::Mine();
     const Tile tile = LamportTileOf(job, block);
-    job.FetchParameters(reinterpret_cast<uintptr_t>(job.layer.norm.weight) | job.blocks << 1 |
+    job.FetchParameters(reinterpret_cast<uintptr_t>(job.layer.norm.weight) |
                         job.layer.cluster_blocks << 1);
-    if (__builtin_expect(block.index >= job.blocks, 0)) return PrefetchNextWeight(job, block);
     const bool finished = __builtin_expect(job.layer.norm.columns != 0, 1)
                               ? SumAndNormalise(job, block, tile)
                               : Sum(job, block, tile);
@@ -224,6 +212,8 @@ class LayerShots {
       }
       EmptyAddendSlots(offset);
     });
+    // Otherwise, while one rank is missing, idle threads would report all who owe them a sum.
+    sync_.Sync();
   }
 
   // A sum is never the sentinel, since its only NaN is another one.

@@ -31,8 +31,8 @@ cudaError_t LoadKernels(KernelFacts* facts) {
 
 cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream) {
   options.cluster_blocks = job.layer.cluster_blocks;
-  return LaunchKernel(FindEntry<Backend::kCuda>(job), &job, job.blocks + job.layer.prefetch_blocks,
-                      job.block_threads, options, stream);
+  return LaunchKernel(FindEntry<Backend::kCuda>(job), &job, job.blocks, job.block_threads, options,
+                      stream);
 }
 
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {

@@ -191,13 +191,6 @@ TRUESUM_INLINE void Prefetch(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
-// Asks L2 for so many bytes. They and the address are multiples of 16.
-TRUESUM_INLINE void PrefetchRun([[maybe_unused]] const void* address, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-#endif
-}
-
 // Tells L2 that the cache lines under a whole warp's vectors, which it has read, need never reach
 // memory. To other threads this counts as a write.
 TRUESUM_INLINE void Discard([[maybe_unused]] const void* address) {

@@ -122,7 +122,6 @@ inline void AwaitParameters(uintptr_t /*even*/) {}
 inline void LetNextKernelStart(bool /*allowed*/) {}
 inline void ExitEarly() {}
 inline void Prefetch(const void* /*address*/) {}
-inline void PrefetchRun(const void* /*address*/, int /*bytes*/) {}
 inline void Discard(const void* /*address*/) {}
 
 // No kernel boundary lies between two calls here, so the data itself must order the emptying of a

@@ -76,9 +76,10 @@ class SharedFloats {
 #endif
   }
 
-  // Pairs with every Post. So no block ends while another may still store to its memory.
+  // Pairs with every Post. So no block ends while another may still store to its memory. It
+  // also orders the accesses of a warp.
   TRUESUM_INLINE void AwaitAll() const {
-    if (blocks_ == 1) Block::Sync(true);
+    blocks_ == 1 ? void(Block::Sync(true)) : __syncwarp();
 #if __CUDA_ARCH__ >= 900
     for (uint32_t done = blocks_ == 1 ? 1 : 0; done == 0;) {
       asm volatile(

@@ -152,6 +152,8 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     job.layer = reduction.layer;
     const int64_t tile = LayerTileFor(job.slice_vectors, job.layer, allowed.blocks);
     DivideForLamport(allowed, tile, &job);
+    if (job.layer.cluster_blocks > 2)
+      job.block_threads = std::min(job.block_threads, kLargeClustersBlockThreads);
   } else if (job.uses_lamport()) {
     const int64_t tile = std::min<int64_t>(LamportTileRoom(allowed, sum.addends_per_rank),
                                            LamportTileFor(job.slice_vectors, allowed.blocks));

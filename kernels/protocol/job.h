@@ -35,16 +35,15 @@ struct PeerSlice {
   int64_t bytes;
 };
 
+// Ranks on one GPU need all their blocks resident. Multiprocessors come in pairs, so clusters of
+// two always find room. Larger ones do if two blocks fit a multiprocessor, and so have at most
+// this.
+constexpr int kLargeClustersBlockThreads = kBlockThreads / 2;
+
 // What only a layer's kernels read.
 struct Layer {
   Norm norm = {};          // If there is one, its rows are whole chunks.
   int cluster_blocks = 1;  // So many blocks share a row.
-  // So many more blocks, after the working ones, ask the cache for the start of each row of the
-  // next weight. Its rows are as long as the norm's.
-  int prefetch_blocks = 0;
-  int prefetch_bytes = 0;
-  int next_rows = 0;
-  const char* next_weight = nullptr;
 };
 
 // Each cache line of a kernel's parameters that a small call reads adds about 0.1 microseconds. So

@@ -184,8 +184,7 @@ Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool
   reduction->push = choice.push;
   reduction->large_staging = large_staging;
   reduction->reads_all = choice.reads_all;
-  reduction->releases_next_kernel =
-      team_.settings().releases_next_kernel || NormFollows(call, choice);
+  reduction->releases_next_kernel = ReleasesNextKernel(call) || NormFollows(call, choice);
   reduction->max_blocks = choice.blocks;
   reduction->layer = choice.layer;
   reduction->signature = Sign(call, place, large_staging);
@@ -195,16 +194,14 @@ Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool
   return job;
 }
 
-// Only the small staging buffer in peer memory can lack it.
 Status PeerExecutor::CheckRoomForAddends(const Call& call) const {
   const Layout& layout = plan_.layout;
   const uint32_t most =
       (has_large_staging_ ? layout.large_staging : layout.small_staging).slot_vectors;
   if (static_cast<uint32_t>(call.addends) <= most) return {};
   return Unsupported(
-      "{} addends a rank are over this team's limit of {}, since a GPU was too full for the large "
-      "staging buffer when it was created",
-      call.addends, most);
+      "{} addends a rank are over this team's limit of {}, since {}", call.addends, most,
+      has_large_staging_ ? "it has so many blocks" : "a GPU was nearly full when it was created");
 }
 
 Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices,
@@ -222,8 +219,7 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>
       jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_staging, &reduction));
       if (NormFollows(call, choice)) {
         TRUESUM_TRY(device_.Run(std::exchange(jobs_, {}), stream, started));
-        TRUESUM_TRY(
-            device_.Run(call.NormOf(call.recv), team_.settings().releases_next_kernel, stream));
+        TRUESUM_TRY(device_.Run(call.NormOf(call.recv), ReleasesNextKernel(call), stream));
       }
       continue;
     }

@@ -48,6 +48,9 @@ class PeerExecutor final : public Executor {
 
  private:
   bool in_host_memory() const { return plan_.layout.in_host_memory; }
+  bool ReleasesNextKernel(const Call& call) const {
+    return team_.settings().releases_next_kernel && !call.late_next_kernel;
+  }
   Status AllocateControl();
   Status ShareScratch(const Status& own, Status* outcome);
   Status ShareLargeStaging(const Status& own, Status* outcome);

@@ -139,8 +139,10 @@ Signature Sign(const Call& call, uint32_t place, bool large_staging) {
   kind.skipped = call.skipped == 0 ? 0 : (call.skipped - 1) % 127 + 1;
   kind.place = call.shape.rooted() ? call.shape.root : place;
   if (call.is_layer()) {
-    const int64_t detail =
-        call.shape.rooted() ? call.shape.root : DivideUp(call.norm.columns, kPerVector<uint16_t>);
+    // Only rows of whole chunks can be fused, so no others may look like them.
+    const int64_t row = DivideUp(call.norm.columns, kPerVector<uint16_t>) |
+                        (call.norm.columns % kChunkColumns != 0 ? 1 : 0);
+    const int64_t detail = call.shape.rooted() ? call.shape.root : row;
     kind.layer = 1;
     kind.place =
         LayerKind{static_cast<uint32_t>(call.addends), static_cast<uint32_t>(detail)}.place();

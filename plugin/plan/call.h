@@ -38,8 +38,7 @@ struct Call {
   // Only the C API sets the rest, and so they never leave a node.
   int addends = 1;  // The input holds so many of the shape's, one after the other.
   Norm norm = {};
-  const char* next_weight = nullptr;  // See truesum_norm.
-  size_t next_rows = 0;
+  bool late_next_kernel = false;
 
   size_t Bytes(int64_t elements) const { return elements * InfoOf(type).element_bytes; }
   size_t input_bytes() const { return Bytes(addends * shape.input_elements()); }

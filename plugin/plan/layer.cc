@@ -1,46 +1,20 @@
 #include "plugin/plan/layer.h"
 
-#include <cstdlib>
-
 namespace truesum {
 namespace {
 
-int Knob(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}
-
 // One multiprocessor is slow to move a whole row, so a cluster shares it where blocks are left
-// over. Ranks on one GPU need all their blocks resident. Multiprocessors come in pairs, so that
-// holds for clusters of two, and for larger ones if two blocks fit a multiprocessor.
+// over.
 int ClusterBlocksFor(const Plan& plan, const Call& call, int blocks) {
-  constexpr int kMostBlocks = 8;
-  constexpr int kMostChunks = kBlockThreads / kWarpThreads;
   const int chunks = call.norm.row_chunks();
   const int64_t rows = call.shape.count / call.norm.columns;
-  for (int sharing = kMostBlocks; plan.clusters && sharing > 1; --sharing) {
-    const int most_chunks = sharing == 2 ? kMostChunks : kMostChunks / 2;
+  for (int sharing = plan.cluster_blocks; sharing > 1; --sharing) {
+    const int most_chunks =
+        (sharing == 2 ? kBlockThreads : kLargeClustersBlockThreads) / kWarpThreads;
     if (rows * sharing <= blocks && chunks % sharing == 0 && chunks / sharing <= most_chunks)
       return sharing;
   }
   return 1;
-}
-
-// A sum takes about as long as the GPU's memory needs for this much.
-void PlanPrefetch(const Plan& plan, const Call& call, Layer* layer) {
-  const int64_t kAheadBytes = int64_t{Knob("X_AHEAD", 8)} << 20;
-  constexpr int64_t kRunBytes = 256;
-  const int kBlocks = Knob("X_BLOCKS", 16);
-  const bool aligned = reinterpret_cast<uintptr_t>(call.next_weight) % kVectorBytes == 0;
-  if (!plan.clusters || call.next_weight == nullptr || call.next_rows == 0 || !aligned ||
-      kAheadBytes == 0)
-    return;
-  const int64_t runs = kAheadBytes / plan.ranks_on_a_gpu / kRunBytes;
-  layer->next_weight = call.next_weight;
-  layer->next_rows = static_cast<int>(std::min<size_t>(call.next_rows, runs));
-  layer->prefetch_bytes = static_cast<int>(
-      std::min<int64_t>(runs / layer->next_rows * kRunBytes, call.norm.row_bytes()));
-  layer->prefetch_blocks = static_cast<int>(RoundUp(kBlocks, layer->cluster_blocks));
 }
 
 std::optional<Choice> ChooseShots(const Plan& plan, const Call& call, int blocks, bool fuses) {
@@ -65,10 +39,7 @@ std::optional<Choice> ChooseShots(const Plan& plan, const Call& call, int blocks
   }
   Choice choice = {two_shots ? Algorithm::kTwoShot : Algorithm::kOneShot, blocks,
                    two_shots ? Kernel::kLayerTwoShot : Kernel::kLayerOneShot};
-  if (fuses) {
-    choice.algorithm = Algorithm::kFusedNorm;
-    PlanPrefetch(plan, call, &layer);
-  }
+  if (fuses) choice.algorithm = Algorithm::kFusedNorm;
   choice.layer = layer;
   return choice;
 }

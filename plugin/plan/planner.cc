@@ -189,7 +189,8 @@ Plan PlanPeerRoute(const TeamFacts& team) {
   Plan plan = {RouteOfSums(team.settings.mode, team.capability, topology).route,
                ChooseBlocks(team)};
   if (ranks == 1) return plan;
-  plan.clusters = team.clusters;
+  // All GPUs with clusters take 8 blocks in one, except for small ones and small parts of one.
+  if (team.clusters) plan.cluster_blocks = std::clamp(team.multiprocessors / 4, 1, 8);
   plan.ranks_on_a_gpu = team.most_ranks_on_a_gpu;
   plan.layout = team.most_ranks_on_a_gpu == 0
                     ? HostLayout(ranks)

@@ -109,7 +109,7 @@ struct Plan {
   Thresholds thresholds = {};
   Layout layout = {};  // Of the scratch inside a node.
   NetworkScratch network = {};
-  bool clusters = false;
+  int cluster_blocks = 1;  // No cluster has more.
   int ranks_on_a_gpu = 0;
 
   bool on_network() const { return network.ranks > 0; }

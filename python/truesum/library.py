@@ -28,7 +28,7 @@ Allgather = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
 
 
 class Options(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("settings", POINTER(c_char_p)), ("late_next_kernel", c_int))
+    _fields_ = (("size", c_size_t), ("settings", POINTER(c_char_p)))
 
 
 class Norm(ctypes.Structure):
@@ -39,8 +39,6 @@ class Norm(ctypes.Structure):
         ("residual", c_void_p),
         ("new_residual", c_void_p),
         ("epsilon", c_float),
-        ("next_weight", c_void_p),
-        ("next_rows", c_size_t),
     )
 
 
@@ -57,6 +55,7 @@ class Call(ctypes.Structure):
         ("scale", c_void_p),
         ("addends", c_size_t),
         ("norm", POINTER(Norm)),
+        ("late_next_kernel", c_int),
     )
 
 

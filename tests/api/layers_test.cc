@@ -29,7 +29,8 @@ class NormCall {
               spec.count(),
               nullptr,
               static_cast<size_t>(addends),
-              &norm_},
+              &norm_,
+              /*late_next_kernel=*/static_cast<int>(spec.seed % 2)},
         sum_(spec.count()) {
     constexpr size_t kPeriod = 251;
     const FloatType& type = kFloatTypes[spec.type];
@@ -163,7 +164,7 @@ TEST_P(LayersAmongPeers, ReportRanksThatDisagree) {
                                Other{2, 0, "512 columns"}}) {
       Member member(rank, route());
       const Other mine = rank.IsLast() ? other : Other{2, 512, ""};
-      const size_t columns = std::max<size_t>(mine.columns, 256);
+      const size_t columns = mine.columns != 0 ? mine.columns : 512;
       NormCall call(member, {TRUESUM_BF16, 512 / columns, columns}, mine.addends);
       if (mine.columns == 0) call.call().norm = nullptr;
       EXPECT_TRUE(
@@ -179,7 +180,10 @@ TEST_P(LayersAmongPeers, LeaveOnlyNanIfAPeerNeverComes) {
     NormCall first(member, {TRUESUM_BF16, 2, 1024}, 2);
     rank.Barrier();
     if (!rank.IsLast()) {
-      EXPECT_NE(RunOn(member, first.call()), TRUESUM_SUCCESS);
+      // A rank may first notice that a peer timed out, whose message it then quotes.
+      const truesum_status status = RunOn(member, first.call());
+      EXPECT_TRUE(FailedWith(status, status == TRUESUM_PEER_LOST ? status : TRUESUM_TIMED_OUT,
+                             {"waiting for rank " + std::to_string(rank.size - 1)}));
       EXPECT_TRUE(first.tensors().AllNan());
     }
     rank.Barrier();

@@ -44,7 +44,7 @@ truesum_status CreateTeam(const Rank& rank, const Settings& settings, Team& team
   std::vector<const char*> list;
   for (const std::string& setting : settings) list.push_back(setting.c_str());
   list.push_back(nullptr);
-  const truesum_options options = {sizeof(options), list.data(), 0};
+  const truesum_options options = {sizeof(options), list.data()};
   truesum_team* created = nullptr;
   rank.Barrier();
   const truesum_status status =

@@ -20,7 +20,8 @@ inline truesum_call Describe(TypedCall& call) {
           spec.count,
           call.scalar(),
           static_cast<size_t>(spec.addends),
-          nullptr};
+          nullptr,
+          0};
 }
 
 inline truesum_status RunOn(const Member& member, const truesum_call& call) {

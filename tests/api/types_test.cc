@@ -95,7 +95,7 @@ TEST_P(TypesInLamportBuffers, TakeNoBitPatternForTheSentinel) {
         buffer.Write(filled(words[0]));
         ASSERT_TRUE(Succeeded(RunOn(
             member, {sizeof(truesum_call), TRUESUM_ALL_REDUCE, type, TRUESUM_SUM, 0, buffer.data(),
-                     buffer.data(), size_t{1024} / format.bytes, nullptr, 0, nullptr})));
+                     buffer.data(), size_t{1024} / format.bytes, nullptr, 0, nullptr, 0})));
         EXPECT_EQ(buffer.Read(), filled(words[1])) << format.name << ", word " << word;
       }
     }

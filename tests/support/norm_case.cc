@@ -87,9 +87,7 @@ truesum_norm NormCase::norm() const {
           weight_.data(),
           spec_.residual == Residual::kNone ? nullptr : residual_.data(),
           spec_.residual == Residual::kUnkept ? nullptr : kept,
-          kEpsilon,
-          /*next_weight=*/residual_.data(),
-          /*next_rows=*/spec_.rows};
+          kEpsilon};
 }
 
 testing::AssertionResult NormCase::Right(const Elements& sum, const Elements& got) const {

@@ -81,6 +81,7 @@ class Team:
         if self.rank < 0:
             raise ValueError("this process is not a rank of the group")
         self.ordered = ordered
+        self.late_next_kernel = late_next_kernel
         self._pointer = ctypes.c_void_p()
         self._ordinal = -1
         problem = None
@@ -92,7 +93,7 @@ class Team:
         except Exception as error:  # The other ranks must hear of it, or they would wait.
             problem = f"rank {self.rank}: {error}"
         self.handle = self._agree_on_handle(group, problem)
-        options = library.Options(ctypes.sizeof(library.Options), listed, late_next_kernel)
+        options = library.Options(ctypes.sizeof(library.Options), listed)
         self._create(group, options)
         _teams[self.handle] = self
 
@@ -202,6 +203,8 @@ def run_sum(
         result.numel(),
         None,
         addends,
+        None,
+        team.late_next_kernel,
     )
     if norm is not None:
         call.norm = ctypes.pointer(norm)

@@ -150,6 +150,14 @@ TEST(Signatures, DifferInEveryPartOfACall) {
   other = usual;
   for (other.skipped = 1; other.skipped < 1000; ++other.skipped)
     EXPECT_TRUE(shows(Sign(other), "refused or empty"));
+  other = usual;
+  other.addends = 1024;
+  EXPECT_TRUE(shows(Sign(other), "1024 addends a rank"));
+  other.norm.columns = 256;
+  EXPECT_TRUE(shows(Sign(other), "256 columns"));
+  Call unfused = other;
+  unfused.norm.columns = 250;
+  EXPECT_NE(Sign(unfused).words[1], Sign(other).words[1]);
   EXPECT_TRUE(shows(Sign(CallOf(Collective::kReduce, 4, 64)), "bf16 reduce with"));
   EXPECT_TRUE(shows(Sign(usual, (1 << kPlaceBits) - 1, true), "00ffffff"));
 }
