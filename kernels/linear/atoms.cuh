@@ -19,10 +19,22 @@ namespace truesum::ops::linear {
 
 constexpr uint32_t kWholeWarp = UINT32_MAX;
 
-TRUESUM_INLINE int Lane() { return threadIdx.x % kWarpThreads; }
+// The remainder of this thread's number, and the quotient.
+TRUESUM_INLINE int PlaceAmong(uint32_t threads) { return static_cast<int>(threadIdx.x % threads); }
+TRUESUM_INLINE int GroupOf(uint32_t threads) { return static_cast<int>(threadIdx.x / threads); }
+TRUESUM_INLINE int Lane() { return PlaceAmong(kWarpThreads); }
+
+// This is -1 for 0.
+TRUESUM_INLINE int LowestBit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
 
 template <class Format>
 constexpr bool kIsBf16 = std::is_same_v<Format, FormatOf<Type::kBf16>>;
+
+#if __CUDA_ARCH__ >= 800
+inline constexpr bool kHasWarpStep = true;
+#else
+inline constexpr bool kHasWarpStep = false;
+#endif
 
 // Adds the product of 16 rows of x and 8 of weight, over 16 elements, to four accumulators a lane.
 template <class Format>
@@ -42,12 +54,6 @@ TRUESUM_INLINE uint32_t PackPair(float low, float high) {
   uint32_t word;
   Format::Pack(pair, &word);
   return word;
-}
-
-template <class Format, int kPairs>
-TRUESUM_INLINE void PackPairs(const float* values, uint32_t (&pairs)[kPairs]) {
-  TRUESUM_UNROLL
-  for (int i = 0; i < kPairs; ++i) Format::Pack(values + 2 * i, &pairs[i]);
 }
 
 }  // namespace truesum::ops::linear

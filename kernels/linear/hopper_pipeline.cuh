@@ -19,7 +19,7 @@ namespace truesum::ops::linear {
 
 // Returns a value that a warp's lanes agree on. The compiler then knows that they do, and keeps the
 // value instead of computing it again in each round of a loop.
-TRUESUM_INLINE uint32_t Uniform(uint32_t value) { return __shfl_sync(kWholeWarp, value, 0); }
+TRUESUM_INLINE int Uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
 
 // One thread's view of the ring. It points at the stage that the thread uses next. The barriers
 // come first in shared memory, and the stages follow.
@@ -32,9 +32,10 @@ class Pipeline {
         loaded_bytes_(Uniform(plan.loaded_bytes())),
         weight_bytes_(Uniform(plan.weight_bytes())),
         blocks_(Uniform(plan.cluster_blocks())),
-        base_(Uniform(RoundUp(cute::cast_smem_ptr_to_uint(shared), kSwizzleBytes))) {
+        base_(Uniform(
+            static_cast<int>(RoundUp(cute::cast_smem_ptr_to_uint(shared), kSwizzleBytes)))) {
     // One thread in straight code needs one fence. Several would take turns, with a fence each.
-    if (Uniform(threadIdx.x / kWarpThreads) == 1 && cute::elect_one_sync()) {
+    if (Uniform(GroupOf(kWarpThreads)) == 1 && cute::elect_one_sync()) {
       TRUESUM_UNROLL
       for (int stage = 0; stage < kMostStages; ++stage) {
         Barrier::init(Full(stage), 1);
@@ -85,7 +86,7 @@ class Pipeline {
     return static_cast<char*>(__cvta_shared_to_generic(base_ + offset));
   }
   TRUESUM_INLINE uint64_t* Full(int stage) const {
-    return reinterpret_cast<uint64_t*>(At(stage * sizeof(uint64_t)));
+    return reinterpret_cast<uint64_t*>(At(stage * int{sizeof(uint64_t)}));
   }
   TRUESUM_INLINE uint64_t* Empty(int stage) const { return Full(kMostStages + stage); }
   TRUESUM_INLINE uint64_t* Started() const { return Full(2 * kMostStages); }
@@ -100,6 +101,13 @@ class Pipeline {
   uint32_t phase_ = 0;
 };
 
+// A Corner in the 32 bits that the copy engine takes.
+struct Tile {
+  int segment;
+  int row;
+  int column;
+};
+
 // The tiles of this block. The copy engine is slow to fill rows with zeros, so a tile that would
 // cross the edge of y moves back, and computes some of its neighbour's outputs a second time.
 class Schedule {
@@ -109,12 +117,12 @@ class Schedule {
 
   TRUESUM_INLINE bool done() const { return tile_ >= arguments_.tiles.count(); }
   TRUESUM_INLINE void Advance() { tile_ += arguments_.plan.clusters; }
-  TRUESUM_INLINE Corner corner() const {
+  TRUESUM_INLINE Tile corner() const {
     const HopperPlan& plan = arguments_.plan;
     const Corner first = arguments_.tiles[tile_];
-    const auto placed = [&](int start, int size, int edge, Shared beside) {
-      if (plan.shared == beside) start += cute::block_rank_in_cluster() * size;
-      return max(min(start, edge - size), 0);
+    const auto placed = [&](int64_t start, int size, int64_t edge, Shared beside) {
+      if (plan.shared == beside && cute::block_rank_in_cluster() == 1) start += size;
+      return max(min(static_cast<int>(start), static_cast<int>(edge) - size), 0);
     };
     return {first.segment, placed(first.row, plan.rows, arguments_.job.rows, Shared::kWeight),
             placed(first.column, plan.columns, arguments_.job.columns, Shared::kX)};
@@ -126,7 +134,7 @@ class Schedule {
 };
 
 TRUESUM_INLINE int ChunksInSegment(const LinearJob& job) {
-  return (static_cast<uint32_t>(job.depth) + kChunkElements - 1) / kChunkElements;
+  return static_cast<int>((static_cast<uint32_t>(job.depth) + kChunkElements - 1) / kChunkElements);
 }
 
 // One thread of each block runs this. A tile takes `segments` of them.
@@ -134,7 +142,7 @@ TRUESUM_INLINE void Produce(const HopperArguments& arguments, int segments, Pipe
   const HopperPlan& plan = arguments.plan;
   const int chunks = ChunksInSegment(arguments.job);
   Schedule schedule(arguments);
-  Corner corner = schedule.corner();
+  Tile corner = schedule.corner();
   // The blocks of a cluster take turns to load a stage's shared operand for both.
   bool own_turn = cute::block_rank_in_cluster() == 0;
   AwaitEarlierKernels();
@@ -167,7 +175,8 @@ TRUESUM_INLINE void Produce(const HopperArguments& arguments, int segments, Pipe
     if (schedule.done()) break;
     corner = schedule.corner();
   }
-  LetNextKernelStart(true);
+  // Separate products go to a sum, which waits for them. Some other libraries' kernels would not.
+  LetNextKernelStart(arguments.job.separate);
 
   // The block must not end while the other may still signal to its barriers.
   if (plan.shared == Shared::kNothing) return;
@@ -177,20 +186,20 @@ TRUESUM_INLINE void Produce(const HopperArguments& arguments, int segments, Pipe
 
 // While the kernel in front runs, the consumers fetch the start of their weight into L2, at about
 // the memory's pace. That kernel may be writing the weight, but L2 is coherent.
-TRUESUM_INLINE void PrefetchWeight(const HopperArguments& arguments, const Corner& corner,
+TRUESUM_INLINE void PrefetchWeight(const HopperArguments& arguments, const Tile& corner,
                                    const Pipeline& pipeline, bool at_least_once) {
   constexpr int kChunksAtOnce = 4;
   constexpr int kPauseNanoseconds = 500;
   const LinearJob& job = arguments.job;
   const HopperPlan& plan = arguments.plan;
   if (corner.row != 0 || (!at_least_once && pipeline.HasStarted())) return;
-  const int end = min(corner.column + plan.columns, job.columns);
+  const int end = min(corner.column + plan.columns, static_cast<int>(job.columns));
   TRUESUM_NO_UNROLL
-  for (int chunk = threadIdx.x % kChunksAtOnce; chunk < plan.prefetched_chunks;
+  for (int chunk = PlaceAmong(kChunksAtOnce); chunk < plan.prefetched_chunks;
        chunk += kChunksAtOnce) {
     const uint16_t* first = job.weight + corner.segment * job.depth + chunk * kChunkElements;
     TRUESUM_NO_UNROLL
-    for (int row = corner.column + threadIdx.x / kChunksAtOnce; row < end;
+    for (int row = corner.column + GroupOf(kChunksAtOnce); row < end;
          row += plan.groups() * kGroupThreads / kChunksAtOnce) {
       asm volatile("prefetch.global.L2 [%0];" ::"l"(
           __cvta_generic_to_global(first + row * job.in_features())));

@@ -1,6 +1,6 @@
 // The linear layer with Hopper's wgmma and copy engine.
 //
-// A block computes tile after tile. One thread loads their operands, and one or two warpgroups
+// A block computes tile after tile. One thread loads their operands, and up to three warpgroups
 // multiply them. The weight is wgmma's first operand, which always has 64 rows, so that a tile can
 // have as few as 8 rows of x. A tile of fewer columns leaves the surplus to be computed from
 // whatever follows in shared memory, and ignores it. Narrow outputs thus spread over the whole GPU,
@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "kernels/linear/hopper_store.cuh"
+#include "kernels/linear/segment_sum.cuh"
 
 // These follow atoms.cuh.
 #define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
@@ -52,7 +53,8 @@ TRUESUM_INLINE void GroupStep(uint64_t weight, uint64_t x, bool first, float* pr
   Atom::fma(weight, x, products[kEach]..., first ? gmma::ScaleOut::Zero : gmma::ScaleOut::One);
 }
 
-// Describes swizzled rows of one chunk to wgmma. Addresses count in vectors.
+// Describes swizzled rows of one chunk to wgmma. Addresses count in vectors. The swizzle follows
+// the address, so a chunk of x may start at any row of its stage.
 TRUESUM_INLINE uint64_t Describe(uint32_t address) {
   cute::GmmaDescriptor rows;
   rows.bitfield.leading_byte_offset_ = 1;
@@ -67,10 +69,9 @@ TRUESUM_INLINE uint32_t VectorAddress(const char* shared) {
   return cute::cast_smem_ptr_to_uint(shared) % (256 << 10) / kVectorBytes;
 }
 
-// Calls meanwhile() once, while the tensor cores work on the first two stages.
-template <class Format, int kRows, int kCount, class Work>
+template <class Format, int kRows, int kCount>
 TRUESUM_INLINE void MultiplySegment(const HopperArguments& arguments, int group, Pipeline& pipeline,
-                                    float (&products)[kCount], Work meanwhile) {
+                                    float (&products)[kCount]) {
   constexpr int kChunkVectors = kChunkBytes / kVectorBytes;
   constexpr int kSteps = kChunkElements / kStepElements;
   const HopperPlan& plan = arguments.plan;
@@ -98,7 +99,6 @@ TRUESUM_INLINE void MultiplySegment(const HopperArguments& arguments, int group,
       weight += plan.columns * kChunkVectors;
       x += plan.x_rows * kChunkVectors;
     } while (++chunk < end);
-    if (chunk == min(2 * plan.chunks, chunks)) meanwhile();
     // The stage before is free once only this one's steps are pending.
     cute::warpgroup_wait<1>();
     if (previous >= 0) pipeline.Release(previous);
@@ -109,14 +109,6 @@ TRUESUM_INLINE void MultiplySegment(const HopperArguments& arguments, int group,
   TRUESUM_UNROLL
   for (float& product : products) cute::warpgroup_fence_operand(product);
   pipeline.Release(previous);
-}
-
-// A segment's first step ignores the accumulators, but the compiler cannot tell. This frees their
-// registers for the code in front of it.
-template <int kCount>
-TRUESUM_INLINE void Forget(float (&products)[kCount]) {
-  TRUESUM_UNROLL
-  for (float& product : products) product = 0;
 }
 
 template <class Format, bool kSums, int kRows>
@@ -132,27 +124,19 @@ TRUESUM_INLINE void Consume(const HopperArguments& arguments, int group, Pipelin
   for (; !schedule.done(); schedule.Advance()) {
     store.MoveTo(schedule.corner());
     if constexpr (kSums) {
-      Bounds errors[kCount];
-      SegmentSum<Format, kCount> sum(errors);
-      // If registers allow, a segment is added while the next is multiplied.
-      constexpr bool kOverlaps = kRows <= 128;
-      uint32_t pairs[kCount / 2] = {};
+      SegmentSum<Format, kCount> sum;
       TRUESUM_NO_UNROLL
       for (int segment = 0; segment < arguments.job.segments; ++segment) {
-        MultiplySegment<Format, kRows>(arguments, group, pipeline, products, [&] {
-          if (kOverlaps && segment != 0) sum.Add(pairs);
-        });
-        PackPairs<Format>(products, pairs);
-        if (kOverlaps) continue;
-        sum.Add(pairs);
-        Forget(products);
+        MultiplySegment<Format, kRows>(arguments, group, pipeline, products);
+        sum.Add(products);
       }
-      if (kOverlaps) sum.Add(pairs);
-      sum.Settle(arguments.job, [&](int lane, int i) { return store.Locate(lane, i); });
-      store.Store(sum.sums);
-      if (kOverlaps) Forget(products);
+      store.Store(
+          sum.Finish(arguments.job, [&](int lane, int i) { return store.Locate(lane, i); }));
+      // The compiler cannot tell that the next step ignores these. This frees their registers.
+      TRUESUM_UNROLL
+      for (float& product : products) product = 0;
     } else {
-      MultiplySegment<Format, kRows>(arguments, group, pipeline, products, [] {});
+      MultiplySegment<Format, kRows>(arguments, group, pipeline, products);
       store.Store(products);
     }
   }
@@ -168,7 +152,7 @@ __global__ void __launch_bounds__(HopperThreads(kRows, kSums, MostGroups(kRows, 
     cute::prefetch_tma_descriptor(&arguments.x);
   }
   const Pipeline pipeline(arguments.plan, hopper_shared);
-  const int warp = Uniform(threadIdx.x / kWarpThreads);
+  const int warp = Uniform(GroupOf(kWarpThreads));
   const int group = warp / 4;
   if (group < arguments.plan.groups()) {
     if constexpr (BorrowsRegisters(kRows, kSums)) cutlass::arch::warpgroup_reg_alloc<232>();

@@ -6,7 +6,6 @@
 
 #include "kernels/linear/finish.h"
 #include "kernels/linear/hopper_pipeline.cuh"
-#include "kernels/linear/segment_sum.cuh"
 
 namespace truesum::ops::linear {
 
@@ -21,11 +20,11 @@ class TileStore {
         group_(group),
         buffers_(buffers + group * kBuffers * kPieceBytes) {}
 
-  TRUESUM_INLINE void MoveTo(const Corner& tile) {
+  TRUESUM_INLINE void MoveTo(const Tile& tile) {
     segment_ = tile.segment;
     row_ = tile.row;
     column_ = tile.column + group_ * kGroupColumns;
-    const int end = min(tile.column + arguments_.plan.columns, job_.columns);
+    const int end = min(tile.column + arguments_.plan.columns, static_cast<int>(job_.columns));
     width_ = min(end - column_, kGroupColumns);
   }
 
@@ -48,7 +47,8 @@ class TileStore {
     TRUESUM_UNROLL
     for (int piece = 0; piece < kCount / kPairs / 2; ++piece) {
       uint32_t pairs[kPairs];
-      PackPairs<Format>(values + piece * kPairs * 2, pairs);
+      TRUESUM_UNROLL
+      for (int i = 0; i < kPairs; ++i) Format::Pack(values + 2 * (piece * kPairs + i), &pairs[i]);
       if (job_.bias != nullptr) {
         TRUESUM_UNROLL
         for (int i = 0; i < kPairs; ++i) pairs[i] = WithBias<Format>(pairs[i], bias[i % 2]);
@@ -69,7 +69,7 @@ class TileStore {
  private:
   static constexpr int kBuffers = PieceBuffers(kRows);
 
-  static TRUESUM_INLINE int Thread() { return threadIdx.x % kGroupThreads; }
+  static TRUESUM_INLINE int Thread() { return PlaceAmong(kGroupThreads); }
   static TRUESUM_INLINE int Warp() { return Thread() / kWarpThreads; }
 
   TRUESUM_INLINE void StoreDirectly(const uint32_t* pairs) const {

@@ -20,52 +20,60 @@ WarpPlan ChooseWarpPlan(const LinearJob& job, const Gpu& gpu) {
 
 // The time of limits that overlap: about the longest, and more where another comes close.
 double Overlapped(double a, double b, double c = 0) {
-  return std::sqrt(std::hypot(a * a, b * b, c * c));
+  return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
 }
 
-// Estimates nanoseconds, less what all plans share. The constants fit timings of an H100. Amounts
-// of data count in chunks of one row.
+// Estimates nanoseconds, less what all plans share. The constants fit timings of an H100 on 400
+// shapes. Amounts of data count in chunks of one row.
 double Estimate(const HopperPlan& plan, const LinearJob& job) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const int64_t tiles = CountTiles(job, plan.cluster_rows(), plan.cluster_columns());
-  const int64_t segments = job.separate ? 1 : job.segments;
+  const int summed = job.separate ? 1 : job.segments;
   const int64_t in_segment = DivideUp(job.depth, kChunkElements);
-  const double chunks = in_segment * segments;
-  const double stages = DivideUp(in_segment, plan.chunks) * segments;
-  const double groups = plan.groups();
-  const double loaded = plan.x_rows + plan.columns;
-  const double steps = groups * plan.rows;
-  const bool paired = plan.shared != Shared::kNothing;
+  const double chunks = real(in_segment * summed);
+  const double stages = real(DivideUp(in_segment, plan.chunks) * summed);
+  const int groups = plan.groups();
+  const int loaded = plan.x_rows + plan.columns;
+  const int multiplied = groups * plan.rows;
 
-  const double in_shared_memory = groups * kGroupColumns + steps + loaded;
+  const int in_shared_memory = groups * kGroupColumns + multiplied + loaded;
   const double multiply =
-      chunks * std::max(1.08 * steps, 0.412 * in_shared_memory) + 51 * stages / groups;
-  const double latency = 800 * chunks / (plan.chunks * (plan.stages - 1));
-  const double by_threads = PieceBuffers(plan.rows) == 0        ? 9.94
-                            : plan.columns % kGroupColumns != 0 ? 3.08
-                                                                : 0;
-  const double store = steps * (3.25 + by_threads);
-  const double add = job.sums() ? job.segments * (439 + 1.33 * steps) : 0;
-  const double block =
-      DivideUp(tiles, plan.clusters) * (Overlapped(multiply, latency) + store + add);
+      chunks * std::max(1.2 * multiplied, 0.41 * in_shared_memory) + 29 * stages / groups;
+  const double latency = 900 * chunks / (plan.chunks * (plan.stages - 1));
+  const double add = job.sums() ? summed * (250 + 0.26 * multiplied) : 0;
+  double store = plan.columns % kGroupColumns == 0 ? 3.5 : 10.8;
+  if (PieceBuffers(plan.rows) == 0) store = 24.5;
+  const double block = real(DivideUp(tiles, plan.clusters)) *
+                       (Overlapped(multiply, latency) + add + store * multiplied);
 
-  const double own = plan.shared == Shared::kX ? plan.columns : paired ? plan.x_rows : 0;
-  const double from_l2 = tiles * chunks * (loaded + own);
-  const double outputs = 1.0 * job.rows * job.columns * (job.separate ? job.segments : 1);
-  const double elements = 1.0 * (job.rows + job.columns) * job.in_features() + outputs;
-  const double time = Overlapped(block, from_l2 * (paired ? 0.0114 : 0.0025), 0.000624 * elements);
-  // In a long kernel the blocks drift apart, and no longer meet in their reads of L2.
-  return time + (paired ? 345 : 0) + 0.006 * from_l2 * time / (time + 145000);
+  const double elements = real((job.rows + job.columns) * job.in_features()) +
+                          real(job.rows * job.columns) * (job.separate ? job.segments : 1);
+  const double memory = 0.00054 * elements;
+  const double all_chunks = real(tiles) * chunks;
+  if (plan.shared == Shared::kX)
+    return 520 + Overlapped(block, 0.015 * all_chunks * (loaded + plan.columns), memory);
+  if (plan.shared == Shared::kWeight)
+    return 520 + Overlapped(block, 0.014 * all_chunks * (loaded + plan.x_rows), memory);
+  // Single blocks gain from reading the same lines of L2 at once, but drift apart in a long kernel.
+  const double time = Overlapped(block, 0.0056 * all_chunks * loaded, memory);
+  const double drift = real(BandHeight(job, plan.rows)) * time / (time + 190'000);
+  return time + 0.00026 * drift * all_chunks * loaded;
 }
 
 HopperPlan ChooseHopperPlan(const LinearJob& job, const Gpu& gpu) {
+  constexpr int kLeastStages = 4;
   HopperPlan best = {};
   double least = INFINITY;
   for (const int rows : kHopperRows) {
     if (!FitsRegisters(rows, job.sums())) break;
     for (const int columns : {16, 24, 32, 48, 64, 96, 128, 192}) {
       if (columns > MostGroups(rows, job.sums()) * kGroupColumns) break;
+      // Small tiles only serve to give each multiprocessor one.
+      const bool small = columns < kGroupColumns || (rows <= kPieceRows && rows < job.rows);
+      if (small && CountTiles(job, rows, columns) > gpu.multiprocessors) continue;
       for (const Shared shared : {Shared::kNothing, Shared::kX, Shared::kWeight}) {
         const HopperPlan plan = Completed({rows, columns, shared}, job, gpu);
+        if (plan.stages < kLeastStages) break;
         const double time = Estimate(plan, job);
         if (time < least) std::tie(least, best) = std::pair(time, plan);
       }

@@ -47,11 +47,13 @@ constexpr int kPieceRows = 32;
 constexpr int kPieceBytes = kPieceRows * kGroupColumns * sizeof(uint16_t);
 constexpr int PieceBuffers(int rows) { return rows <= kPieceRows ? 0 : rows <= 192 ? 3 : 4; }
 
-// A thread's registers hold its accumulators, and as many sums.
+// A thread has room for 192 floats: its accumulators, and two bounds for each if it sums segments.
 constexpr int Accumulators(int rows) { return rows * kGroupColumns / kGroupThreads; }
-constexpr int LiveFloats(int rows, bool sums) { return Accumulators(rows) * (sums ? 2 : 1); }
-constexpr bool FitsRegisters(int rows, bool sums) { return LiveFloats(rows, sums) <= 192; }
-// Such a kernel loads with a whole warpgroup, which hands its registers to the others.
+constexpr bool FitsRegisters(int rows, bool sums) {
+  return Accumulators(rows) * (sums ? 3 : 1) <= 192;
+}
+// The tallest tiles have a whole warpgroup for their loads, which hands its registers to the
+// others.
 constexpr bool BorrowsRegisters(int rows, bool sums) { return rows > (sums ? 64 : 192); }
 constexpr int MostGroups(int rows, bool sums) { return sums || rows > 192 ? 2 : 3; }
 constexpr int HopperThreads(int rows, bool sums, int groups) {

@@ -1,9 +1,8 @@
-// The exact sum of the segments' products, in the threads that computed them.
+// The exact sum of the segments' products, in the registers of the threads that computed them.
 //
-// Registers have room for one float an element. Products are narrow, so nearly all their additions
-// are exact in it. For the others, bounds on the error go to local memory. Those settle the sum
-// unless fp32 overflows or far larger values cancel. The warp then computes the element again, and
-// sums it in integers.
+// Each sum is kept twice, rounding down and up. Those bounds leave its rounding open only where far
+// larger products cancel or overflow. The products are gone by then, so the warp computes them
+// again and adds them in integers. This second look needs no list, and so has no limit.
 
 #ifndef TRUESUM_KERNELS_LINEAR_SEGMENT_SUM_CUH_
 #define TRUESUM_KERNELS_LINEAR_SEGMENT_SUM_CUH_
@@ -14,11 +13,6 @@
 #include "kernels/linear/tiling.h"
 
 namespace truesum::ops::linear {
-
-struct Position {
-  int64_t row;
-  int64_t column;
-};
 
 // A whole warp computes one output from its row of x and of weight. A step's operands hold eight
 // segments as their rows, so the products of those segments form the diagonal of its result.
@@ -59,118 +53,83 @@ TRUESUM_RARE float SecondLook(const uint16_t* x, const uint16_t* weight, int seg
   return ToFloat<Format>(result);
 }
 
-// Adds the error of sum + addend to `errors`, and returns the word with `bit` set. Until that bit
-// is set, `errors` has no value. A term that is infinite or NaN leaves no error.
-TRUESUM_RARE uint32_t NoteError(float sum, float addend, uint32_t word, uint32_t bit,
-                                Bounds* errors) {
-  if (!std::isfinite(sum) || !std::isfinite(addend)) return word;
-  Compensated noted = {sum, (word & bit) != 0 ? *errors : Bounds{0, 0}};
-  noted.Add(addend);
-  *errors = noted.errors;
-  return word | bit;
-}
-
 // All lanes of a warp make each call together.
 template <class Format, int kCount>
 class SegmentSum {
  public:
-  using Errors = Bounds[kCount];
-
-  // `errors` needs no initial value. It lies apart, or it would take the sums to memory with it.
-  TRUESUM_INLINE explicit SegmentSum(Errors& errors) : errors_(errors) {
+  TRUESUM_INLINE SegmentSum() {
     TRUESUM_UNROLL
-    for (float& sum : sums) sum = -0.0F;
+    for (int i = 0; i < kCount; ++i) lower_[i] = upper_[i] = -0.0F;
   }
 
-  TRUESUM_INLINE void Add(const uint32_t (&pairs)[kCount / 2]) {
+  // Rounds one segment's products, and adds them.
+  TRUESUM_INLINE void Add(const float (&products)[kCount]) {
     TRUESUM_UNROLL
-    for (int word = 0; word < kWords; ++word) {
-      float products[kCount];
-      uint32_t differences[kWordBits / kRun] = {};
-      uint32_t all = 0;
-      ForEachBit(word, [&](int bit, int i) {
-        if (i % 2 == 0) Format::Unpack(pairs[i / 2], &products[i]);
-        differences[bit / kRun] |=
-            BitsOfFloat(AddDown(sums[i], products[i])) ^ BitsOfFloat(AddUp(sums[i], products[i]));
-      });
-      TRUESUM_UNROLL
-      for (const uint32_t difference : differences) all |= difference;
-      // The bounds of a zero differ in sign.
-      if (__builtin_expect(__any_sync(kWholeWarp, (all & ~kFloatSignBit) != 0), 0)) {
-        TRUESUM_UNROLL
-        for (int run = 0; run < kWordBits / kRun; ++run) {
-          if ((differences[run] & ~kFloatSignBit) == 0) continue;
-          ForEachBit(word, [&](int bit, int i) {
-            if (bit / kRun != run || IsExact(sums[i], products[i])) return;
-            inexact_[word] =
-                NoteError(sums[i], products[i], inexact_[word], 1U << bit, &errors_[i]);
-          });
-        }
-        __syncwarp();
-      }
-      ForEachBit(word, [&](int, int i) { sums[i] = AddNearest(sums[i], products[i]); });
+    for (int i = 0; i < kCount; ++i) {
+      const uint32_t word = PackPair<Format>(0, products[i]);
+      const float product = kIsBf16<Format> ? FloatOfBits(word) : ToFloat<Format>(word >> 16);
+      lower_[i] = AddDown(lower_[i], product);
+      upper_[i] = AddUp(upper_[i], product);
     }
   }
 
-  // Afterwards each of `sums` rounds as the exact sum does. locate(lane, i) is the Position of
-  // that lane's element i, and lies outside y if the element is not wanted.
+  // Returns floats that round as the exact sums do. locate(lane, i) is the Position of a lane's
+  // element i, and lies outside y if the element is not wanted.
   template <class Locate>
-  TRUESUM_INLINE void Settle(const LinearJob& job, Locate locate) {
+  TRUESUM_INLINE const auto& Finish(const LinearJob& job, Locate locate) {
+    uint32_t differences = 0;
     TRUESUM_UNROLL
-    for (int word = 0; word < kWords; ++word) {
-      // Each lane takes one of its elements in a round, or -1.
-      for (uint32_t left = inexact_[word]; __any_sync(kWholeWarp, left != 0); left &= left - 1) {
-        const int own = __ffs(left) - 1;
-        float sum = 0;
-        ForEachBit(word, [&](int bit, int i) { sum = bit == own ? sums[i] : sum; });
-        const bool proven = own < 0 || AddErrors(errors_[word * kWordBits + own], &sum);
-        for (uint32_t open = __ballot_sync(kWholeWarp, !proven); open != 0; open &= open - 1) {
-          const int lane = __ffs(open) - 1;
-          const Position at = locate(lane, word * kWordBits + __shfl_sync(kWholeWarp, own, lane));
-          if (at.row >= job.rows || at.column >= job.columns) continue;
-          const float exact = SecondLook<Format>(job.x + at.row * job.in_features(),
-                                                 job.weight + at.column * job.in_features(),
-                                                 job.segments, job.depth);
-          if (lane == Lane()) sum = exact;
-        }
-        ForEachBit(word, [&](int bit, int i) { sums[i] = bit == own ? sum : sums[i]; });
-      }
+    for (int i = 0; i < kCount; i += 2) {
+      // Rounding down, a sum that cancels is -0, and adding +0 corrects that.
+      differences |= PackPair<Format>(AddNearest(lower_[i], 0), AddNearest(lower_[i + 1], 0)) ^
+                     PackPair<Format>(upper_[i], upper_[i + 1]);
     }
+    if (__builtin_expect(__any_sync(kWholeWarp, differences != 0), 0)) Settle<0>(job, locate);
+    return upper_;
   }
-
-  float sums[kCount];
 
  private:
-  static constexpr int kWordBits = 32;
-  static constexpr int kWords = DivideUp(kCount, kWordBits);
-  static constexpr int kRun = 8;  // An inexact sum is sought among so many.
-
-  // Registers cannot be indexed, so this unrolls work(bit, i) over the elements of a word.
-  template <class Work>
-  static TRUESUM_INLINE void ForEachBit(int word, Work work) {
+  // Takes the elements from kFirst on, in runs for which a word has a bit each. Registers cannot be
+  // indexed, so an element is found by comparing all of its run.
+  template <int kFirst, class Locate>
+  TRUESUM_INLINE void Settle(const LinearJob& job, Locate locate) {
+    constexpr int kRun = kCount - kFirst < 32 ? kCount - kFirst : 32;
+    const float* lower = lower_ + kFirst;
+    float* upper = upper_ + kFirst;
+    uint32_t inexact = 0;
     TRUESUM_UNROLL
-    for (int bit = 0; bit < kWordBits; ++bit) {
-      if (word * kWordBits + bit < kCount) work(bit, word * kWordBits + bit);
+    for (int i = 0; i < kRun; ++i) {
+      if (lower[i] != upper[i] && !(std::isnan(lower[i]) && std::isnan(upper[i])))
+        inexact |= 1U << i;
     }
+    for (; __any_sync(kWholeWarp, inexact != 0); inexact &= inexact - 1) {
+      const int own = LowestBit(inexact);  // This is -1 in a lane that has none left.
+      Bounds bounds = {0, 0};
+      TRUESUM_UNROLL
+      for (int i = 0; i < kRun; ++i) bounds = i == own ? Bounds{lower[i], upper[i]} : bounds;
+      // An inexact sum equals neither bound. That settles nearly all ties, which lie on one of
+      // them.
+      constexpr float kLeast = 0x1p-149F;
+      float sum = AddToOdd(bounds.upper, -kLeast);
+      const uint32_t both = PackPair<Format>(AddToOdd(bounds.lower, kLeast), sum);
+      const bool proven = own < 0 || both >> 16 == (both & UINT16_MAX);
+      for (uint32_t open = __ballot_sync(kWholeWarp, !proven); open != 0; open &= open - 1) {
+        const int lane = LowestBit(open);
+        const Position at = locate(lane, kFirst + __shfl_sync(kWholeWarp, own, lane));
+        if (at.row >= job.rows || at.column >= job.columns) continue;
+        const float exact =
+            SecondLook<Format>(job.x + at.row * job.in_features(),
+                               job.weight + at.column * job.in_features(), job.segments, job.depth);
+        if (lane == Lane()) sum = exact;
+      }
+      TRUESUM_UNROLL
+      for (int i = 0; i < kRun; ++i) upper[i] = i == own ? sum : upper[i];
+    }
+    if constexpr (kFirst + kRun < kCount) Settle<kFirst + kRun>(job, locate);
   }
 
-  // Taking the larger addend from the rounded sum is exact, so it shows any loss. If this compared
-  // the bounds again, the compiler would keep them all in registers.
-  static TRUESUM_INLINE bool IsExact(float a, float b) {
-    const float sum = AddNearest(a, b);
-    return SubtractNearest(sum, a) == b && SubtractNearest(sum, b) == a;
-  }
-
-  // Returns whether both bounds round alike. After an overflow the errors are NaN.
-  static TRUESUM_INLINE bool AddErrors(Bounds errors, float* sum) {
-    const float lower = AddToOdd(*sum, errors.lower);
-    *sum = AddToOdd(*sum, errors.upper);
-    const uint32_t both = PackPair<Format>(lower, *sum);
-    return both >> 16 == (both & UINT16_MAX) && std::isfinite(errors.upper);
-  }
-
-  Errors& errors_;
-  uint32_t inexact_[kWords] = {};  // A bit says that the element's errors have been set.
+  float lower_[kCount];
+  float upper_[kCount];
 };
 
 }  // namespace truesum::ops::linear

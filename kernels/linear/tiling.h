@@ -16,6 +16,11 @@ constexpr int kChunkElements = 64;
 constexpr int kChunkBytes = kChunkElements * sizeof(uint16_t);
 constexpr int kStepElements = 16;
 
+struct Position {
+  int64_t row;
+  int64_t column;
+};
+
 // Where a tile starts. Each separate product has tiles of its own.
 struct Corner {
   int segment;
@@ -26,6 +31,12 @@ struct Corner {
 constexpr int64_t CountTiles(const LinearJob& job, int rows, int columns) {
   return DivideUp(job.rows, rows) * DivideUp(job.columns, columns) *
          (job.separate ? job.segments : 1);
+}
+
+// A band has so many tiles in each column. The last may have fewer.
+constexpr int64_t BandHeight(const LinearJob& job, int rows) {
+  constexpr int kMostRows = 2048;
+  return DivideUp(DivideUp(job.rows, rows), DivideUp(job.rows, kMostRows));
 }
 
 // Divides numbers below 2^31 by multiplying. A short kernel would notice a real division.
@@ -68,13 +79,11 @@ class Tiling {
   }
 
  private:
-  static constexpr int kBandRows = 2048;
-
   Tiling(const LinearJob& job, int rows, int columns, int64_t down, int64_t across)
       : rows_(rows),
         columns_(columns),
         count_(CountTiles(job, rows, columns)),
-        height_(DivideUp(down, DivideUp(job.rows, kBandRows))),
+        height_(BandHeight(job, rows)),
         whole_bands_(down / height_),
         per_segment_(down * across),
         per_band_(height_ * across),
@@ -84,7 +93,7 @@ class Tiling {
   int rows_;
   int columns_;
   uint32_t count_;
-  uint32_t height_;  // Of a band, in tiles. The last may be lower.
+  uint32_t height_;  // Of a band.
   uint32_t whole_bands_;
   Divider per_segment_;
   Divider per_band_;

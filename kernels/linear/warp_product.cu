@@ -12,6 +12,61 @@
 namespace truesum::ops::linear {
 namespace {
 
+TRUESUM_INLINE cute::uint128_t& VectorAt(char* rows, int row, int vector) {
+  return *reinterpret_cast<cute::uint128_t*>(rows + Swizzled(row, vector));
+}
+
+// Copies chunks of a tile's kRows rows of one operand to shared memory, with zeros past its ends.
+template <int kRows, int kThreads>
+class Loader {
+ public:
+  TRUESUM_INLINE Loader(const WarpArguments& arguments, const uint16_t* all, int64_t rows,
+                        int64_t top)
+      : aligned_(arguments.aligned),
+        rows_(min(rows - top, int64_t{kRows})),
+        stride_(arguments.job.in_features()),
+        first_(all + (top + Row()) * stride_ + Column()) {}
+
+  // The chunk lies `offset` into each row, and has `elements` before its segment ends.
+  TRUESUM_INLINE void Load(int64_t offset, int elements, char* to) const {
+    const uint16_t* from = first_ + offset;
+    const int own_elements = elements - Column();
+    char* own = to + Swizzled(Row(), PlaceAmong(8));
+    if (aligned_) {
+      TRUESUM_UNROLL
+      for (int row = 0; row < kRows; row += kRowsAtOnce, from += kRowsAtOnce * stride_) {
+        cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<cute::uint128_t>::copy(
+            *reinterpret_cast<const cute::uint128_t*>(from), VectorAt(own, row, 0),
+            row + Row() < rows_ && own_elements > 0);
+      }
+      return;
+    }
+    TRUESUM_NO_UNROLL
+    for (int row = 0; row < kRows; row += kRowsAtOnce, from += kRowsAtOnce * stride_) {
+      Vector vector = {};
+      TRUESUM_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        if (row + Row() < rows_ && i < own_elements)
+          vector.words[i / 2] |= uint32_t{__ldg(from + i)} << i % 2 * 16;
+      }
+      *reinterpret_cast<Vector*>(own + row * kChunkBytes) = vector;
+    }
+  }
+
+ private:
+  // A thread takes one vector of every so-manyth row. Those rows are swizzled alike.
+  static constexpr int kRowsAtOnce = kThreads / 8;
+  static_assert(kRowsAtOnce % 8 == 0 && kRows % kRowsAtOnce == 0);
+
+  static TRUESUM_INLINE int Row() { return GroupOf(8); }
+  static TRUESUM_INLINE int Column() { return PlaceAmong(8) * 8; }
+
+  const bool aligned_;
+  const int rows_;
+  const int64_t stride_;
+  const uint16_t* const first_;
+};
+
 template <class Format, bool kSums, int kIndex>
 class WarpProduct {
  public:
@@ -20,28 +75,27 @@ class WarpProduct {
 
   TRUESUM_INLINE WarpProduct(const WarpArguments& arguments, char* stages)
       : job_(arguments.job),
-        aligned_(arguments.aligned),
         corner_(arguments.tiles[blockIdx.x]),
+        x_(arguments, job_.x, job_.rows, corner_.row),
+        weight_(arguments, job_.weight, job_.columns, corner_.column),
         stages_(stages),
-        part_row_(threadIdx.x / kWarpThreads / (kColumns / kPartColumns) * kPartRows),
-        part_column_(threadIdx.x / kWarpThreads % (kColumns / kPartColumns) * kPartColumns),
-        next_segment_(corner_.segment) {}
+        part_row_(GroupOf(kWarpThreads) / (kColumns / kPartColumns) * kPartRows),
+        part_column_(GroupOf(kWarpThreads) % (kColumns / kPartColumns) * kPartColumns),
+        next_(corner_.segment * job_.depth),
+        end_(kSums ? job_.in_features() : next_ + job_.depth),
+        left_(job_.depth) {}
 
   TRUESUM_INLINE void Run() {
     TRUESUM_NO_UNROLL
     for (int stage = 0; stage < kStages - 1; ++stage) LoadNextChunk(stage);
     float products[kCount];
     if constexpr (kSums) {
-      Bounds errors[kCount];
-      SegmentSum<Format, kCount> sum(errors);
+      SegmentSum<Format, kCount> sum;
       for (int segment = 0; segment < job_.segments; ++segment) {
         MultiplySegment(products);
-        uint32_t pairs[kCount / 2];
-        PackPairs<Format>(products, pairs);
-        sum.Add(pairs);
+        sum.Add(products);
       }
-      sum.Settle(job_, [&](int lane, int i) { return Locate(lane, i); });
-      Store(sum.sums);
+      Store(sum.Finish(job_, [&](int lane, int i) { return Locate(lane, i); }));
     } else {
       MultiplySegment(products);
       Store(products);
@@ -59,50 +113,19 @@ class WarpProduct {
   static constexpr int kAcross = kPartColumns / 8;
   static constexpr int kCount = kDown * kAcross * 4;
 
-  static TRUESUM_INLINE cute::uint128_t& VectorAt(char* rows, int row, int vector) {
-    return *reinterpret_cast<cute::uint128_t*>(rows + Swizzled(row, vector));
-  }
-
   TRUESUM_INLINE Position Locate(int lane, int i) const {
     return {corner_.row + part_row_ + i / 4 / kAcross * 16 + i / 2 % 2 * 8 + lane / 4,
             corner_.column + part_column_ + i / 4 % kAcross * 8 + lane % 4 * 2 + i % 2};
   }
 
-  template <int kTileRows>
-  TRUESUM_INLINE void LoadOperand(const uint16_t* all, int64_t top, int64_t rows, char* to) const {
-    const uint16_t* from = all + top * job_.in_features() + next_segment_ * job_.depth + next_k_;
-    const int64_t left = job_.depth - next_k_;
-    if (aligned_) {
-      const int vector = threadIdx.x % 8;
-      TRUESUM_UNROLL
-      for (int first = 0; first < kTileRows; first += kThreads / 8) {
-        const int row = first + threadIdx.x / 8;
-        const bool inside = row < rows - top && vector * 8 < left;
-        const uint16_t* source = inside ? from + row * job_.in_features() + vector * 8 : all;
-        cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<cute::uint128_t>::copy(
-            *reinterpret_cast<const cute::uint128_t*>(source), VectorAt(to, row, vector), inside);
-      }
-      return;
-    }
-    const int k = threadIdx.x % kChunkElements;
-#pragma unroll 8
-    for (int first = 0; first < kTileRows; first += kThreads / kChunkElements) {
-      const int row = first + threadIdx.x / kChunkElements;
-      reinterpret_cast<uint16_t*>(to + Swizzled(row, k / 8))[k % 8] =
-          row < rows - top && k < left ? __ldg(from + row * job_.in_features() + k) : 0;
-    }
-  }
-
   TRUESUM_INLINE void LoadNextChunk(int stage) {
-    if (next_segment_ < (kSums ? job_.segments : corner_.segment + 1) && job_.depth != 0) {
+    if (next_ != end_) {
+      const int elements = min(left_, int64_t{kChunkElements});
       char* x = stages_ + stage * kStageBytes;
-      LoadOperand<kRows>(job_.x, corner_.row, job_.rows, x);
-      LoadOperand<kColumns>(job_.weight, corner_.column, job_.columns, x + kRows * kChunkBytes);
-      next_k_ += kChunkElements;
-      if (next_k_ >= job_.depth) {
-        next_k_ = 0;
-        ++next_segment_;
-      }
+      x_.Load(next_, elements, x);
+      weight_.Load(next_, elements, x + kRows * kChunkBytes);
+      next_ += elements;
+      left_ = left_ == elements ? job_.depth : left_ - elements;
     }
     cute::cp_async_fence();
   }
@@ -168,23 +191,23 @@ class WarpProduct {
   }
 
   const LinearJob& job_;
-  const bool aligned_;
   const Corner corner_;
+  const Loader<kRows, kThreads> x_;
+  const Loader<kColumns, kThreads> weight_;
   char* const stages_;
   const int part_row_;
   const int part_column_;
-  int next_segment_;  // These two say which chunk is loaded next.
-  int64_t next_k_ = 0;
+  int64_t next_;  // The offset in a row of the chunk that is loaded next.
+  const int64_t end_;
+  int64_t left_;   // Of that chunk's segment.
   int stage_ = 0;  // This one is multiplied next.
 };
 
 template <class Product>
-__global__ void __launch_bounds__(Product::kThreads)
-    LinearWithWarps([[maybe_unused]] const __grid_constant__ WarpArguments arguments) {
-#if __CUDA_ARCH__ >= 800
+__global__ void __launch_bounds__(Product::kThreads, 1)
+    LinearWithWarps(const __grid_constant__ WarpArguments arguments) {
   extern __shared__ Vector stages[];
-  Product(arguments, reinterpret_cast<char*>(stages)).Run();
-#endif
+  if (kHasWarpStep) Product(arguments, reinterpret_cast<char*>(stages)).Run();
 }
 
 template <Type kType, bool kSums, size_t... kShapes>

@@ -35,7 +35,7 @@ Elements Operand(const Layer& layer, size_t rows, bool is_weight, uint64_t seed)
                (mirrors && is_weight ? type.sign() : 0);
       case Values::kSpecial:
         if (Hash(run, 1, k) % (2 * layer.in_features()) != 0) return Near(type, 0, random);
-        return (random & type.sign()) | (type.largest + std::max<int>(run % 5 - 2, 0));
+        return (random & type.sign()) | (type.largest + (run % 5 < 3 ? 0 : run % 5 - 2));
       case Values::kTiny:
         if (run % 3 == 0) return (run & type.sign()) | (run % 2 == 0 ? 0 : random % 64);
         return Near(type, wide ? -60 - static_cast<int>(run % 29) : -11, random);

@@ -65,9 +65,8 @@ class LinearKernels : public OpsTest {
  protected:
   // Each height of a tile, with several widths and clusters. Few blocks take many tiles each.
   static std::vector<linear::Plan> PlansFor(const ops::LinearJob& job, uint64_t seed) {
-    std::vector<linear::Plan> plans;
-    for (int shape = 0; shape < static_cast<int>(std::size(linear::kWarpShapes)); ++shape)
-      plans.emplace_back(linear::WarpPlan{shape});
+    std::vector<linear::Plan> plans(std::size(linear::kWarpShapes));
+    for (size_t i = 0; i < plans.size(); ++i) plans[i] = linear::WarpPlan{static_cast<int>(i)};
     linear::Gpu gpu = {};
     CHECK_CUDA(cudaDeviceGetAttribute(&gpu.major, cudaDevAttrComputeCapabilityMajor, device()));
     if (!linear::SuitsHopper(job, gpu)) return plans;
@@ -116,8 +115,11 @@ TEST_P(LinearKernels, AllGiveTheSameBits) {
   uint64_t seed = 0;
   for (const truesum_type type : kHalfTypes) {
     for (const Values values : kAllValues) {
-      for (const LayerShape& shape :
-           {LayerShape{270, 136, 3, 72}, {33, 201, 9, 576}, {5, 40, 1, 8}, {3, 24, 5, 256}}) {
+      for (const LayerShape& shape : {LayerShape{270, 136, 3, 72},
+                                      {33, 201, 9, 576},
+                                      {130, 131, 2, 21},
+                                      {5, 40, 1, 8},
+                                      {3, 24, 5, 256}}) {
         ++seed;
         ExpectAllToAgree(Layer(type, shape, values, seed), seed);
       }

@@ -106,7 +106,7 @@ TEST_P(Linears, SumHardAddendsAsAnAllReduceDoes) {
       Elements products(segments * columns);
       for (size_t i = 0; i < layer.x.size(); ++i) layer.x[i] = i % 8 == 3 ? data.type.one() : 0;
       for (size_t i = 0; i < products.size(); ++i) {
-        const uint16_t addend = data.At(i / columns, i % columns);
+        const uint16_t addend = data.At(static_cast<int>(i / columns), i % columns);
         layer.weight[i % columns * layer.in_features() + i / columns * 8 + 3] = addend;
         products[i] = addend == data.type.sign() ? 0 : addend;  // A product starts at +0.
       }
@@ -185,16 +185,16 @@ INSTANTIATE_ON_BOTH(Linears);
 class GpuLinears : public Linears {
  protected:
   static void Enqueue(const LayerShape& shape, const uint16_t* x, const uint16_t* weight,
-                      uint16_t* y) {
+                      uint16_t* y, bool separate = false) {
     truesum_where where = TRUESUM_WHERE_INITIALIZER;
     where.stream = cudaStreamPerThread;
     ASSERT_SUCCEEDS(truesum_linear(TRUESUM_BF16, x, weight, nullptr, shape.rows,
-                                   shape.in_features(), shape.columns, shape.segments, 0, y,
+                                   shape.in_features(), shape.columns, shape.segments, separate, y,
                                    &where));
   }
 };
 
-// A kernel may start before the one in front has ended, and must still see all that it writes.
+// The kernel after separate products starts before they are written, and must still see them all.
 TEST_P(GpuLinears, ReplayInAGraphThatComputesTheirWeight) {
   const LayerShape first_shape = {256, 512, 1, 8192};
   const LayerShape second_shape = {3, 256, 8, 64};
@@ -203,7 +203,7 @@ TEST_P(GpuLinears, ReplayInAGraphThatComputesTheirWeight) {
   const GuardedBuffer between(device(), first_shape.rows * first_shape.columns);
   const GuardedBuffer y(device(), second_shape.rows * second_shape.columns);
   const Captured graph([&] {
-    Enqueue(first_shape, x.data(), weight.data(), between.data());
+    Enqueue(first_shape, x.data(), weight.data(), between.data(), true);
     Enqueue(second_shape, between.data(), between.data(), y.data());
   });
   for (const uint64_t seed : {0, 2, 4}) {
