@@ -83,7 +83,8 @@ class Cases:
         self.invariance(models.Model("Qwen3", tied=True), set_ups)
 
     def case_qwen2(self):
-        model = models.Model("Qwen2", kv_heads=2, vocabulary=32003)
+        # Two ranks each hold a copy of the one KV head, and the vocabulary is padded.
+        model = models.Model("Qwen2", kv_heads=1, vocabulary=32003)
         self.invariance(model, [(1, "eager", ""), (2, "Inductor", "")], VLLM_PLUGINS="one_gpu")
 
     def case_llama_on_the_old_runner(self):
