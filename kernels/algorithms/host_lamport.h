@@ -27,7 +27,6 @@ class HostLamport {
 
  private:
   static constexpr int kWidth = J::kWidth;
-  static constexpr int kMostAddends = kMaxPeerRanks;  // The planner keeps to this.
   // What a round has filled in its set: so many vectors, of the slots that these bits stand for.
   static constexpr uint32_t kSlotForAll = 1, kSlotsOfPeers = 2, kVector = 4;
 
@@ -96,22 +95,32 @@ class HostLamport {
     if (round_ % (kHostLamportSets / 2) == 0) Fence();
   }
 
-  // Several addends a rank are never scaled here.
-  TRUESUM_INLINE void Reduce(uint32_t offset) {
+  // Waits for every rank's addend of this number.
+  TRUESUM_INLINE void Collect(uint32_t offset, int addend, Vector (&addends)[kWidth]) {
+    Fill(addends, reducer_.Identity().words[0]);
+    addends[0] = Input(0, offset, addend);
+    Read(/*for_all=*/broadcast_, offset, addends, addend);
+  }
+
+  TRUESUM_INLINE Vector SumAt(uint32_t offset) {
     Vector addends[kWidth];
-    Vector all[kWidth < kMostAddends ? kMostAddends : 1];
-    const bool several = kWidth < kMostAddends && job_.AddendsPerRank() > 1;
-    job_.ForEachAddend([&](int k) {
-      Fill(addends, reducer_.Identity().words[0]);
-      addends[0] = Input(0, offset, k);
-      Read(/*for_all=*/broadcast_, offset, addends, k);
-      if (!several) return;
-      all[k * job_.ranks] = addends[0];
-      job_.ForEachPeer([&](int d) { all[k * job_.ranks + d] = addends[d]; });
-    });
-    const AddendTable table = {all, kVectorBytes, job_.operands.addends};
-    const Vector sum = several ? SumOfAnyType(job_.ItsType(), table, job_.ItsDivisor())
-                               : reducer_.Reduce(addends, job_.ranks);
+    if constexpr (J::kTakesAnyAddends) {
+      Vector all[kMaxPeerRanks];  // The planner sends neither more nor scaled ones this way.
+      job_.ForEachAddend([&](int k) {
+        Collect(offset, k, addends);
+        all[k * job_.ranks] = addends[0];
+        job_.ForEachPeer([&](int d) { all[k * job_.ranks + d] = addends[d]; });
+      });
+      const AddendTable table = {all, kVectorBytes, job_.operands.addends};
+      return SumOfAnyType(job_.ItsType(), table, job_.ItsDivisor());
+    } else {
+      Collect(offset, 0, addends);
+      return reducer_.Reduce(addends, job_.ranks);
+    }
+  }
+
+  TRUESUM_INLINE void Reduce(uint32_t offset) {
+    const Vector sum = SumAt(offset);
     if (two_shots_ && offset < tile_.vectors) Post(0, offset, sum);
     Write(0, offset, sum);
   }

@@ -117,7 +117,13 @@ class Pipeline {
     };
     if (job_.gathers && job_.receives)
       run(kGather, [&](auto batch, int32_t n) { Gather(batch, n); });
-    run(kReduce, [&](auto batch, int32_t n) { Reduce(batch, n); });
+    run(kReduce, [&](auto batch, int32_t n) {
+      if constexpr (J::kTakesAnyAddends) {
+        ReduceFromMemory(batch, n);
+      } else {
+        Reduce(batch, n);
+      }
+    });
     run(kPush, [&](auto batch, int32_t n) { Push(batch, n); });
   }
 
@@ -133,7 +139,7 @@ class Pipeline {
 
   TRUESUM_INLINE bool Clears() const { return job_.push != PushMode::kStore; }
   TRUESUM_INLINE bool IsAtomic() const {
-    return kEach == 1 && Clears() && job_.push != PushMode::kStoreAndClear;
+    return kEach == 1 && !J::kTakesAnyAddends && Clears() && job_.push != PushMode::kStoreAndClear;
   }
 
   template <class Batch>
@@ -162,9 +168,6 @@ class Pipeline {
 
   template <class Batch>
   TRUESUM_INLINE void Reduce(const Batch& batch, int32_t n) const {
-    if constexpr (J::kGeneric) {
-      if (job_.AddendsPerRank() > 1) return ReduceSeveral(batch, n);
-    }
     const bool atomic = IsAtomic();
     Vector addends[kRows][kWidth * kEach];
     TRUESUM_UNROLL
@@ -188,7 +191,7 @@ class Pipeline {
   }
 
   template <class Batch>
-  TRUESUM_INLINE void ReduceSeveral(const Batch& batch, int32_t n) const {
+  TRUESUM_INLINE void ReduceFromMemory(const Batch& batch, int32_t n) const {
     TRUESUM_NO_UNROLL
     for (int row = 0; row < kRows && batch.Has(row); ++row) {
       Publish(batch, row, n,

@@ -110,7 +110,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   Job job = SyncJob(peers);
   job.SetSum(sum);
   job.kernel = reduction.kernel;
-  job.variant = kGenericVariant;
+  job.variant = Suits(kGenericVariant, job) ? kGenericVariant : kAnyAddendsVariant;
   job.push = reduction.push;
   job.gathers = shape.gathers();
   job.signature = reduction.signature;

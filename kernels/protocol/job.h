@@ -134,7 +134,7 @@ int64_t LayerTileFor(int64_t vectors, const Layer& layer, int blocks);
 // The division of work depends only on what all ranks share, and never on a pointer. One or two
 // shots must fit the Lamport buffers of the blocks that they may use, and a direct call must have
 // no root. In peer memory, only the pipeline and a layer's kernels take several addends a rank. A
-// slot must hold a vector of each. The job has the generic variant.
+// slot must hold a vector of each. The job has a generic variant.
 Job MakeJob(const Peers& peers, const Reduction& reduction);
 
 // Returns a job that has only the ranks' scratch, their small staging buffers and the status page.

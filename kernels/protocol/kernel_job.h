@@ -13,10 +13,11 @@ namespace truesum {
 template <int kVariant, int kPaddedRanks>
 struct KernelJob : Job {
   static constexpr int kWidth = kPaddedRanks;
-  static constexpr bool kGeneric = kVariant == kGenericVariant;
+  static constexpr bool kGeneric = TierOf(kVariant) == Tier::kGeneric;
+  static constexpr bool kTakesAnyAddends = kVariant == kAnyAddendsVariant;
   static constexpr Type kType = kVariants[kVariant].type;
-  // A thread holds so many of each rank's addends at once. In a specialised kernel that is all.
-  static constexpr int kEach = kVariants[kVariant].addends_per_rank;
+  // A thread holds so many of each rank's addends at once. That is all, unless it takes any number.
+  static constexpr int kEach = kTakesAnyAddends ? 1 : kVariants[kVariant].addends_per_rank;
   static constexpr int kBatchRows = BatchRows(kWidth * kEach);
   static constexpr bool kMayScale = kGeneric || kVariants[kVariant].scaled;
   static constexpr bool kMayBeRagged = kVariants[kVariant].assumes < Regularity::kAligned;
@@ -39,7 +40,9 @@ struct KernelJob : Job {
             operation.divisor.reciprocal};
   }
 
-  TRUESUM_INLINE int AddendsPerRank() const { return kGeneric ? operands.addends_per_rank : kEach; }
+  TRUESUM_INLINE int AddendsPerRank() const {
+    return kTakesAnyAddends ? operands.addends_per_rank : kEach;
+  }
 
   // Calls work(first) for each group of kEach among a rank's addends.
   template <class Work>

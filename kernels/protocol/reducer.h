@@ -99,15 +99,10 @@ class Reducer {
     }
   }
 
-  // Sums any number of addends a rank, in a generic kernel. This rank's first one is at `own`. In
-  // `slots`, ranks lie a slot apart, and a rank's addends so many vectors.
+  // Sums any number of addends a rank, in a kernel that takes any. This rank's first one is at
+  // `own`. In `slots`, ranks lie a slot apart, and a rank's addends so many vectors.
   TRUESUM_INLINE Vector ReduceSeveral(const Cursor<uint8_t>& own, const Vector* slots,
                                       uint32_t addend_stride) const {
-    // With their address taken, the scalars would leave the registers, as the widest have anyway.
-    float copy[kWidth];
-    TRUESUM_UNROLL
-    for (int d = 0; d < kWidth; ++d) copy[d] = scalars_[d];
-    const float* scalars = kWidth <= 8 ? copy : scalars_;
     const Operands& operands = job_.operands;
     const SeveralAddends addends = {own,
                                     operands.stride_bytes,
@@ -116,7 +111,7 @@ class Reducer {
                                     addend_stride,
                                     operands.addends_per_rank,
                                     operands.addends,
-                                    {job_.Scaled() ? scalars : nullptr}};
+                                    {job_.Scaled() ? scalars_ : nullptr}};
     return SumOfAnyType(job_.ItsType(), addends, job_.ItsDivisor());
   }
 

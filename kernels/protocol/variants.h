@@ -2,8 +2,8 @@
 // that some facts hold of its job. All rows give the same bits and speak the same protocol, so the
 // ranks of one call may run different ones.
 //
-// The last row assumes nothing, and is the generic tier. The others are the specialised tier. One
-// of those stays only while it is a tenth quicker than the row that would run in its place.
+// The last two rows take any type, and are the generic tier. The others are the specialised tier.
+// One of those stays only while it is a tenth quicker than the row that would run in its place.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_VARIANTS_H_
 #define TRUESUM_KERNELS_PROTOCOL_VARIANTS_H_
@@ -30,6 +30,8 @@ constexpr Kernels kEveryKernel = (1U << kKernelCount) - 1;
 constexpr Kernels kLayerKernels = Only(Kernel::kLayerOneShot) | Only(Kernel::kLayerTwoShot);
 constexpr Kernels kPlainKernels = kEveryKernel & ~kLayerKernels;
 
+constexpr int kAnyAddends = 0;
+
 // A specialised row is for peer memory, and for one type, scaling and number of addends a rank.
 struct Variant {
   Type type;
@@ -41,7 +43,7 @@ struct Variant {
 
   constexpr bool Has(Kernel kernel) const { return (kernels & Only(kernel)) != 0; }
   constexpr bool IsFor(int ranks) const {
-    return ranks <= most_ranks && (addends_per_rank == 1 || ranks > most_ranks / 2);
+    return ranks <= most_ranks && (addends_per_rank <= 1 || ranks > most_ranks / 2);
   }
 };
 
@@ -60,14 +62,16 @@ inline constexpr Variant kVariants[] = {
     {Type::kBf16, Regularity::kAligned, 2, kLayerKernels, 4},
     {Type::kBf16, Regularity::kAny, 4, Only(Kernel::kPipeline), 2},
     {Type::kBf16, Regularity::kAny, 2, Only(Kernel::kPipeline), 4},
-    {{}, Regularity::kAny, kMaxPeerRanks, kEveryKernel},
+    {{}, Regularity::kAny, kMaxPeerRanks},
+    {{}, Regularity::kAny, kMaxPeerRanks, kLayerKernels | Only(Kernel::kPipeline), kAnyAddends},
 };
 constexpr int kVariantCount = std::size(kVariants);
-constexpr int kGenericVariant = kVariantCount - 1;
+constexpr int kGenericVariant = kVariantCount - 2;
+constexpr int kAnyAddendsVariant = kVariantCount - 1;
 
 enum class Tier : uint8_t { kSpecialised, kGeneric };
 constexpr Tier TierOf(int variant) {
-  return variant == kGenericVariant ? Tier::kGeneric : Tier::kSpecialised;
+  return variant >= kGenericVariant ? Tier::kGeneric : Tier::kSpecialised;
 }
 
 inline Regularity RegularityOf(const Job& job) {
@@ -82,10 +86,15 @@ inline Regularity RegularityOf(const Job& job) {
 // Returns whether all that the row assumes holds of the job.
 inline bool Suits(int variant, const Job& job) {
   const Variant& row = kVariants[variant];
-  return variant == kGenericVariant ||
-         (row.type == job.operation.type && row.scaled == job.operation.scaled &&
-          row.Has(job.kernel) && row.addends_per_rank == job.operands.addends_per_rank &&
-          row.IsFor(job.ranks) && !job.in_host_memory() && row.assumes <= RegularityOf(job));
+  const int each = job.operands.addends_per_rank;
+  const bool addends = row.addends_per_rank == kAnyAddends ? each > 1 || IsLayer(job.kernel)
+                                                           : each == row.addends_per_rank;
+  // Both generic rows have a kernel for the Lamport buffers in host memory.
+  if (TierOf(variant) == Tier::kGeneric)
+    return addends && (row.Has(job.kernel) || job.in_host_memory());
+  return addends && row.type == job.operation.type && row.scaled == job.operation.scaled &&
+         row.Has(job.kernel) && row.IsFor(job.ranks) && !job.in_host_memory() &&
+         row.assumes <= RegularityOf(job);
 }
 
 }  // namespace truesum

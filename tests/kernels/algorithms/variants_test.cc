@@ -52,8 +52,8 @@ class Variants : public DeviceTest {
     const bool layer = IsLayer(kernel);
     if (layer) spec.collective = kToAll;
     if (layer && spec.op == kScaledSum) spec.op = kMean;
-    spec.addends = generic && (layer || kernel == Kernel::kPipeline) ? 1 + step % (size > 8 ? 2 : 3)
-                                                                     : row.addends_per_rank;
+    spec.addends = row.addends_per_rank;
+    if (row.addends_per_rank == kAnyAddends) spec.addends = (layer ? 1 : 2) + step % 2;
     spec.root = step % size;
     const size_t slice_bytes = device() == kHost ? 256 : 2048;
     spec.count =
