@@ -57,8 +57,8 @@ SIDE_NAMES = {
     "sglang_push2": "SGLang push",
     "sglang_pull": "SGLang pull",
     "sglang_pull2": "SGLang pull",
-    "sglang_fused": "SGLang, fused",
-    "sglang_norm": "SGLang, two kernels",
+    "sglang_fused": "SGLang",
+    "sglang_norm": "SGLang",
     "mpi": "MPI",
     "empty": "floor: empty kernel",
     "copy": "floor: copy",
@@ -103,8 +103,8 @@ def _load(options: Options, directory: Path) -> list[Json]:
                 result = {**_USUAL, **raw, "size": size_name(raw["bytes"]), "run": run}
                 if all(result[key] in options.get(key, [result[key]]) for key in _FILTERS):
                     unusual = [result[key] for key in _USUAL if result[key] != _USUAL[key]]
-                    if run.get("norm_columns"):
-                        unusual.append(f"rows of {run['norm_columns']:,}")
+                    if "--between_products" in run["command"]:
+                        unusual.append("between products")
                     if run.get("addends", 1) > 1:
                         unusual.append(f"{run['addends']} addends")
                     result["ranks"] = str(run["ranks"])
