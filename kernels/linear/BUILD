@@ -81,5 +81,6 @@ cc_library(
     deps = [
         ":hopper_kernels",
         ":warp_kernels",
+        "//kernels/machine:launch",
     ],
 )

@@ -175,8 +175,6 @@ TRUESUM_INLINE void Produce(const HopperArguments& arguments, int segments, Pipe
     if (schedule.done()) break;
     corner = schedule.corner();
   }
-  // Separate products go to a sum, which waits for them. Some other libraries' kernels would not.
-  LetNextKernelStart(arguments.job.separate);
 
   // The block must not end while the other may still signal to its barriers.
   if (plan.shared == Shared::kNothing) return;
@@ -192,7 +190,7 @@ TRUESUM_INLINE void PrefetchWeight(const HopperArguments& arguments, const Tile&
   constexpr int kPauseNanoseconds = 500;
   const LinearJob& job = arguments.job;
   const HopperPlan& plan = arguments.plan;
-  if (corner.row != 0 || (!at_least_once && pipeline.HasStarted())) return;
+  if (corner.row != 0 || (!at_least_once && !Block::AllInWarp(!pipeline.HasStarted()))) return;
   const int end = min(corner.column + plan.columns, static_cast<int>(job.columns));
   TRUESUM_NO_UNROLL
   for (int chunk = PlaceAmong(kChunksAtOnce); chunk < plan.prefetched_chunks;

@@ -3,24 +3,16 @@
 #include <array>
 
 #include "kernels/linear/kernels.h"
+#include "kernels/machine/driver.h"
+#include "kernels/machine/launch.h"
 
 namespace truesum::ops::linear {
 namespace {
 
 constexpr cuuint64_t kElementBytes = sizeof(uint16_t);
 
-// The driver is not linked, so that the library also loads on a machine without one.
 decltype(&cuTensorMapEncodeTiled) MapEncoder() {
-  static void* const function = [] {
-    void* found = nullptr;
-#if CUDART_VERSION < 13000  // The call with a version needs a newer driver than truesum does.
-    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault, nullptr);
-#else
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault,
-                                     nullptr);
-#endif
-    return found;
-  }();
+  static void* const function = FindInDriver("cuTensorMapEncodeTiled");
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
@@ -41,12 +33,11 @@ bool Encode(const uint16_t* first, const Axis (&axes)[kRank], CUtensorMap* map) 
     box[i] = axes[i].box;
     steps[i] = 1;
   }
-  const auto encode = MapEncoder();
-  return encode != nullptr &&
-         encode(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, const_cast<uint16_t*>(first),
-                sizes.data(), &strides[1], box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+  return MapEncoder()(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, const_cast<uint16_t*>(first),
+                      sizes.data(), &strides[1], box.data(), steps.data(),
+                      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
 bool EncodeOperand(const LinearJob& job, int chunks, const uint16_t* first, int64_t rows,
@@ -98,6 +89,7 @@ cudaError_t LaunchKernel(const LinearJob& job, const HopperPlan& plan, cudaStrea
   // Other threads may be launching this kernel with other plans, so all ask for the most. The call
   // also makes a context current, which the encoder needs.
   if (const cudaError_t error = AllowSharedBytes(kernel, kHopperSharedBytes)) return error;
+  if (MapEncoder() == nullptr) return cudaErrorCallRequiresNewerDriver;
   HopperArguments arguments = {
       job, plan, {job, plan.cluster_rows(), plan.cluster_columns()}, false, {}, {}, {}};
   if (!EncodeOperand(job, plan.chunks, job.x, job.rows, plan.x_rows, &arguments.x) ||
@@ -105,19 +97,12 @@ cudaError_t LaunchKernel(const LinearJob& job, const HopperPlan& plan, cudaStrea
     return cudaErrorInvalidValue;
   arguments.has_y_map = EncodeOutput(job, plan, &arguments.y);
 
-  cudaLaunchAttribute attributes[2] = {};
-  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = 1;
-  attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {static_cast<unsigned>(plan.cluster_blocks()), 1, 1};
-  const cudaLaunchConfig_t config = {dim3(plan.clusters * plan.cluster_blocks()),
-                                     dim3(HopperThreads(plan.rows, job.sums(), plan.groups())),
-                                     static_cast<size_t>(plan.shared_bytes()),
-                                     stream,
-                                     attributes,
-                                     plan.cluster_blocks() > 1 ? 2U : 1U};
-  void* address = &arguments;
-  return cudaLaunchKernelExC(&config, kernel, &address);
+  LaunchOptions options = {/*overlap=*/true};
+  options.cluster_blocks = plan.cluster_blocks();
+  options.shared_bytes = plan.shared_bytes();
+  return truesum::LaunchKernel(kernel, &arguments, plan.clusters * plan.cluster_blocks(),
+                               HopperThreads(plan.rows, job.sums(), plan.groups()), options,
+                               stream);
 }
 
 }  // namespace

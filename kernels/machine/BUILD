@@ -17,7 +17,10 @@ cc_library(
 
 cc_library(
     name = "launch",
-    hdrs = ["launch.h"],
+    hdrs = [
+        "driver.h",
+        "launch.h",
+    ],
 )
 
 cc_library(

@@ -25,7 +25,9 @@ struct Block {
             static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
   }
 
-  TRUESUM_INLINE int Warp() const { return static_cast<uint32_t>(thread) / kWarpThreads; }
+  TRUESUM_INLINE int Warp() const {
+    return static_cast<int>(static_cast<uint32_t>(thread) / kWarpThreads);
+  }
   TRUESUM_INLINE int Warps() const { return threads / kWarpThreads; }
 
   // The same threads, doing the work of another block.

@@ -14,6 +14,7 @@ struct LaunchOptions {
   // down each other's fences.
   int sync_domain = -1;
   int cluster_blocks = 1;  // More need sm_90 code.
+  int shared_bytes = 0;
 };
 
 inline cudaError_t LaunchKernel(const void* kernel, const void* job, int blocks, int threads,
@@ -36,6 +37,7 @@ inline cudaError_t LaunchKernel(const void* kernel, const void* job, int blocks,
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(blocks);
   config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = options.shared_bytes;
   config.stream = stream;
   config.attrs = attributes;
   config.numAttrs = count;

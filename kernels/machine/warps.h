@@ -81,14 +81,12 @@ class SharedFloats {
   TRUESUM_INLINE void AwaitAll() const {
     blocks_ == 1 ? void(Block::Sync(true)) : __syncwarp();
 #if __CUDA_ARCH__ >= 900
-    for (uint32_t done = blocks_ == 1 ? 1 : 0; done == 0;) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0;"
-          "selp.u32 %0, 1, 0, p; }"
-          : "=r"(done)
-          : "r"(AddressOf(&Shared().barrier))
-          : "memory");
-    }
+    if (blocks_ == 1) return;
+    asm volatile(
+        "{ .reg .pred done;"
+        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;"
+        "@!done bra again; }" ::"r"(AddressOf(&Shared().barrier))
+        : "memory");
 #endif
   }
 

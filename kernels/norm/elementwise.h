@@ -23,6 +23,7 @@ TRUESUM_INLINE Vector InFloats(const Vector& a, const Vector& b, Operation opera
 
 // fp32 is more than twice as precise as the format, so going through it changes no sum or product.
 // From sm_90 on, both formats have instructions of their own for these.
+// NOLINTBEGIN(bugprone-branch-clone): it does not see that the instructions differ.
 #if __CUDA_ARCH__ >= 900
 #define TRUESUM_ELEMENTWISE(Name, instruction, Nearest)                                 \
   template <class Format>                                                               \
@@ -47,6 +48,7 @@ TRUESUM_INLINE Vector InFloats(const Vector& a, const Vector& b, Operation opera
 TRUESUM_ELEMENTWISE(AddElements, "add", AddNearest)
 TRUESUM_ELEMENTWISE(MultiplyElements, "mul", MultiplyNearest)
 #undef TRUESUM_ELEMENTWISE
+// NOLINTEND(bugprone-branch-clone)
 
 }  // namespace truesum
 

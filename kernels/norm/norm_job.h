@@ -34,7 +34,9 @@ struct Norm {
   }
 
   constexpr int row_bytes() const { return columns * int{sizeof(uint16_t)}; }
-  constexpr int row_chunks() const { return (columns + kChunkColumns - 1U) / kChunkColumns; }
+  constexpr int row_chunks() const {
+    return static_cast<int>((columns + kChunkColumns - 1U) / kChunkColumns);
+  }
   // The chunk must be below 2^13, and times row_chunks() below 2^19.
   constexpr int RowOf(int chunk) const {
     return static_cast<int>(chunk * reciprocal_chunks >> kReciprocalBits);

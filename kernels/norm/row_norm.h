@@ -123,9 +123,7 @@ class RowNorm {
   static constexpr int kSlots = Shape::kHeld > 0 ? Shape::kHeld : 1;
   static constexpr uint32_t kNegativeZeros = FormatOf<Type::kBf16>::kIdentityWord;
 
-  TRUESUM_INLINE int OwnLane() const {
-    return static_cast<uint32_t>(block_.thread) % kLockstepThreads;
-  }
+  TRUESUM_INLINE int OwnLane() const { return block_.thread & (kLockstepThreads - 1); }
 
   // Calls work(i, chunk) for the i-th chunk that this warp holds.
   template <class Work>

@@ -1,8 +1,8 @@
 #include "plugin/device/cuda_driver.h"
 
-#include <dlfcn.h>
-
 #include <cstring>
+
+#include "kernels/machine/driver.h"
 
 namespace truesum {
 namespace {
@@ -14,14 +14,10 @@ Status Failure(const char* call, const char* cause, bool out_of_memory) {
 }
 
 Status Load(Driver* driver) {
-  // The runtime's own way to look up a function needs a newer driver than truesum does.
-  void* library = dlopen("libcuda.so.1", RTLD_LAZY);
-  void* address = library == nullptr ? nullptr : dlsym(library, "cuGetProcAddress_v2");
-  const auto look_up = reinterpret_cast<decltype(&cuGetProcAddress_v2)>(address);
-  if (look_up == nullptr) return {TRUESUM_CUDA_ERROR, "there is no driver for CUDA 12 or later"};
-#define TRUESUM_FETCH(name)                                      \
-  look_up(#name, reinterpret_cast<void**>(&driver->name), 12000, \
-          CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);           \
+  if (FindInDriver("cuDriverGetVersion") == nullptr)
+    return {TRUESUM_CUDA_ERROR, "there is no driver for CUDA 12 or later"};
+#define TRUESUM_FETCH(name)                                                     \
+  driver->name = reinterpret_cast<decltype(driver->name)>(FindInDriver(#name)); \
   if (driver->name == nullptr) return {TRUESUM_CUDA_ERROR, "the CUDA driver lacks " #name};
   TRUESUM_DRIVER_FUNCTIONS(TRUESUM_FETCH)
 #undef TRUESUM_FETCH

@@ -44,7 +44,10 @@ cc_library(
         "teams_test.cc",
         "types_test.cc",
     ],
-    hdrs = ["fixture.h", "typed.h"],
+    hdrs = [
+        "fixture.h",
+        "typed.h",
+    ],
     linkstatic = True,
     deps = [
         ":harness",
