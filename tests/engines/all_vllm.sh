@@ -18,15 +18,7 @@ install_vllm() {
     xgrammar==0.2.9
 }
 install_once "$environment" install_vllm
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+source "$here/../scratch_package.sh"
 
-cd "$root"
-tools/bazel build --noshow_progress --show_result=0 //:libtruesum.so //:libtruesum_ops.so
-cp -r python/truesum "$scratch"
-install -D -t "$scratch/truesum/lib" "$(tools/bazel info bazel-bin)"/libtruesum{,_ops}.so
-
-cd "$scratch"
-export PYTHONPATH=$scratch TMPDIR=$scratch
 python=$environment/bin/python
 "$python" -m truesum run -- "$python" -B "$here/vllm_classes_test.py" --buffer "$@"
