@@ -69,7 +69,7 @@ Layout HostLayout(int ranks) {
   return WithLamport(layout, size_t{192} << 10);
 }
 
-Layout HostBufferLayout(int ranks, int blocks, bool gpu, size_t step_bytes) {
+Layout HostBufferLayout(int ranks, int blocks, bool gpu, size_t step_bytes, int addends) {
   Layout layout = {};
   layout.ranks = ranks;
   layout.blocks = blocks;
@@ -77,8 +77,7 @@ Layout HostBufferLayout(int ranks, int blocks, bool gpu, size_t step_bytes) {
   layout.tile_grain = gpu ? kWarpThreads * BatchRows(ranks) : 8;
   const size_t batches = step_bytes / (sizeof(Vector) * ranks * blocks * layout.tile_grain);
   const size_t tile = std::max<size_t>(batches, 1) * layout.tile_grain;
-  // A slot also has room for one vector of each of a rank's addends, however many those are.
-  const size_t most_addends = RoundUp(kMaxAddends / ranks, layout.tile_grain);
+  const size_t most_addends = RoundUp(addends / ranks, layout.tile_grain);
   Staging& staging = layout.small_staging;
   staging = MakeStaging(ranks, blocks, std::max(tile, most_addends));
   staging.all_reduce_tile_vectors = staging.scatter_tile_vectors = tile;

@@ -104,8 +104,9 @@ static_assert(sizeof(Control) <= kLamportOffset);
 // `shared_gpu` says that several of the ranks are on one GPU, and so share its cache.
 Layout GpuLayout(int ranks, int blocks, bool shared_gpu);
 Layout HostLayout(int ranks);
-// A step of the pipeline moves about `step_bytes` of input. There is no large staging buffer.
-Layout HostBufferLayout(int ranks, int blocks, bool gpu, size_t step_bytes);
+// A step of the pipeline moves about `step_bytes` of input. There is no large staging buffer,
+// so the small one has room for a vector of each of so many `addends` in all.
+Layout HostBufferLayout(int ranks, int blocks, bool gpu, size_t step_bytes, int addends = 0);
 // For a node's part in sums across nodes. Its staging buffer has at least `staging_bytes`, and its
 // Lamport buffers are only enough for set-up.
 Layout NodeLayout(int ranks, int blocks, bool gpu, bool in_host_memory, size_t staging_bytes);

@@ -98,6 +98,7 @@ struct Settings {
   bool ordered_launches = false;       // Calls of different teams on a GPU start in issue order.
   int64_t sync_domain = 1;             // A cudaLaunchMemSyncDomain.
   bool releases_next_kernel = true;    // A dependent launch may start before a sum has ended.
+  bool takes_several_addends = true;   // NCCL's calls have one a rank, and need less room.
   bool connects_at_creation = false;   // Not even a team's first call may wait for a peer's host.
   std::string peer_memory_veto;        // The name of a variable that forbids peer memory.
   std::optional<LinkKind> peer_level;  // The furthest link that peer memory may cross.

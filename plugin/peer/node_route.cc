@@ -102,6 +102,7 @@ Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers
                      Status* obstacle, int64_t staging_bytes) {
   TeamFacts facts = team.membership().facts();
   facts.staging_bytes = staging_bytes;
+  facts.several_addends = team.settings().takes_several_addends;
   *obstacle = ObstacleInsideNode(facts);
   if (obstacle->ok() && !team.bootstrap().connected())
     TRUESUM_TRY(ConnectBootstrap(team, allgather, obstacle));

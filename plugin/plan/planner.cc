@@ -208,7 +208,8 @@ Plan PlanHostRoute(const TeamFacts& team) {
   const int64_t step_bytes = gpu ? 256 * kKiB : 32 * kKiB;
   Plan plan = {RouteOfSums(team.settings.mode, team.capability, Topology::kHostMemory).route,
                std::min(ChooseBlocks(team), kEnoughToFillTheBus)};
-  plan.layout = HostBufferLayout(team.ranks, plan.blocks, gpu, step_bytes);
+  plan.layout = HostBufferLayout(team.ranks, plan.blocks, gpu, step_bytes,
+                                 team.several_addends ? kMaxAddends : 0);
   ShrinkToStaging(team, &plan);
   SetThresholds(Modelled(team.ranks, gpu ? Pcie(team) : PeerLink(team)), team.settings, &plan);
   return plan;

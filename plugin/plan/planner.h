@@ -51,6 +51,7 @@ struct TeamFacts {
   std::optional<LinkKind> peer_level;  // The lowest among the ranks.
   bool over_pcie = false;              // Whether some two of the GPUs have no NVLink.
   int64_t staging_bytes = 0;           // This is set for a team that is one node of a larger one.
+  bool several_addends = false;        // Whether a rank may have those in a call.
   SharedSettings settings;
 };
 

@@ -19,16 +19,7 @@ install_sglang() {
     xgrammar==0.2.9
 }
 install_once "$environment" install_sglang
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-
-cd "$root"
-tools/bazel build --noshow_progress --show_result=0 //:libtruesum.so //:libtruesum_ops.so
-cp -r python/truesum "$scratch"
-install -D -t "$scratch/truesum/lib" "$(tools/bazel info bazel-bin)"/libtruesum{,_ops}.so
-
-cd "$scratch"
-export PYTHONPATH=$scratch TMPDIR=$scratch
+source "$here/../scratch_package.sh"
 python=$environment/bin/python
 "$python" -m truesum run -- "$python" -B "$here/sglang_classes_test.py"
 "$python" -B "$here/sglang_job.py" logs --cpu --filter qwen3:llama:qwen2:pipeline:sums

@@ -57,6 +57,7 @@ Settings SettingsFor(const Config& config) {
   if (config.encrypted) settings.shared.check_calls = false;
   // NCCL's kernels never release the next one early, so programs may omit their grid wait.
   settings.releases_next_kernel = false;
+  settings.takes_several_addends = false;
   return settings;
 }
 
