@@ -94,11 +94,9 @@ def forward(worker):
         return model.compute_logits(hidden).float().numpy()
 
     whole = logits(TOKENS)
-    with torch.profiler.profile(record_shapes=True) as profile:
+    with torch.profiler.profile() as profile:
         start = logits(TOKENS[:3].clone())
-    ops = [event.name for event in profile.events()]
-    fused = [event for event in profile.events() if event.name == "truesum::all_reduce_rms_norm"]
-    return whole, start, ops + ["early start" for event in fused if event.concrete_inputs[-1]]
+    return whole, start, [event.name for event in profile.events()]
 
 
 def relative_error(family, logits):
@@ -172,57 +170,24 @@ class Sums(unittest.TestCase):
             self.assertEqual(len(set(part)), len(jobs))
 
 
-def norm(x, weight):
-    return ir.ops.rms_norm(x, weight, 1e-6)
-
-
-def add_norm(x, residual, weight):
-    return ir.ops.fused_add_rms_norm(x, residual, weight, 1e-6)
-
-
 class Fusion(unittest.TestCase):
-    def fused_calls(self, cases):
-        """Runs the pass on each function of a sum s, a residual r and a weight w.
-
-        Checks that the results stay, and gives the arguments of each case's fused calls.
-        """
-
-        def fuse(case):
-            from truesum.engines.vllm.fusion import NormFusion
-
-            def whole(x, r, w):
-                return case(group.all_reduce(x), r, w)
-
-            group = distributed.get_tp_group()
-            *mine, residual, weights = addends(4, (5, 16))
-            inputs = (mine[group.rank], residual, weights[0])
-            module = make_fx(whole, tracing_mode="fake")(*inputs)
-            team = group.device_communicator.team
-            NormFusion(common.job(), team, group.unique_name)(module.graph)
-            module.graph.lint()
-            module.recompile()
-            for actual, expected in zip(module(*inputs), whole(*inputs)):
-                assert (actual - expected).norm() <= 0.02 * expected.norm()
-            calls = [node for node in module.graph.nodes if "reduce_rms_norm" in str(node.target)]
-            return [list(map(str, node.args)) for node in calls]
-
-        def work(_):
-            ir.set_default_torch_wrap(True)
-            return list(map(fuse, cases))
-
-        return run(work, tp=2)[0]
-
     def test_a_compiled_model_fuses_every_sum(self):
         # The second Llama comes from vLLM's cache.
         for family in ("Llama", "Qwen3", "Llama"):
             with self.subTest(family):
                 logits, _, ops = run(forward, family, tp=2, compiled=True)[0]
                 self.assertEqual(ops.count("truesum::all_reduce_rms_norm"), 5)
-                self.assertEqual(ops.count("early start"), 4)  # No product follows the last.
                 self.assertNotIn("truesum::all_reduce", ops)
                 self.assertLess(relative_error(family, logits), 0.02)
 
     def test_only_fuses_where_no_other_code_needs_the_sum(self):
+        def norm(x, weight):
+            return ir.ops.rms_norm(x, weight, 1e-6)
+
+        def add_norm(x, residual, weight):
+            return ir.ops.fused_add_rms_norm(x, residual, weight, 1e-6)
+
+        # Each case gets the sum s, a residual r and a weight w.
         fused = [
             lambda s, r, w: add_norm(s, r, w),
             lambda s, r, w: add_norm(r, s, w),
@@ -242,22 +207,28 @@ class Fusion(unittest.TestCase):
             lambda s, r, w: (ir.ops.rms_norm(s, w, 1e-6, 8),),
         ]
 
-        verdicts = [calls != [] for calls in self.fused_calls(fused + kept)]
-        self.assertEqual(verdicts, [True] * len(fused) + [False] * len(kept))
+        def after_a_sum(case):
+            return lambda x, r, w: case(distributed.get_tp_group().all_reduce(x), r, w)
 
-    def test_only_pytorchs_kernels_may_start_early(self):
-        def foreign(x):
-            return torch.ops.truesum_tests.attend(x, x, x, 16)
+        def work(_):
+            from truesum.engines.vllm.fusion import NormFusion
 
-        cases = [
-            lambda s, r, w: (foreign(norm(s, w) @ r.T @ r), r * 2),
-            lambda s, r, w: (norm(s + foreign(r), w) @ r.T,),
-            lambda s, r, w: (norm(s, w),),
-            lambda s, r, w: (foreign(norm(s, w)) @ r.T,),
-            lambda s, r, w: (norm(s, w) @ r.T, foreign(r)),
-        ]
-        early = [arguments[-1] for (arguments,) in self.fused_calls(cases)]
-        self.assertEqual(early, ["True", "True", "False", "False", "False"])
+            ir.set_default_torch_wrap(True)
+            group = distributed.get_tp_group()
+            fuse = NormFusion(common.job(), group.device_communicator.team, group.unique_name)
+            *mine, residual, weights = addends(4, (5, 16))
+            inputs, verdicts = (mine[group.rank], residual, weights[0]), []
+            for case in fused + kept:
+                whole = after_a_sum(case)
+                module = make_fx(whole, tracing_mode="fake")(*inputs)
+                fuse(module.graph)
+                module.graph.lint()
+                module.recompile()
+                torch.testing.assert_close(module(*inputs), whole(*inputs), rtol=0.03, atol=0.01)
+                verdicts.append("all_reduce_rms_norm" in module.code)
+            return verdicts
+
+        self.assertEqual(run(work, tp=2)[0], [True] * len(fused) + [False] * len(kept))
 
 
 class Later(AsyncModelRunnerOutput):

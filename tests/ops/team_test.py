@@ -178,7 +178,7 @@ class Compiled(Case):
         self.assert_passes_opcheck(ops.all_reduce.default, team.handle, x, 2)
         self.assert_passes_opcheck(ops.reduce_scatter.default, team.handle, x, 2, team.size)
         self.assert_passes_opcheck(
-            ops.all_reduce_rms_norm.unordered, team.handle, x, row, EPS, None, 2, False
+            ops.all_reduce_rms_norm.unordered, team.handle, x, row, EPS, None, 2
         )
         self.assert_passes_opcheck(ops.row_parallel_linear.default, team.handle, x, weight, row, 4)
 

@@ -43,7 +43,7 @@ def all_reduce_rms_norm(
 ) -> tuple[Tensor, Tensor]:
     """Gives the norm of all_reduce(x) + residual, and then that sum."""
     result: tuple[Tensor, Tensor]
-    result = call_collective(_ALL_REDUCE_RMS_NORM, team, x, weight, eps, residual, addends, False)
+    result = call_collective(_ALL_REDUCE_RMS_NORM, team, x, weight, eps, residual, addends)
     return result
 
 
@@ -105,17 +105,11 @@ def _add_rms_norm(x: Tensor, weight: Tensor, eps: float, residual: Tensor) -> tu
 
 
 def _all_reduce_rms_norm(
-    team: Team,
-    x: Tensor,
-    weight: Tensor,
-    eps: float,
-    residual: Tensor | None,
-    addends: int,
-    next_kernel_waits: bool,
+    team: Team, x: Tensor, weight: Tensor, eps: float, residual: Tensor | None, addends: int
 ) -> tuple[Tensor, Tensor]:
     y, h = _empty_pair(x, weight, eps, residual, addends)
     norm = _describe(weight, eps, residual, h) if y.numel() else None
-    run_sum(team, library.ALL_REDUCE, x, y, addends, norm, next_kernel_waits)
+    run_sum(team, library.ALL_REDUCE, x, y, addends, norm)
     return y, h
 
 
@@ -148,7 +142,7 @@ def _add_gradient(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
 def _sum_gradient(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
     of_h, of_weight = _gradients(ctx, *gradients)
     of_residual = of_h if ctx.has_residual else None
-    return None, for_each_addend(of_h, ctx.addends), of_weight, None, of_residual, None, None
+    return None, for_each_addend(of_h, ctx.addends), of_weight, None, of_residual, None
 
 
 _RMS_NORM = define(
@@ -167,9 +161,9 @@ _ADD_RMS_NORM = define(
 )
 _ALL_REDUCE_RMS_NORM = define_collective(
     "all_reduce_rms_norm",
-    "(int team, Tensor x, Tensor weight, float eps, Tensor? residual, int addends,"
-    " bool next_kernel_waits) -> (Tensor, Tensor)",
+    "(int team, Tensor x, Tensor weight, float eps, Tensor? residual, int addends)"
+    " -> (Tensor, Tensor)",
     _all_reduce_rms_norm,
-    lambda _, *arguments: _empty_pair(*arguments[:-1]),
+    lambda _, *arguments: _empty_pair(*arguments),
     Gradient(_save_for_sum, _sum_gradient),
 )

@@ -186,12 +186,8 @@ def run_sum(
     result: Tensor,
     addends: int,
     norm: library.Norm | None = None,
-    next_kernel_waits: bool = False,
 ) -> None:
-    """Sums x into the contiguous `result`, on the current stream.
-
-    If the caller knows that the next kernel waits for the result, that kernel may start early.
-    """
+    """Sums x into the contiguous `result`, on the current stream."""
     ordinal = team._ordinal
     if x.get_device() != ordinal:
         raise ValueError(f"x is on {x.device}, but the team is on {team.device}")
@@ -208,7 +204,7 @@ def run_sum(
         None,
         addends,
         None,
-        team.late_next_kernel and not next_kernel_waits,
+        team.late_next_kernel,
     )
     if norm is not None:
         call.norm = ctypes.pointer(norm)

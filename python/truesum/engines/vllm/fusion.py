@@ -6,9 +6,8 @@ The graph shows every use of the sum, so in any model no code can see a tensor t
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import vllm.ir.ops  # noqa: F401 (It defines torch.ops.vllm_ir.)
@@ -26,7 +25,6 @@ from truesum.engines.vllm.hooks import around
 _OURS = torch.ops.truesum
 _NORMS = (torch.ops.vllm_ir.rms_norm.default, _OURS.rms_norm.default)
 _ADD_NORMS = (torch.ops.vllm_ir.fused_add_rms_norm.default, _OURS.add_rms_norm.default)
-_PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)
 
 
 class _Norm(NamedTuple):
@@ -87,36 +85,6 @@ def _fits(total: fx.Node, norm: _Norm) -> bool:
     )
 
 
-def _reached(
-    starts: Iterable[fx.Node], step: Callable[[fx.Node], Iterable[fx.Node]]
-) -> set[fx.Node]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending.extend(step(node))
-    return found
-
-
-def _next_kernel_waits(fused: fx.Node) -> bool:
-    """Whether a product of PyTorch's runs after `fused` before any other library's kernel can.
-
-    Those products and Inductor's own kernels wait for the kernel before them. This holds in
-    whatever order Inductor puts the nodes.
-    """
-    later = _reached([fused], lambda node: node.users)
-    products = [node for node in later if node.target in _PRODUCTS]
-    ordered = _reached([fused], lambda node: node.all_input_nodes)
-    ordered |= _reached(products, lambda node: node.users)
-    return bool(products) and all(
-        node in ordered
-        or node.op != "call_function"
-        or node.target is operator.getitem
-        or getattr(node.target, "namespace", None) in ("aten", "prims")
-        for node in fused.graph.nodes
-    )
-
-
 def _call(graph: fx.Graph, op: Any, *arguments: Any) -> fx.Node:
     node = graph.call_function(op, arguments)
     values = fx.map_arg(arguments, lambda argument: argument.meta["val"])
@@ -161,8 +129,8 @@ class NormFusion(InductorPass):  # type: ignore[misc]
         with graph.inserting_before(total):
             x, addends = self._addends(graph, total)
         with graph.inserting_before(norm.h):
-            arguments = (x, norm.weight, norm.epsilon, norm.residual, addends, False)
-            fused = _call(graph, _OURS.all_reduce_rms_norm.unordered, self._team.handle, *arguments)
+            arguments = (self._team.handle, x, norm.weight, norm.epsilon, norm.residual, addends)
+            fused = _call(graph, _OURS.all_reduce_rms_norm.unordered, *arguments)
             if norm.h is norm.node:
                 norm.node.replace_all_uses_with(fused)
             else:
@@ -170,7 +138,6 @@ class NormFusion(InductorPass):  # type: ignore[misc]
                     old.replace_all_uses_with(_call(graph, operator.getitem, fused, index))
         for old in dict.fromkeys((norm.node, norm.h, total)):
             graph.erase_node(old)
-        fused.update_arg(len(fused.args) - 1, _next_kernel_waits(fused))
 
 
 def install(job: Job) -> None:
