@@ -18,8 +18,6 @@ enum class Backend { kHost, kCuda };
 template <Backend kBackend, Kernel kKernel>
 const void* PeerEntry(int variant, int ranks);
 template <Backend kBackend>
-const void* HostLamportEntry(int variant, int ranks);
-template <Backend kBackend>
 const void* NetworkEntry(NetworkJob::Stage stage, Type type);
 template <Backend kBackend>
 const void* LocalEntry(Type type);
@@ -42,9 +40,7 @@ const void* FindEntry(Kernel kernel, int variant, int ranks) {
 
 template <Backend kBackend>
 const void* FindEntry(const Job& job) {
-  if (job.in_host_memory() && job.uses_lamport())
-    return HostLamportEntry<kBackend>(job.variant, job.ranks);
-  return FindEntry<kBackend>(job.kernel, job.variant, job.ranks);
+  return FindEntry<kBackend>(job.kernel_to_run(), job.variant, job.ranks);
 }
 
 }  // namespace truesum

@@ -3,10 +3,7 @@
 
 namespace truesum {
 template <>
-const void* HostLamportEntry<kThisBackend>(int variant, int ranks) {
-  // Both generic rows have the pipeline, which stands in for this algorithm in the table.
-  if (variant == kAnyAddendsVariant)
-    return EntryOfVariant<HostLamport, Kernel::kPipeline, kAnyAddendsVariant>(ranks);
-  return EntryOfVariant<HostLamport, Kernel::kPipeline, kGenericVariant>(ranks);
+const void* PeerEntry<kThisBackend, Kernel::kHostLamport>(int variant, int ranks) {
+  return EntryOfAlgorithm<HostLamport, Kernel::kHostLamport>(variant, ranks);
 }
 }  // namespace truesum

@@ -12,8 +12,6 @@ cudaError_t LoadKernels(KernelFacts* facts) {
     facts->stack_bytes = std::max(facts->stack_bytes, attributes.localSizeBytes);
   };
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
-    for (const int variant : {kGenericVariant, kAnyAddendsVariant})
-      load(HostLamportEntry<Backend::kCuda>(variant, ranks));
     for (int kernel = 0; kernel < kKernelCount; ++kernel) {
       for (int variant = 0; variant < kVariantCount; ++variant)
         load(FindEntry<Backend::kCuda>(static_cast<Kernel>(kernel), variant, ranks));

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/protocol/variants.h"
-
 namespace truesum {
 namespace {
 
@@ -110,7 +108,6 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   Job job = SyncJob(peers);
   job.SetSum(sum);
   job.kernel = reduction.kernel;
-  job.variant = Suits(kGenericVariant, job) ? kGenericVariant : kAnyAddendsVariant;
   job.push = reduction.push;
   job.gathers = shape.gathers();
   job.signature = reduction.signature;

@@ -16,10 +16,14 @@ enum class Kernel : uint8_t {
   kPipeline,
   kDirect,
   kLayerOneShot,
-  kLayerTwoShot
+  kLayerTwoShot,
+  kHostLamport  // No job asks for this. It runs those of one or two shots in host memory.
 };
-constexpr int kKernelCount = static_cast<int>(Kernel::kLayerTwoShot) + 1;
-constexpr bool IsLayer(Kernel kernel) { return kernel >= Kernel::kLayerOneShot; }
+constexpr int kPeerKernelCount = static_cast<int>(Kernel::kHostLamport);
+constexpr int kKernelCount = kPeerKernelCount + 1;
+constexpr bool IsLayer(Kernel kernel) {
+  return kernel == Kernel::kLayerOneShot || kernel == Kernel::kLayerTwoShot;
+}
 
 // How the pipeline hands a rank's addends to their owner. The other kernels ignore it. A team
 // whose other calls add atomically needs kStoreAndClear, which leaves the staging buffer as they
@@ -89,6 +93,9 @@ struct Job {
   constexpr bool uses_lamport() const {
     return kernel == Kernel::kOneShot || kernel == Kernel::kTwoShot || IsLayer(kernel);
   }
+  constexpr Kernel kernel_to_run() const {
+    return in_host_memory() && uses_lamport() ? Kernel::kHostLamport : kernel;
+  }
 };
 static_assert(offsetof(Job, slices) == 64);
 
@@ -134,7 +141,7 @@ int64_t LayerTileFor(int64_t vectors, const Layer& layer, int blocks);
 // The division of work depends only on what all ranks share, and never on a pointer. One or two
 // shots must fit the Lamport buffers of the blocks that they may use, and a direct call must have
 // no root. In peer memory, only the pipeline and a layer's kernels take several addends a rank. A
-// slot must hold a vector of each. The job has a generic variant.
+// slot must hold a vector of each. The caller then chooses the variant.
 Job MakeJob(const Peers& peers, const Reduction& reduction);
 
 // Returns a job that has only the ranks' scratch, their small staging buffers and the status page.

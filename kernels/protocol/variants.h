@@ -26,9 +26,10 @@ enum class Regularity : uint8_t {
 // A set of algorithms.
 using Kernels = uint8_t;
 constexpr Kernels Only(Kernel kernel) { return 1U << static_cast<int>(kernel); }
-constexpr Kernels kEveryKernel = (1U << kKernelCount) - 1;
+constexpr Kernels kPeerKernels = (1U << kPeerKernelCount) - 1;
 constexpr Kernels kLayerKernels = Only(Kernel::kLayerOneShot) | Only(Kernel::kLayerTwoShot);
-constexpr Kernels kPlainKernels = kEveryKernel & ~kLayerKernels;
+constexpr Kernels kPlainKernels = kPeerKernels & ~kLayerKernels;
+constexpr Kernels kHostMemoryKernels = Only(Kernel::kHostLamport) | Only(Kernel::kPipeline);
 
 constexpr int kAnyAddends = 0;
 
@@ -50,10 +51,10 @@ struct Variant {
 // Of the rows that suit a job, the first is the quickest. Those with several addends are for a
 // layer of 8 segments on 4 and 2 ranks.
 inline constexpr Variant kVariants[] = {
-    {Type::kBf16, Regularity::kExactFit, 8, kEveryKernel},
+    {Type::kBf16, Regularity::kExactFit, 8, kPeerKernels},
     {Type::kBf16, Regularity::kAny, kMaxPeerRanks},
     {Type::kBf16, Regularity::kAligned, 8, kPlainKernels, 1, /*scaled=*/true},
-    {Type::kFp16, Regularity::kAligned, 8, kEveryKernel},
+    {Type::kFp16, Regularity::kAligned, 8, kPeerKernels},
     {Type::kFp32, Regularity::kAligned},
     {Type::kBf16, Regularity::kAligned, 8, kLayerKernels},
     {Type::kBf16, Regularity::kExactFit, 4, kLayerKernels, 2},
@@ -62,8 +63,8 @@ inline constexpr Variant kVariants[] = {
     {Type::kBf16, Regularity::kAligned, 2, kLayerKernels, 4},
     {Type::kBf16, Regularity::kAny, 4, Only(Kernel::kPipeline), 2},
     {Type::kBf16, Regularity::kAny, 2, Only(Kernel::kPipeline), 4},
-    {{}, Regularity::kAny, kMaxPeerRanks},
-    {{}, Regularity::kAny, kMaxPeerRanks, kLayerKernels | Only(Kernel::kPipeline), kAnyAddends},
+    {{}, Regularity::kAny, kMaxPeerRanks, kPlainKernels | kHostMemoryKernels},
+    {{}, Regularity::kAny, kMaxPeerRanks, kLayerKernels | kHostMemoryKernels, kAnyAddends},
 };
 constexpr int kVariantCount = std::size(kVariants);
 constexpr int kGenericVariant = kVariantCount - 2;
@@ -89,12 +90,10 @@ inline bool Suits(int variant, const Job& job) {
   const int each = job.operands.addends_per_rank;
   const bool addends = row.addends_per_rank == kAnyAddends ? each > 1 || IsLayer(job.kernel)
                                                            : each == row.addends_per_rank;
-  // Both generic rows have a kernel for the Lamport buffers in host memory.
-  if (TierOf(variant) == Tier::kGeneric)
-    return addends && (row.Has(job.kernel) || job.in_host_memory());
-  return addends && row.type == job.operation.type && row.scaled == job.operation.scaled &&
-         row.Has(job.kernel) && row.IsFor(job.ranks) && !job.in_host_memory() &&
-         row.assumes <= RegularityOf(job);
+  if (!addends || !row.Has(job.kernel_to_run())) return false;
+  return TierOf(variant) == Tier::kGeneric ||
+         (row.type == job.operation.type && row.scaled == job.operation.scaled &&
+          row.IsFor(job.ranks) && !job.in_host_memory() && row.assumes <= RegularityOf(job));
 }
 
 }  // namespace truesum

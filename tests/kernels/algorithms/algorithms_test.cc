@@ -125,7 +125,7 @@ TEST_P(Algorithms, SurviveCountersThatWrap) {
 
 TEST_P(Algorithms, ACallThatGivesUpLeavesOnlyNan) {
   const int64_t count = device() == kHost ? 4001 : 32'001;
-  for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+  for (int kernel = 0; kernel < kPeerKernelCount; ++kernel) {
     const Sample sum(device(), static_cast<Kernel>(kernel), {Collective::kAllReduce, 3, count},
                      Pattern::kNormal);
     Ranks ranks(device(), 3, /*blocks=*/32);

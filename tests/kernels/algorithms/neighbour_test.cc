@@ -98,7 +98,7 @@ TEST(AWaitingSumOnAGpu, KeepsTheStreamsNextKernelFromStarting) {
   const std::shared_ptr<void> owner(started, cudaFreeHost);
   LaunchEagerSuccessor(nullptr, started);  // Loading it would wait for a running sum.
   Ranks ranks(0, 3, /*blocks=*/16);
-  for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+  for (int kernel = 0; kernel < kPeerKernelCount; ++kernel) {
     const Sample sum(0, static_cast<Kernel>(kernel), {Collective::kAllReduce, 3, 3 << 13},
                      Pattern::kNormal);
     *started = 0;

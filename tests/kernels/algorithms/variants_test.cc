@@ -74,7 +74,7 @@ TEST_P(Variants, AllGiveTheOraclesBits) {
       const truesum::Variant& row = kVariants[variant];
       const bool power_of_two = (size & (size - 1)) == 0;
       if (!row.IsFor(size) || (row.assumes == Regularity::kExactFit && !power_of_two)) continue;
-      for (int kernel = 0; kernel < kKernelCount; ++kernel) {
+      for (int kernel = 0; kernel < kPeerKernelCount; ++kernel) {
         if (!row.Has(static_cast<Kernel>(kernel))) continue;
         for (int i = 0; i < 7; ++i, ++step) {
           SCOPED_TRACE(testing::Message() << size << " ranks, variant " << variant << ", kernel "
