@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/machine/default_rounding.h"
+#include "plugin/base/array.h"
 
 namespace truesum {
 
@@ -26,31 +27,21 @@ Status ReadNorm(const truesum_norm* asked, Type type, Norm* norm) {
 
 Status CheckNormTensors(const Norm& norm, const void* input, size_t input_bytes, const void* output,
                         size_t output_bytes) {
-  struct Tensor {
-    const char* name;
-    const void* address;
-    size_t bytes;
-
-    uintptr_t begin() const { return reinterpret_cast<uintptr_t>(address); }
+  const auto array = [](const char* name, const void* address, size_t bytes) {
+    const size_t rows = address != nullptr ? 1 : 0;
+    return Array{name, address, rows, bytes / sizeof(uint16_t), sizeof(uint16_t), false};
   };
-  const Tensor weight = {"norm->weight", norm.weight, norm.columns * sizeof(uint16_t)};
-  const Tensor residual = {"norm->residual", norm.residual, output_bytes};
-  const Tensor new_residual = {"norm->new_residual", norm.new_residual, output_bytes};
   if (norm.weight == nullptr) return InvalidArgument("norm->weight is null");
-  for (const Tensor& tensor : {weight, residual, new_residual}) {
-    if (tensor.begin() % sizeof(uint16_t) != 0)
-      return InvalidArgument("{} is not aligned to 2 bytes", tensor.name);
+  const Array weight = array("norm->weight", norm.weight, norm.columns * sizeof(uint16_t));
+  const Array residual = array("norm->residual", norm.residual, output_bytes);
+  const Array new_residual = array("norm->new_residual", norm.new_residual, output_bytes);
+  for (const Array& tensor : {weight, residual, new_residual}) {
+    TRUESUM_TRY(CheckAddress(tensor));
+    TRUESUM_TRY(CheckApart(tensor, array("the output", output, output_bytes)));
   }
-  const auto apart = [](const Tensor& a, const Tensor& b) -> Status {
-    const bool overlap = a.begin() < b.begin() + b.bytes && b.begin() < a.begin() + a.bytes;
-    if (!overlap || a.address == nullptr || b.address == nullptr) return {};
-    return InvalidArgument("{} overlaps {}", a.name, b.name);
-  };
-  for (const Tensor& tensor : {weight, residual, new_residual})
-    TRUESUM_TRY(apart(tensor, {"the output", output, output_bytes}));
-  TRUESUM_TRY(apart(new_residual, weight));
-  TRUESUM_TRY(apart(new_residual, {"the input", input, input_bytes}));
-  return norm.new_residual == norm.residual ? Status{} : apart(new_residual, residual);
+  TRUESUM_TRY(CheckApart(new_residual, weight));
+  TRUESUM_TRY(CheckApart(new_residual, array("the input", input, input_bytes)));
+  return norm.new_residual == norm.residual ? Status{} : CheckApart(new_residual, residual);
 }
 
 }  // namespace truesum

@@ -7,22 +7,6 @@ namespace {
 
 constexpr size_t kMostBytes = size_t{1} << 56;
 
-uintptr_t AddressOf(const Array& array) { return reinterpret_cast<uintptr_t>(array.address); }
-
-Status CheckAlone(const Array& array) {
-  if (array.bytes() == 0) return {};
-  if (array.address == nullptr) return InvalidArgument("{} is NULL", array.name);
-  if (AddressOf(array) % array.element_bytes != 0) {
-    return InvalidArgument("{} is not aligned to {} bytes", array.name, array.element_bytes);
-  }
-  return {};
-}
-
-bool Overlap(const Array& a, const Array& b) {
-  return a.bytes() != 0 && b.bytes() != 0 && AddressOf(a) < AddressOf(b) + b.bytes() &&
-         AddressOf(b) < AddressOf(a) + a.bytes();
-}
-
 }  // namespace
 
 Status CheckSizes(const Arrays& arrays) {
@@ -37,11 +21,10 @@ Status CheckSizes(const Arrays& arrays) {
 }
 
 Status CheckAddresses(const Arrays& arrays) {
-  for (const Array& array : arrays) TRUESUM_TRY(CheckAlone(array));
+  for (const Array& array : arrays) TRUESUM_TRY(CheckAddress(array));
   for (const Array& output : arrays) {
     for (const Array& other : arrays) {
-      if (output.written && &output != &other && Overlap(output, other))
-        return InvalidArgument("{} overlaps {}", output.name, other.name);
+      if (output.written && &output != &other) TRUESUM_TRY(CheckApart(output, other));
     }
   }
   return {};

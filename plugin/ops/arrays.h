@@ -5,20 +5,10 @@
 
 #include <vector>
 
-#include "plugin/base/status.h"
+#include "plugin/base/array.h"
 
 namespace truesum::ops {
 
-struct Array {
-  const char* name;
-  const void* address;
-  size_t rows;
-  size_t columns;
-  size_t element_bytes;
-  bool written;
-
-  size_t bytes() const { return rows * columns * element_bytes; }
-};
 using Arrays = std::vector<Array>;
 
 // Refuses sizes that no memory holds.
