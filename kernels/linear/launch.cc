@@ -5,6 +5,7 @@
 #include "kernels/linear/kernels.h"
 #include "kernels/machine/driver.h"
 #include "kernels/machine/launch.h"
+#include "kernels/machine/ptx_version.h"
 
 namespace truesum::ops::linear {
 namespace {
@@ -71,16 +72,17 @@ cudaError_t LaunchKernel(const LinearJob& job, const WarpPlan& plan, cudaStream_
   const WarpShape& shape = kWarpShapes[plan.shape];
   const void* kernel = WarpKernel(job.type, job.sums(), plan.shape);
   if (CountTiles(job, shape.rows, shape.columns) > INT32_MAX) return cudaErrorInvalidConfiguration;
-  WarpArguments arguments = {job, {job, shape.rows, shape.columns}, HasAlignedOperands(job)};
+  const WarpArguments arguments = {job, {job, shape.rows, shape.columns}, HasAlignedOperands(job)};
   // A build for sm_75 alone has kernels that load on later GPUs, but are empty.
-  cudaFuncAttributes built = {};
-  if (const cudaError_t error = cudaFuncGetAttributes(&built, kernel)) return error;
-  if (built.ptxVersion < 80) return cudaErrorNoKernelImageForDevice;
-  const int bytes = shape.stages * shape.stage_bytes();
-  if (const cudaError_t error = AllowSharedBytes(kernel, bytes)) return error;
-  void* address = &arguments;
-  return cudaLaunchKernel(kernel, dim3(arguments.tiles.count()), dim3(shape.threads()), &address,
-                          bytes, stream);
+  static PtxVersion built;
+  int version = 0;
+  if (const cudaError_t error = built.Find(kernel, &version)) return error;
+  if (version < 80) return cudaErrorNoKernelImageForDevice;
+  LaunchOptions options;
+  options.shared_bytes = shape.stages * shape.stage_bytes();
+  if (const cudaError_t error = AllowSharedBytes(kernel, options.shared_bytes)) return error;
+  return truesum::LaunchKernel(kernel, &arguments, static_cast<int>(arguments.tiles.count()),
+                               shape.threads(), options, stream);
 }
 
 cudaError_t LaunchKernel(const LinearJob& job, const HopperPlan& plan, cudaStream_t stream) {

@@ -20,6 +20,7 @@ cc_library(
     hdrs = [
         "driver.h",
         "launch.h",
+        "ptx_version.h",
     ],
 )
 

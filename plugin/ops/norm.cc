@@ -2,6 +2,7 @@
 
 #include "plugin/base/norm.h"
 
+#include "kernels/machine/ptx_version.h"
 #include "kernels/norm/norm_cuda.h"
 #include "kernels/norm/norm_host.h"
 #include "plugin/base/last_error.h"
@@ -15,9 +16,10 @@ Status NormOnGpu(const NormJob& job, const Arrays& arrays, const truesum_where& 
   TRUESUM_TRY(FromCuda(cudaGetDevice(&device), "finding the current GPU"));
   auto* const stream = static_cast<cudaStream_t>(where.stream);
   TRUESUM_TRY(CheckReachOn(stream, arrays, device));
-  cudaFuncAttributes code = {};
-  TRUESUM_TRY(FromCuda(cudaFuncGetAttributes(&code, NormEntries()[0]), "loading the kernel"));
-  const LaunchOptions options = {/*overlap=*/code.ptxVersion >= 90};
+  static PtxVersion built;
+  int version = 0;
+  TRUESUM_TRY(FromCuda(built.Find(NormEntries()[0], &version), "loading the kernel"));
+  const LaunchOptions options = {/*overlap=*/version >= 90};
   return FromCuda(Launch(job, options, /*releases_next_kernel=*/false, stream),
                   "launching the kernel");
 }
