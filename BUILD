@@ -72,7 +72,7 @@ cc_import(
     visibility = ["//visibility:private"],
 )
 
-# Sort, top-k and index_add: #include "truesum_ops.h".
+# The operators: #include "truesum_ops.h".
 cc_library(
     name = "ops",
     deps = [

@@ -1,5 +1,5 @@
-// truesum's operators, in libtruesum_ops.so: sort, top-k and exact index_add of bf16 and fp16, on a
-// GPU or the host. docs/operators.md is the manual.
+// truesum's operators, in libtruesum_ops.so, on a GPU or the host: sort, top-k, exact index_add and
+// layers, for bf16 and fp16, and order-free sums of gradients. docs/operators.md is the manual.
 //
 // Arrays are dense, row-major and aligned to one element. An output may overlap no other array.
 // Any thread may call at any time.
@@ -68,6 +68,59 @@ truesum_status truesum_linear(truesum_type type, const void* x, const void* weig
 // needs no workspace, and y may be x.
 truesum_status truesum_rms_norm(truesum_type type, const void* x, size_t rows,
                                 const truesum_norm* norm, void* y, const truesum_where* where);
+
+// An order-free accumulator. It takes bf16, fp16 and fp32 addends in any mixture, and its result
+// depends only on which it got, not on their order or on how accumulators were merged. Before its
+// one rounding, an element's sum of n addends is off by less than n * 2^-28 times the largest.
+// NaN and infinities come out as in a sum, and a zero is +0.
+#define TRUESUM_ACCUMULATOR_BYTES 12
+#define TRUESUM_ACCUMULATOR_ADDENDS 32768
+typedef struct truesum_accumulator {
+  void* memory;  // TRUESUM_ACCUMULATOR_BYTES for each element, in order, and aligned to 4.
+  size_t elements;
+  // How many it holds. Calls update this, and refuse to go past TRUESUM_ACCUMULATOR_ADDENDS. With 0
+  // it is empty, whatever its memory holds, so a graph that was captured then starts afresh in each
+  // replay. Memory of zeros is also empty. If replays add too many, elements may become NaN.
+  size_t addends;
+} truesum_accumulator;
+
+// Adds inputs[i] to accumulators[i], for `count` of them. Both lists are in host memory. Each input
+// holds `addends` addends, which start `stride` elements apart, or with 0 follow each other.
+truesum_status truesum_accumulate(truesum_type type, truesum_accumulator* accumulators,
+                                  const void* const* inputs, size_t count, size_t addends,
+                                  size_t stride, const truesum_where* where);
+
+// Adds all that `from` holds to `into`.
+truesum_status truesum_accumulator_merge(truesum_accumulator* into, const truesum_accumulator* from,
+                                         const truesum_where* where);
+
+// Stores each element's sum, rounded to nearest even. The accumulator stays as it is.
+truesum_status truesum_accumulator_round(truesum_type type, const truesum_accumulator* accumulator,
+                                         void* output, const truesum_where* where);
+
+// These three merge and round the accumulators of many ranks with ordinary collectives. Take the
+// maximum of the ranks' scales, sum their integers at those scales, and round that. The ranks may
+// hold TRUESUM_ACCUMULATOR_ADDENDS together.
+truesum_status truesum_accumulator_scales(const truesum_accumulator* accumulator, uint8_t* scales,
+                                          const truesum_where* where);
+truesum_status truesum_accumulator_integers(const truesum_accumulator* accumulator,
+                                            const uint8_t* scales, int64_t* integers,
+                                            const truesum_where* where);
+truesum_status truesum_round_integers(truesum_type type, const int64_t* integers,
+                                      const uint8_t* scales, size_t elements, void* output,
+                                      const truesum_where* where);
+
+// Adds |x|^power to `sum`, for every x of `count` arrays of bf16, fp16 or fp32. The lists `inputs`
+// and `elements` are in host memory. A sum starts as TRUESUM_POWER_SUM_WORDS zeros, and sums can be
+// added word by word. Their total is exact, but a square has 32 bits, and another power is an fp32.
+#define TRUESUM_POWER_SUM_WORDS 37
+truesum_status truesum_power_sum(truesum_type type, const void* const* inputs,
+                                 const size_t* elements, size_t count, float power, int64_t* sum,
+                                 const truesum_where* where);
+
+// Stores the norm, sum^(1 / power), whose bits do not depend on how the elements were divided.
+truesum_status truesum_power_sum_root(const int64_t* sum, float power, double* root,
+                                      const truesum_where* where);
 
 // The cause of this thread's latest failure in this library; valid until its next one.
 const char* truesum_ops_last_error(void);

@@ -1,6 +1,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = [
+    "//kernels/accumulate:__pkg__",
     "//kernels/linear:__pkg__",
     "//kernels/norm:__pkg__",
     "//kernels/ops:__pkg__",

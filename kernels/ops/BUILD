@@ -3,7 +3,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//third_party/cuda:defs.bzl", "cuda_library")
 
-package(default_visibility = ["//plugin/ops:__pkg__"])
+package(default_visibility = [
+    "//kernels/accumulate:__pkg__",
+    "//plugin/ops:__pkg__",
+])
 
 cc_library(
     name = "jobs",

@@ -11,6 +11,8 @@ folder_library(
     name = "ops",
     visibility = ["//:__pkg__"],
     deps = [
+        "//kernels/accumulate:cuda",
+        "//kernels/accumulate:host",
         "//kernels/linear:cuda",
         "//kernels/linear:host",
         "//kernels/norm:cuda",

@@ -2,10 +2,17 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
+#include <functional>
+
 namespace truesum::ops {
 namespace {
 
 constexpr size_t kMostBytes = size_t{1} << 56;
+
+uintptr_t EndOf(const Array& array) {
+  return reinterpret_cast<uintptr_t>(array.address) + array.bytes();
+}
 
 }  // namespace
 
@@ -21,11 +28,21 @@ Status CheckSizes(const Arrays& arrays) {
 }
 
 Status CheckAddresses(const Arrays& arrays) {
-  for (const Array& array : arrays) TRUESUM_TRY(CheckAddress(array));
-  for (const Array& output : arrays) {
-    for (const Array& other : arrays) {
-      if (output.written && &output != &other) TRUESUM_TRY(CheckApart(output, other));
-    }
+  std::vector<const Array*> by_address;
+  for (const Array& array : arrays) {
+    TRUESUM_TRY(CheckAddress(array));
+    if (array.bytes() != 0) by_address.push_back(&array);
+  }
+  std::sort(by_address.begin(), by_address.end(),
+            [](const Array* a, const Array* b) { return std::less<>()(a->address, b->address); });
+  // A call may have thousands of arrays, so each meets only the earlier ones that reach furthest.
+  const Array* input = nullptr;
+  const Array* output = nullptr;
+  for (const Array* array : by_address) {
+    if (output != nullptr) TRUESUM_TRY(CheckApart(*output, *array));
+    if (input != nullptr && array->written) TRUESUM_TRY(CheckApart(*array, *input));
+    const Array*& furthest = array->written ? output : input;
+    if (furthest == nullptr || EndOf(*array) > EndOf(*furthest)) furthest = array;
   }
   return {};
 }

@@ -15,14 +15,17 @@ inline Status FromCuda(cudaError_t error, const char* what) {
   return {TRUESUM_CUDA_ERROR, fmt::format("{} failed: {}", what, cudaGetErrorString(error))};
 }
 
+inline Status CheckWhere(const truesum_where* where) {
+  if (where == nullptr || where->size >= sizeof *where) return {};
+  return InvalidArgument("where->size is {}; start from TRUESUM_WHERE_INITIALIZER", where->size);
+}
+
 inline Status CheckCommon(truesum_type type, const truesum_where* where, size_t items,
                           const char* name) {
   if (type != TRUESUM_BF16 && type != TRUESUM_FP16) {
-    return Unsupported("the operators take TRUESUM_BF16 and TRUESUM_FP16, not type {}", type);
+    return Unsupported("this function takes TRUESUM_BF16 and TRUESUM_FP16, not type {}", type);
   }
-  if (where != nullptr && where->size < sizeof *where) {
-    return InvalidArgument("where->size is {}; start from TRUESUM_WHERE_INITIALIZER", where->size);
-  }
+  TRUESUM_TRY(CheckWhere(where));
   if (items > kMostItems) {
     return Unsupported("{} is {}, and the limit is {}", name, items, kMostItems);
   }

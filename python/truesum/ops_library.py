@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_void_p
 from typing import Any
 
 from truesum import library, library_path
 
-# These lie between the type, which comes first, and the truesum_where, which comes last.
+# A truesum_where follows these.
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
-    "truesum_top_k": (c_void_p, c_size_t, c_size_t, c_size_t, c_int, c_void_p, c_void_p),
-    "truesum_index_add": (c_void_p, c_size_t, c_size_t, c_void_p, c_void_p, c_size_t, c_int),
-    "truesum_linear": (*[c_void_p] * 3, *[c_size_t] * 4, c_int, c_void_p),
-    "truesum_rms_norm": (c_void_p, c_size_t, POINTER(library.Norm), c_void_p),
+    "truesum_top_k": (c_int, c_void_p, *[c_size_t] * 3, c_int, c_void_p, c_void_p),
+    "truesum_index_add": (c_int, c_void_p, c_size_t, c_size_t, c_void_p, c_void_p, c_size_t, c_int),
+    "truesum_linear": (c_int, *[c_void_p] * 3, *[c_size_t] * 4, c_int, c_void_p),
+    "truesum_rms_norm": (c_int, c_void_p, c_size_t, POINTER(library.Norm), c_void_p),
+    "truesum_accumulate": (c_int, c_void_p, c_void_p, *[c_size_t] * 3),
+    "truesum_accumulator_round": (c_int, c_void_p, c_void_p),
+    "truesum_accumulator_scales": (c_void_p, c_void_p),
+    "truesum_accumulator_integers": (c_void_p, c_void_p, c_void_p),
+    "truesum_round_integers": (c_int, c_void_p, c_void_p, c_size_t, c_void_p),
+    "truesum_power_sum": (c_int, c_void_p, c_void_p, c_size_t, c_float, c_void_p),
+    "truesum_power_sum_root": (c_void_p, c_float, c_void_p),
 }
+
+ACCUMULATOR_BYTES = 12
+ACCUMULATOR_ADDENDS = 32768
+POWER_SUM_WORDS = 37
 
 
 class Where(ctypes.Structure):
@@ -29,6 +40,11 @@ class Where(ctypes.Structure):
     )
 
 
+def words(values: list[int]) -> ctypes.Array[c_size_t]:
+    """A C array of sizes and addresses, or of structs of them."""
+    return (c_size_t * len(values))(*values)
+
+
 @functools.cache
 def _library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(library_path().with_name("libtruesum_ops.so")))
@@ -39,7 +55,7 @@ def _library() -> ctypes.CDLL:
 @functools.cache
 def _function(name: str) -> Any:
     function = _library()[name]
-    function.argtypes = [c_int, *_PARAMETERS[name], POINTER(Where)]
+    function.argtypes = [*_PARAMETERS[name], POINTER(Where)]
     return function
 
 

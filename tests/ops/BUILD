@@ -16,8 +16,10 @@ cuda_library(
 cc_binary(
     name = "ops_cases",
     srcs = [
+        "accumulators_test.cc",
         "calls_test.cc",
         "fixture.h",
+        "float_buffer.h",
         "index_add_test.cc",
         "layer.cc",
         "layer.h",
@@ -27,6 +29,7 @@ cc_binary(
         "order_oracle.cc",
         "order_oracle.h",
         "ordering_test.cc",
+        "power_sum_test.cc",
         "sort_test.cc",
     ],
     deps = [

@@ -29,7 +29,7 @@ TEST(HostCalls, NameWhatIsWrongAndWriteNothing) {
   EXPECT_TRUE(Refused(sort(nullptr, 1, 4, out, nullptr), kInvalid, "keys is NULL"));
   EXPECT_TRUE(Refused(sort(keys, 1, 4, nullptr, nullptr), kInvalid, "sorted is NULL"));
   EXPECT_TRUE(Refused(sort(out, 1, 4, out + 3, nullptr), kInvalid, "sorted overlaps keys"));
-  EXPECT_TRUE(Refused(sort(keys, 1, 4, out + 8, out), kInvalid, "sorted overlaps indices"));
+  EXPECT_TRUE(Refused(sort(keys, 1, 4, out + 8, out), kInvalid, "indices overlaps sorted"));
   EXPECT_TRUE(Refused(sort(keys, 1, 4, out, out + 5), kInvalid, "indices is not aligned"));
   EXPECT_TRUE(Refused(sort(keys, SIZE_MAX / 2, 4, out, nullptr), kInvalid, "keys cannot have"));
   EXPECT_TRUE(Refused(sort(keys, 1, 4'000'000'001, out, nullptr), TRUESUM_UNSUPPORTED,

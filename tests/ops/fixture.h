@@ -51,32 +51,37 @@ class Captured {
   std::shared_ptr<CUgraphExec_st> replay_;
 };
 
-class IndexBuffer {
+template <class Element>
+class TypedBuffer {
  public:
-  IndexBuffer(int device, size_t count) : buffer_(device, count * kHalves) {}
-  IndexBuffer(int device, const Indices& indices) : IndexBuffer(device, indices.size()) {
+  // The array is aligned to no more than its elements need.
+  TypedBuffer(int device, size_t count)
+      : buffer_(device, (count * sizeof(Element) + 1) / 2, (sizeof(Element) + 1) / 2),
+        count_(count) {}
+  TypedBuffer(int device, const std::vector<Element>& values) : TypedBuffer(device, values.size()) {
     Elements halves(buffer_.size());
-    std::copy_n(reinterpret_cast<const char*>(indices.data()), 2 * halves.size(),
+    std::copy_n(reinterpret_cast<const char*>(values.data()), count_ * sizeof(Element),
                 reinterpret_cast<char*>(halves.data()));
     buffer_.Write(halves);
   }
 
-  int64_t* data() const { return reinterpret_cast<int64_t*>(buffer_.data()); }
+  Element* data() const { return reinterpret_cast<Element*>(buffer_.data()); }
 
-  Indices Read() const {
+  std::vector<Element> Read() const {
     EXPECT_TRUE(buffer_.GuardsIntact());
     const Elements halves = buffer_.Read();
-    Indices indices(halves.size() / kHalves);
-    std::copy_n(reinterpret_cast<const char*>(halves.data()), 2 * halves.size(),
-                reinterpret_cast<char*>(indices.data()));
-    return indices;
+    std::vector<Element> values(count_);
+    std::copy_n(reinterpret_cast<const char*>(halves.data()), count_ * sizeof(Element),
+                reinterpret_cast<char*>(values.data()));
+    return values;
   }
 
  private:
-  static constexpr size_t kHalves = sizeof(int64_t) / sizeof(uint16_t);
-
   GuardedBuffer buffer_;
+  size_t count_;
 };
+
+using IndexBuffer = TypedBuffer<int64_t>;
 
 class OpsTest : public OnBothTest {
  protected:

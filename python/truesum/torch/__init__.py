@@ -1,6 +1,6 @@
 """truesum's sums and operators for PyTorch, on a GPU or the CPU. docs/operators.md is the manual.
 
-They are custom ops under torch.ops.truesum, so autograd, torch.compile and CUDA graphs work.
+The operators are custom ops under torch.ops.truesum, so autograd, torch.compile and CUDA graphs work.
 """
 
 from truesum.torch.collectives import all_reduce, reduce_scatter
@@ -9,8 +9,11 @@ from truesum.torch.linear_layer import Linear, linear, segment_products
 from truesum.torch.norm import all_reduce_rms_norm, rms_norm
 from truesum.torch.sorting import Sorted, sharded_topk, sort, topk
 from truesum.torch.team import Team, TeamError, UnsupportedTeamError
+from truesum.torch.training.clipping import clip_grad_norm_
+from truesum.torch.training.gradient_sum import GradientSum
 
 __all__ = [
+    "GradientSum",
     "Linear",
     "Sorted",
     "Team",
@@ -18,6 +21,7 @@ __all__ = [
     "UnsupportedTeamError",
     "all_reduce",
     "all_reduce_rms_norm",
+    "clip_grad_norm_",
     "index_add_",
     "linear",
     "reduce_scatter",

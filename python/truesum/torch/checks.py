@@ -9,11 +9,23 @@ from truesum import library
 
 # Each has its value of truesum_type.
 TYPES = {getattr(torch, name): number for number, name in enumerate(library.TYPE_NAMES)}
+GRADIENT_TYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
 def check_16_bits(x: Tensor) -> None:
     if x.dtype not in (torch.bfloat16, torch.float16):
         raise TypeError(f"truesum takes tensors of bfloat16 or float16, not {x.dtype}")
+
+
+def check_gradient(name: str, gradient: Tensor) -> None:
+    if gradient.dtype not in GRADIENT_TYPES:
+        raise TypeError(
+            f"truesum takes bfloat16, float16 and float32, but {name} is {gradient.dtype}"
+        )
+    if gradient.layout != torch.strided:
+        raise TypeError(f"truesum takes dense tensors, but {name} is {gradient.layout}")
+    if not (gradient.is_cuda or gradient.is_cpu):
+        raise ValueError(f"truesum runs on CUDA and the CPU, but {name} is on {gradient.device}")
 
 
 def check_operand(name: str, operand: Tensor, x: Tensor, shape: tuple[int, ...]) -> None:

@@ -1,0 +1,1 @@
+"""Order-free sums of gradients. docs/training.md is the manual."""
