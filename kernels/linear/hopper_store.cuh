@@ -43,12 +43,15 @@ class TileStore {
       if (job_.bias != nullptr && column < job_.columns)
         bias[i] = ToFloat<Format>(job_.bias[column]);
     }
-    constexpr int kPairs = Accumulators(kRows < kPieceRows ? kRows : kPieceRows) / 2;
+    constexpr int kHeight = kRows < kPieceRows ? kRows : kPieceRows;
+    constexpr int kPairs = Accumulators(kHeight) / 2;
     TRUESUM_UNROLL
-    for (int piece = 0; piece < kCount / kPairs / 2; ++piece) {
+    for (int end = kHeight; end < kRows + kHeight; end += kHeight) {
+      // Where the pieces do not fill the tile evenly, the last overlaps the one before.
+      const int top = (end < kRows ? end : kRows) - kHeight;
       uint32_t pairs[kPairs];
       TRUESUM_UNROLL
-      for (int i = 0; i < kPairs; ++i) Format::Pack(values + 2 * (piece * kPairs + i), &pairs[i]);
+      for (int i = 0; i < kPairs; ++i) Format::Pack(values + Accumulators(top) + 2 * i, &pairs[i]);
       if (job_.bias != nullptr) {
         TRUESUM_UNROLL
         for (int i = 0; i < kPairs; ++i) pairs[i] = WithBias<Format>(pairs[i], bias[i % 2]);
@@ -56,7 +59,7 @@ class TileStore {
       if constexpr (kBuffers == 0) {
         StoreDirectly(pairs);
       } else {
-        StorePiece(pairs, row_ + piece * kPieceRows);
+        StorePiece(pairs, row_ + top);
       }
     }
   }
