@@ -116,8 +116,8 @@ typedef struct truesum_call {
 truesum_status truesum_run(truesum_team* team, const truesum_call* call, void* stream);
 
 // The team's first failure, which is sticky, or TRUESUM_SUCCESS. On a GPU, ask after synchronising
-// the stream. A peer that has timed out is a failure even if this rank's own call went on to
-// complete. Safe from any thread.
+// the stream. A peer that has timed out or was aborted is a failure even if this rank's own call
+// went on to complete. Safe from any thread.
 truesum_status truesum_team_status(truesum_team* team);
 
 // Makes this rank's waiting and future calls give up with TRUESUM_ABORTED. Safe from any thread.

@@ -15,7 +15,7 @@ struct Departure {
   bool gave_up;
   std::string reason;    // It may be empty.
   bool relayed = false;  // The reason is the loss of a third rank, which is then the one to name.
-  bool timed_out = false;
+  bool stopped = false;  // It timed out or was aborted, perhaps in a call that its peers complete.
   std::chrono::steady_clock::time_point learnt = std::chrono::steady_clock::now();
 
   Status AsFailure(const char* when = "while other ranks waited for it") const {

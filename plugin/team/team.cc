@@ -121,7 +121,7 @@ Status Team::StatusWithPeers() {
   const std::shared_ptr<UnixBootstrap> bootstrap = shared_bootstrap();
   for (int peer = 0; bootstrap != nullptr && peer < size_; ++peer) {
     const auto departure = peer != rank_ ? bootstrap->DepartureOf(peer) : std::nullopt;
-    if (departure && departure->timed_out) return failure_.Set(departure->AsFailure());
+    if (departure && departure->stopped) return failure_.Set(departure->AsFailure());
   }
   return {};
 }

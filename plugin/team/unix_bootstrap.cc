@@ -109,7 +109,7 @@ void UnixBootstrap::Collect(int rank) {
       message->bytes.copy(reinterpret_cast<char*>(&cause), sizeof cause - 1);
       const Status why = cause.ToStatus();
       peer.departure = {rank, !why.ok(), why.message, why.code == TRUESUM_PEER_LOST,
-                        why.code == TRUESUM_TIMED_OUT};
+                        why.code == TRUESUM_TIMED_OUT || why.code == TRUESUM_ABORTED};
     } else {
       peer.inboxes[message->tag & 1].push_back(std::move(*message));
     }

@@ -115,6 +115,27 @@ TEST_P(SlowRank, LearnsThatItsPeersHaveTimedOut) {
   });
 }
 
+TEST_P(SlowRank, LearnsThatItsPeersWereAborted) {
+  OnRanks([&](const Rank& rank) {
+    Member member(rank, route());
+    const Job job = member.Prepare({TRUESUM_ALL_REDUCE, 8});
+    rank.Barrier();
+    if (!rank.IsLast()) {
+      std::thread aborter([&] {
+        SleepMs(100);
+        EXPECT_TRUE(Succeeded(truesum_team_abort(member.team())));
+      });
+      EXPECT_NE(member.Run(job), TRUESUM_SUCCESS);
+      aborter.join();
+    }
+    rank.Barrier();
+    if (rank.IsLast()) {
+      EXPECT_TRUE(FailedWith(member.Run(job), TRUESUM_PEER_LOST, {"aborted"}));
+    }
+    rank.Barrier();
+  });
+}
+
 TEST_P(SlowRank, ThatGaveUpIsNamed) {
   OnRanks([&](const Rank& rank) {
     Member member(rank, route());

@@ -232,7 +232,11 @@ class Fusion(unittest.TestCase):
 
 
 class Later(AsyncModelRunnerOutput):
+    def __init__(self, meanwhile=lambda: None):
+        self._meanwhile = meanwhile
+
     def get_output(self):
+        self._meanwhile()
         return "reply"
 
     def get_kv_connector_output(self):
@@ -240,8 +244,11 @@ class Later(AsyncModelRunnerOutput):
 
 
 class Failures(unittest.TestCase):
-    def outcomes(self, failing_rank, output, **sizes):
-        """Runs a good step, and then one after whose own sums a rank's team fails."""
+    def outcomes(self, output_after, **sizes):
+        """Runs a good step, and then one after whose own sums the team of rank 1 fails.
+
+        output_after(work) gives a step's output, which is ready only once work() has been called.
+        """
 
         def step(runner, work):
             scheduled = SimpleNamespace(total_num_scheduled_tokens=1, work=work)
@@ -257,22 +264,35 @@ class Failures(unittest.TestCase):
         def work(worker):
             def fail():
                 distributed.get_world_group().barrier()
-                if worker.rank == failing_rank:
+                if worker.rank == 1:
                     distributed.get_tp_group().device_communicator.team.abort()
-                return output
+                distributed.get_world_group().barrier()  # This stands for gathering the logits.
 
-            good = step(worker.model_runner, lambda: output)
+            good = step(worker.model_runner, lambda: output_after(lambda: None))
             time.sleep(0.5)  # An earlier stage checks its steps in the background.
-            return good, step(worker.model_runner, fail)
+            return good, step(worker.model_runner, lambda: output_after(fail))
 
         return run(work, **sizes)
 
     def test_another_ranks_failure_stops_the_reply(self):
-        for output in (Later(), mock.Mock(spec=ModelRunnerOutput)):
-            with self.subTest(output):
-                good, bad = self.outcomes(1, output, tp=2)[0]
-                self.assertEqual(good, "reply")
-                self.assertRegex(bad, "truesum: .*rank 1")
+        for output_after in (
+            lambda work: work() or mock.Mock(spec=ModelRunnerOutput),
+            lambda work: work() or Later(),
+            Later,
+        ):
+            good, bad = self.outcomes(output_after, tp=2)[0]
+            self.assertEqual(good, "reply")
+            self.assertRegex(bad, "truesum: .*rank 1")
+
+    def test_a_step_with_a_team_adds_no_sum(self):
+        def work(worker):
+            step = SimpleNamespace(total_num_scheduled_tokens=1, work=Later)
+            with torch.profiler.profile() as profile:
+                worker.model_runner.execute_model(step)
+                reply = worker.model_runner.sample_tokens(None).get_output()
+            return reply, [event.name for event in profile.events()]
+
+        self.assertEqual(run(work, tp=2)[0], ("reply", []))
 
     def test_the_real_worker_passes_the_failure_on(self):
         def work(worker):
@@ -284,7 +304,8 @@ class Failures(unittest.TestCase):
             assert callable(GPUModelRunner.sample_tokens) and callable(GPUModelRunner.pool)
             worker.iteration_timer = None
             distributed.get_tp_group().device_communicator.team.abort()
-            step = SimpleNamespace(total_num_scheduled_tokens=1, work=Later)
+            # Waiting for this output could take for ever.
+            step = SimpleNamespace(total_num_scheduled_tokens=1, work=lambda: Later(self.fail))
             worker.model_runner.execute_model(step)
             Worker.sample_tokens(worker, None).get_output()
 
@@ -292,7 +313,7 @@ class Failures(unittest.TestCase):
             run(work, tp=2)
 
     def test_an_earlier_stages_failure_stops_the_reply(self):
-        good, bad = self.outcomes(1, Later(), tp=2, pp=2)[2]
+        good, bad = self.outcomes(lambda work: work() or Later(), tp=2, pp=2)[2]
         self.assertEqual(good, "reply")
         self.assertRegex(bad, "earlier stage")
 

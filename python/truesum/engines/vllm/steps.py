@@ -1,22 +1,28 @@
 """Fails a step in which any rank's sum has failed, before its output can become a reply.
 
-A failed sum leaves NaN, a graph's replay reports nothing, and only one rank replies. So each
+A failed sum leaves NaN, a graph's replay reports nothing, and only one rank replies. A rank that
+gives up tells its team before it leaves NaN. So once an output is on the host, the team knows of
+any failure that has reached it.
+
+NCCL's sums have no team, and a pipeline's stage passes its results on without an output. There each
 forward pass ends with a probe: a small sum of zeros. A rank that has failed takes part in no later
 sum, so the probe succeeds only if all of the group's earlier sums have succeeded.
+
+On a slow host, every microsecond that a step spends here delays a token.
 """
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable
 
 import torch
 import torch.distributed as dist
 from vllm.distributed import get_pp_group, get_tp_group
+from vllm.utils.torch_utils import current_stream
 from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
 
-import truesum.torch as ts
 from truesum.engines.vllm.communicator import tensor_parallel_team
 from truesum.engines.vllm.hooks import around
 
@@ -24,29 +30,31 @@ from truesum.engines.vllm.hooks import around
 Check = Callable[[], None]
 
 _RELAY_TAG = 0x7473  # vLLM's own messages between stages have the tag 0.
+_EVENTS = 64  # This is far more than the steps that vLLM has in flight.
 
 
-def _probe(zeros: torch.Tensor) -> Check:
-    team, done = tensor_parallel_team(), None
-    result = None
-    # vLLM would go on to sample after an exception, so the check must be what raises.
-    with contextlib.suppress(RuntimeError):
-        if team is not None:
-            result = ts.all_reduce(zeros, team)
-        else:
-            result = (
-                get_tp_group().device_communicator.all_reduce(zeros).to("cpu", non_blocking=True)
-            )
-    if zeros.is_cuda:
-        done = torch.cuda.Event(blocking=True)
-        done.record()
+def _probe(zeros: torch.Tensor) -> Callable[[], bool]:
+    """Starts the probe, and gives a function that says whether it succeeded, once it has ended."""
+    try:
+        result = get_tp_group().device_communicator.all_reduce(zeros).to("cpu", non_blocking=True)
+    except RuntimeError:  # vLLM would go on to sample, so the check must be what raises.
+        return lambda: False
+    return lambda: not any(result.tolist())
+
+
+def _end_step(zeros: torch.Tensor, done: torch.cuda.Event | None, pipeline: bool) -> Check:
+    team = tensor_parallel_team()
+    succeeded = _probe(zeros) if team is None or pipeline else None
+    if done is not None:
+        done.record(current_stream())
 
     def check() -> None:
-        if done is not None:
+        # Unlike waiting, asking does not hand the GIL to another thread.
+        if done is not None and not done.query():
             done.synchronize()
         if team is not None:
             team.check()
-        if result is None or (team is None and any(result.tolist())):
+        if succeeded is not None and not succeeded():
             raise RuntimeError("truesum: a tensor-parallel sum has failed; the log says why")
 
     return check
@@ -77,7 +85,11 @@ class _CheckedOutput(AsyncModelRunnerOutput):  # type: ignore[misc]
     def get_output(self) -> Any:
         # This comes first, since the output may wait for a rank that the sums have given up on.
         self._check()
-        return self._output.get_output()
+        output = self._output.get_output()
+        # Another rank may have failed in the last sum since then, and given NaN to the logits.
+        if (team := tensor_parallel_team()) is not None:
+            team.check()
+        return output
 
     def get_kv_connector_output(self) -> Any:
         return self._output.get_kv_connector_output()
@@ -90,6 +102,9 @@ def guard(runner: Any, dtype: torch.dtype) -> None:
         return
     runner.truesum_guarded = True
     zeros = torch.zeros(8, dtype=dtype, device=runner.device)
+    events = itertools.cycle(
+        torch.cuda.Event(blocking=True) if zeros.is_cuda else None for _ in range(_EVENTS)
+    )
     # One thread keeps the steps in order, and no stage waits for its GPU before the next step.
     relay = ThreadPoolExecutor(1) if stages.world_size > 1 and group.rank_in_group == 0 else None
     check: Check | None = None
@@ -107,7 +122,7 @@ def guard(runner: Any, dtype: torch.dtype) -> None:
         output = execute(scheduled, *arguments, **options)
         if options.get("dummy_run") or scheduled.total_num_scheduled_tokens == 0:
             return output
-        check = _probe(zeros)
+        check = _end_step(zeros, next(events), stages.world_size > 1)
         if relay is not None:
             check = relay.submit(_relay, check).result
         return checked(output)
