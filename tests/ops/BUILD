@@ -59,6 +59,7 @@ filegroup(
         "layers_test.py",
         "team_test.py",
         "torch_case.py",
+        "torch_ranks.py",
         "torch_test.py",
         ":ops_cases",
         "//python:sources",

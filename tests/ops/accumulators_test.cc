@@ -238,7 +238,7 @@ TEST_P(Accumulators, TakeTheirLimitOfTheLargestDigitsAndRefuseMore) {
 }
 
 TEST_P(Accumulators, TakeManyStridedInputsInOneCall) {
-  const Addends addends(TRUESUM_BF16, 3, 30000, 1);
+  const Addends addends(TRUESUM_BF16, 3, 40000, 1);
   const FloatBuffer input(device(), TRUESUM_BF16, addends.values);
   truesum_accumulator whole = New(addends.elements);
   std::vector<truesum_accumulator> pieces;

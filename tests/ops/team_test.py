@@ -4,14 +4,10 @@ All ranks draw the same random numbers, and each takes its share of them.
 """
 
 import ctypes
-import datetime
 import functools
-import io
 import itertools
 import os
-import shutil
 import sys
-import tempfile
 import threading
 import unittest
 from unittest import mock
@@ -24,9 +20,9 @@ from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils.checkpoint import checkpoint
 from torch_case import BACKEND, DEVICE, TYPES, Case, gradients, integers, needs_gpu, normal, strided
+from torch_ranks import RANKS, run_ranks
 from truesum.engines import common
 
-RANKS = 4
 EPS = 1e-5
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
@@ -324,35 +320,6 @@ class LastWords(Case):
             Faults.assert_fails(self, team, f"rank {RANKS - 1}")
 
 
-def run_rank(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    if DEVICE == "cuda":
-        torch.cuda.set_device(rank % torch.cuda.device_count())
-    store, timeout = dist.FileStore(f"{folder}/store", RANKS), datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS, timeout=timeout)
-    names = [*(sys.argv[1:] or ["Sums", "Engines", "Compiled", "Faults"]), "LastWords"]
-    suite = unittest.defaultTestLoader.loadTestsFromNames(names, sys.modules[__name__])
-    report = io.StringIO()
-    passed = unittest.TextTestRunner(report, failfast=True).run(suite).wasSuccessful()
-    if rank == 0 or not passed:
-        print(f"rank {rank}: {report.getvalue()}", file=sys.stderr)
-    dist.destroy_process_group()
-    return passed
-
-
-def main():
-    os.environ.setdefault("TRUESUM_TIMEOUT", "120")
-    os.environ.update(NCCL_MAX_CTAS="1", NCCL_MAX_NCHANNELS="1", NCCL_MAX_NRINGS="1")
-    folder, children = tempfile.mkdtemp(), []
-    # Forked ranks need not import PyTorch again.
-    for rank in range(RANKS):
-        if (child := os.fork()) == 0:
-            return 0 if run_rank(rank, folder) else 1
-        children.append(child)
-    statuses = [os.waitpid(child, 0)[1] for child in children]
-    shutil.rmtree(folder)
-    return 1 if any(statuses) else 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    os.environ.update(NCCL_MAX_CTAS="1", NCCL_MAX_NCHANNELS="1", NCCL_MAX_NRINGS="1")
+    sys.exit(run_ranks([*(sys.argv[1:] or ["Sums", "Engines", "Compiled", "Faults"]), "LastWords"]))

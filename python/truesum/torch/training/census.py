@@ -19,15 +19,18 @@ class Census:
         self,
         slots: Sequence[Slot],
         arrivals: dict[Slot, int],
-        late: bool,
+        timing: tuple[bool, bool],
         divisor: Tensor,
         groups: Sequence[dist.ProcessGroup],
     ) -> None:
-        """Starts the sum. On a GPU, only read() waits for it."""
+        """Starts the sum. On a GPU, only read() waits for it.
+
+        `timing` is this rank's part in the attributes `late` and `unannounced`.
+        """
         self._slots = slots
         self._ranks = math.prod(group.size() for group in groups)
         places = (arrivals.get(slot, len(slots)) for slot in slots)
-        counts = [*(slot.given for slot in slots), *places, *[0] * len(slots), late]
+        counts = [*(slot.given for slot in slots), *places, *[0] * len(slots), *timing]
         known = torch.tensor(counts, dtype=torch.int64, pin_memory=divisor.is_cuda)
         bits = divisor.view(1).view(torch.int32)
         values = torch.cat((known.to(divisor.device, non_blocking=True), bits, bits))
@@ -45,19 +48,20 @@ class Census:
         self.used: list[Slot] = []  # Those for which some rank had a gradient.
         self.by_arrival: list[Slot] = []
         self.late = False  # On some rank a gradient came after the last backward pass.
+        self.unannounced = False  # Some rank had no backward pass that was said to be the last.
 
     def read(self) -> None:
         """Fills in the attributes, or raises for a misuse on any rank."""
         if self._ready is not None:
             self._ready.synchronize()
-        *columns, late, divisors, own_divisor = self._values.tolist()
+        *columns, late, unannounced, divisors, own_divisor = self._values.tolist()
         count = len(self._slots)
         given, places, leftover = (
             dict(zip(self._slots, columns[i * count : (i + 1) * count])) for i in range(3)
         )
         self.used = [slot for slot in self._slots if given[slot]]
         self.by_arrival = sorted(self._slots, key=places.__getitem__)
-        self.late = late > 0
+        self.late, self.unannounced = late > 0, unannounced > 0
         if not self.used:
             return
         (divisor,) = struct.unpack("f", struct.pack("i", own_divisor))

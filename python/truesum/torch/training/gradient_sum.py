@@ -13,11 +13,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from truesum.torch.training.census import check_divisor
 from truesum.torch.training.replicated import ReplicatedSection, SilencedDdp, WholeSlot
 from truesum.torch.training.section import Section
-from truesum.torch.training.slot import Slot
+from truesum.torch.training.slot import Slot, Unfinished
 
 _OPEN: weakref.WeakSet[GradientSum] = weakref.WeakSet()
 
@@ -36,7 +37,8 @@ class GradientSum:
         if group is None and dist.is_available() and dist.is_initialized():
             group = dist.group.WORLD
         _check_is_free(model)
-        self._close = weakref.finalize(self, _close_all, self._sections, self._wrappers)
+        guard = register_optimizer_step_pre_hook(_check_is_finished)
+        self._close = weakref.finalize(self, _close_all, guard, self._sections, self._wrappers)
         self._close.atexit = False
         try:
             self._take(group)
@@ -123,7 +125,15 @@ def _check_is_free(model: nn.Module) -> None:
         raise TypeError("truesum: GradientSum takes FSDP2's fully_shard, but not the older FSDP")
 
 
-def _close_all(*lists: list[Any]) -> None:
+def _check_is_finished(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """An optimizer would count the step and decay the weights before it met a gradient."""
+    for group in optimizer.param_groups:
+        if any(isinstance(parameter.grad, Unfinished) for parameter in group["params"]):
+            Unfinished.refuse()
+
+
+def _close_all(guard: Any, *lists: list[Any]) -> None:
+    guard.remove()
     for parts in lists:
         while parts:
             parts.pop().close()

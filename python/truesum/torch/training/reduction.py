@@ -17,6 +17,10 @@ from truesum.torch.training.accumulators import ALIGNMENT, Accumulators
 
 BUCKET_ELEMENTS = 1 << 24
 
+# Later releases of PyTorch have new names for these, and warn of the old.
+_reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+_all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+
 
 class Reduction:
     def __init__(self, accumulators: Accumulators, group: dist.ProcessGroup, stream: Any) -> None:
@@ -78,11 +82,11 @@ class Reduction:
             x.view(group.size(), -1)[group.rank()] for x in (scales, integers, sums)
         )
         yield from _during(
-            dist.reduce_scatter_tensor(own_integers, integers, group=group, async_op=True)
+            _reduce_scatter(own_integers, integers, group=group, async_op=True)
         )
 
         accumulators.round_integers(own_integers, own_scales, own_sums)
-        yield from _during(dist.all_gather_into_tensor(sums, own_sums, group, async_op=True))
+        yield from _during(_all_gather(sums, own_sums, group, async_op=True))
 
 
 def _during(work: Any) -> Iterator[bool]:

@@ -1,9 +1,9 @@
 """The parameters that are summed over the same ranks, from a step's first gradient to finish().
 
 A subclass takes each gradient from autograd or FSDP2, and adds it to its accumulator. Replicas
-merge their accumulators once a step. If the wrapper says which backward pass is the last, buckets
-leave during that one. If more gradients come after all, finish() merges again, and later steps
-wait for finish() until that stops. Either way every rank makes the same collectives.
+merge their accumulators once a step. If in the step before every rank's wrapper said rightly which
+backward pass was the last, buckets leave during that one. If more gradients come after all, finish()
+merges again. Either way every rank makes the same collectives.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Section:
             self._side_stream = torch.cuda.Stream(device, priority=-1)
         self._accumulators: Accumulators | None = None
         self._first_step = True
-        self._sends_early = True
+        self._sends_early = False
         self._unread: Census | None = None
         self._reduction: Reduction | None = None
         self._reset()
@@ -154,7 +154,9 @@ class Section:
             if not slot.is_open():
                 self._inspect(slot)
         groups = [group for group in (self._shards, self._replicas) if group is not None]
-        census = Census(slots, self._arrivals, self._late, divisor, groups)
+        unannounced = not self._settled
+        self.settle(slots)  # Other ranks may have sent these buckets already.
+        census = Census(slots, self._arrivals, (self._late, unannounced), divisor, groups)
         gradients = self._gradients(divisor)
 
         # Reading waits for the GPU. If only a misuse could come of it, the next step does that.
@@ -190,7 +192,7 @@ class Section:
         return {slot: slot.gradient_in(typed[slot.dtype]) for slot in accumulators.slots}
 
     def _learn(self, census: Census) -> None:
-        self._sends_early = not census.late
+        self._sends_early = not (census.late or census.unannounced)
         if self._first_step and self._replicas is not None:
             self.slots = census.by_arrival + [slot for slot in self.slots if slot.offset is None]
         self._first_step = False
