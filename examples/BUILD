@@ -1,6 +1,8 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
 load("@truesum//third_party/cuda:defs.bzl", "cuda_library")
 
+exports_files(glob(["*.py"]))
+
 cc_binary(
     name = "c_api",
     srcs = ["c_api.c"],

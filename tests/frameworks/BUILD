@@ -10,6 +10,7 @@ filegroup(
     ) + [
         "gpu_suites.sh",
         "requirements.txt",
+        "//examples:torchtitan_same_weights.py",
         "//python:sources",
     ],
     visibility = ["//tests/gpu:__pkg__"],

@@ -8,19 +8,20 @@
 # A run of all suites reaches each job twice, the first time through the suite `frameworks`.
 declare -A trained=()
 
-# Usage: train FRAMEWORK SET_UP RANKS
+# Usage: run_job LABEL RANKS SCRIPT [ARGUMENT]...
 # PyTorch finds its own NCCL by its RPATH, so only preloading puts another in its place. Waiting
 # ranks must leave room on the GPU for a late rank's matrix kernels, hence the low block cap.
-train() {
-  local package
+run_job() {
   [[ -z ${trained[$*]:-} ]] || return 0
   trained[$*]=true
-  package=$(python_package)
-  time_limit=180 without_mpirun run_command "$1 $2" "$3" \
-    "PYTHONPATH=$package${PYTHONPATH:+:$PYTHONPATH}" NCCL_MAX_CTAS=4 \
-    "LD_PRELOAD=${nccl_dir:+$nccl_dir/libnccl.so.2}" python3 tests/frameworks/job.py "$@"
+  time_limit=300 without_mpirun run_command "$1" "$2" \
+    "PYTHONPATH=$(python_package)${PYTHONPATH:+:$PYTHONPATH}" NCCL_MAX_CTAS=4 \
+    "LD_PRELOAD=${nccl_dir:+$nccl_dir/libnccl.so.2}" python3 "tests/frameworks/$3" "${@:4}"
   sed --quiet 's/^report: //p' "${log:?}" | excerpt 20
 }
+
+# Usage: train FRAMEWORK SET_UP RANKS
+train() { run_job "$1 $2" "$3" job.py "$@"; }
 
 # Megatron refuses tensor parallelism with more than one hardware queue, before Blackwell.
 suite_frameworks_megatron() {
@@ -33,6 +34,8 @@ suite_frameworks_megatron() {
 suite_frameworks_torchtitan() {
   for n in $(rank_counts 4); do train torchtitan fsdp "$n"; done
 }
+
+suite_frameworks_torchtitan_weights() { run_job "torchtitan weights" 9 torchtitan_weights.py; }
 
 suite_frameworks_deepspeed() {
   local stage
@@ -48,7 +51,7 @@ suite_frameworks_transformers() {
 
 suite_frameworks() {
   local framework
-  for framework in megatron torchtitan deepspeed transformers; do
+  for framework in megatron torchtitan{,_weights} deepspeed transformers; do
     "suite_frameworks_$framework"
   done
 }

@@ -1,6 +1,7 @@
-"""Usage: train_torchtitan.py fsdp. torchtitan's own main(), on its debugging Llama 3."""
+"""Usage: train_torchtitan.py SET_UP [FLAG]... torchtitan's own main(), on its debugging Llama 3."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
 
@@ -8,7 +9,10 @@ import rank
 from tokenizers import Tokenizer, models, pre_tokenizers
 from verdict import STEPS
 
-SET_UPS = {"fsdp": {"parallelism.data_parallel_shard_degree": rank.SIZE}}
+SET_UPS = {
+    "fsdp": [],
+    "same_weights": ["--debug.deterministic", f"--training.global_batch_size={12 * rank.BATCH}"],
+}
 
 
 def write_tokenizer(folder):
@@ -24,14 +28,14 @@ def write_tokenizer(folder):
 
 
 def write_data(folder):
-    sequences = map(rank.tokens, range(2 * STEPS * rank.SIZE * rank.BATCH))
+    sequences = map(rank.tokens, range(24 * STEPS * rank.BATCH))
     lines = [json.dumps({"text": " ".join(map(str, tokens.tolist()))}) for tokens in sequences]
     folder.mkdir()
     (folder / "train.jsonl").write_text("\n".join(lines))
     return folder
 
 
-def main(set_up):
+def main(set_up, *flags):
     rank.start()
     # Each rank writes its own copy of the files, so that none has to wait for another.
     options = {
@@ -45,15 +49,19 @@ def main(set_up):
         "training.steps": STEPS,
         "lr_scheduler.warmup_steps": 1,
         "metrics.log_freq": 1,  # Logging sums the loss over the ranks.
-        **SET_UPS[set_up],
+        "parallelism.data_parallel_shard_degree": rank.SIZE,
     }
     sys.argv[1:] = [f"--{name}={value}" for name, value in options.items()]
+    sys.argv += [*SET_UPS[set_up], *flags]
     # torchtitan takes its copy of the arguments when it is imported.
     from torchtitan import train
 
-    losses = []
+    losses, base = [], train.Trainer
+    if set_up == "same_weights":
+        example = Path(__file__).parents[2] / "examples/torchtitan_same_weights.py"
+        base = runpy.run_path(str(example))["Trainer"]
 
-    class Trainer(train.Trainer):
+    class Trainer(base):
         def forward_backward_step(self, **batch):
             loss = super().forward_backward_step(**batch)
             losses.append(loss.detach())

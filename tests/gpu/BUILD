@@ -14,6 +14,7 @@ PARTS = [
     "//tests/kernels:gpu_files",
     "//tests/nccl:gpu_files",
     "//tests/ops:gpu_files",
+    "//tests/training:gpu_files",
 ]
 
 bundle(

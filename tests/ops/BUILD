@@ -64,5 +64,5 @@ filegroup(
         ":ops_cases",
         "//python:sources",
     ],
-    visibility = ["//tests/gpu:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
 )

@@ -4,7 +4,7 @@
 suite_ops() { exclude='Host/*' without_mpirun run_gtest ops 1 tests/ops/ops_cases; }
 
 suite_ops_memcheck() {
-  cases='Gpu/Sorts.*:Gpu/IndexAdds.*:Gpu/Linears.*-*Seeded*' without_mpirun run_gtest ops_memcheck 1 \
+  cases='Gpu/Sorts.*:Gpu/IndexAdds.*:Gpu/Linears.*:Gpu/Accumulators.*:Gpu/PowerSums.*-*Seeded*' without_mpirun run_gtest ops_memcheck 1 \
     "PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" compute-sanitizer --tool memcheck \
     --error-exitcode 1 tests/ops/ops_cases
 }

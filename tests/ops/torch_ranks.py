@@ -18,6 +18,8 @@ RANKS = 4
 def run_rank(rank, folder, names, backend):
     if DEVICE == "cuda":
         torch.cuda.set_device(rank % torch.cuda.device_count())
+    if ranks_a_node := os.environ.get("TEST_RANKS_A_NODE"):
+        os.environ["NCCL_HOSTID"] = f"node-{rank // int(ranks_a_node)}"
     store, timeout = dist.FileStore(f"{folder}/store", RANKS), datetime.timedelta(seconds=120)
     dist.init_process_group(backend, store=store, rank=rank, world_size=RANKS, timeout=timeout)
     suite = unittest.defaultTestLoader.loadTestsFromNames(names, sys.modules["__main__"])

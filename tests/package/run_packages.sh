@@ -29,6 +29,7 @@ PATH=$auditwheel/bin:$cuobjdump/bin:$PATH WHEEL=$(echo "my packages"/*.whl) \
 tar --extract --file "my packages"/*.tar.gz
 prefix=$scratch/truesum-$version
 grep -q 'Apache License' "$prefix/LICENSE"
+for library in cli11 cutlass fmt json; do grep -q Copyright "$prefix/licenses/$library.txt"; done
 
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 [[ $(pkgconf --modversion truesum) == "$version" ]]

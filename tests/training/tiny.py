@@ -42,6 +42,7 @@ class Tiny(nn.Module):
         self.blocks = nn.ModuleList(Block() for _ in range(2))
         self.blocks[0].up.bias.requires_grad_(False)
         self.unused, self.rare = nn.Parameter(torch.ones(5)), nn.Parameter(torch.ones(WIDTH))
+        self.register_buffer("shared", torch.ones(3), persistent=False)
         self.to(DEVICE)
 
     def forward(self, tokens, rare=False):

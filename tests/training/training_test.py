@@ -87,8 +87,8 @@ class Gradients(TrainingCase):
 
     def test_let_the_program_count_its_micro_batches_before_finish(self):
         job, expected = Job(DDP), finished(Job(ALONE))
-        for _ in STEPS:
-            mine = range(MICRO_BATCHES)[dist.get_rank() :: 3] if dist.get_rank() < 3 else []
+        for busy in (4, 4, 3, 3, 4):
+            mine = range(MICRO_BATCHES)[dist.get_rank() :: busy] if dist.get_rank() < busy else []
             job.backward(0, mine)
             dist.all_reduce(count := torch.tensor(len(mine), device=DEVICE))
             job.sum.finish(count)
@@ -143,6 +143,15 @@ class Gradients(TrainingCase):
             self.assertEqual(sent[:-1], [0] * (len(job.share()) - 1))
             # HSDP waits for an exchange until the next has started, and this model has only three.
             self.assertGreater(sent[-1] if set_up == DDP else all_reduce.call_count, 0)
+
+    def test_leave_no_keys_in_the_store(self):
+        job, counts = Job(DDP), []
+        for step in STEPS:
+            job.train([step])
+            dist.barrier()
+            counts.append(job.group.get_group_store().num_keys())
+            dist.barrier()
+        self.assertEqual(counts[-1], counts[-2])
 
     def test_are_pytorchs_again_after_close(self):
         for set_up in (DDP, FSDP):
@@ -251,7 +260,9 @@ class Weights(TrainingCase):
             model.unused.requires_grad_(False)
             return Job(set_up, model)
 
-        folder = [tempfile.mkdtemp() if dist.get_rank() == 0 else None]
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        folder = [scratch.name]
         dist.broadcast_object_list(folder)
         first = used(FSDP)
         first.train([0, 1])
@@ -264,6 +275,7 @@ class Weights(TrainingCase):
             parts = {"model_state_dict": loaded["model"], "optim_state_dict": loaded["optimizer"]}
             set_state_dict(job.model, job.optimizer, **parts)
             self.assert_same_named(job.train([2, 3]), expected)
+        dist.barrier()
 
 
 class Compiled(TrainingCase):
@@ -338,6 +350,20 @@ class Misuse(TrainingCase):
         ):
             self.assertRaisesRegex(ValueError, message, finished, job, divisor)
             job.optimizer.zero_grad()
+
+    def test_a_bad_divisor_is_caught_in_its_own_step(self):
+        def step(divisor):
+            model.zero_grad()
+            model(torch.ones(2, device=DEVICE)).sum().backward()
+            gradients.finish(divisor)
+
+        model = nn.Linear(2, 3, device=DEVICE)
+        gradients = ts.GradientSum(model, ALONE.group)
+        with torch.device(DEVICE):
+            for _ in STEPS:
+                step(2)
+                self.assertEqual(model.bias.grad.tolist(), [0.5] * 3)
+            self.assertRaisesRegex(ValueError, "positive", step, torch.tensor(0))
 
     def test_parameters_that_it_cannot_sum_are_named(self):
         self.assertRaisesRegex(TypeError, "unused is torch.float64", ts.GradientSum, Tiny().double())

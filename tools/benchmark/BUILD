@@ -20,3 +20,12 @@ cc_binary(
     linkopts = RPATH,
     deps = ["//command:mpi_main"],
 )
+
+filegroup(
+    name = "training",
+    srcs = [
+        "llama.py",
+        "training.py",
+    ],
+    visibility = ["//tests:__subpackages__"],
+)

@@ -25,6 +25,10 @@ install -D --strip -t "$prefix/lib" "$built"/libtruesum{,_ops}.so
 install -D --strip -t "$prefix/libexec" "$built/command/truesum_rank"
 install -D -m 644 -t "$prefix/include" plugin/truesum{,_ops}.h
 install -D -m 644 -t "$prefix/include/truesum" kernels/truesum/*.h
+external=$("${bazel[@]}" info "$@" output_base)/external
+for library in cli11 cutlass fmt json; do
+  install -D -m 644 "$external/truesum_$library"/info/licenses/LICENSE* "$prefix/licenses/$library.txt"
+done
 
 mkdir -p "$prefix/lib/pkgconfig" "$prefix/lib/cmake/truesum"
 for file in pkgconfig/truesum{,-ops}.pc cmake/truesum/truesum-config{,-version}.cmake; do

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 import struct
 from collections.abc import Sequence
 
@@ -31,7 +32,8 @@ class Census:
         self._ranks = math.prod(group.size() for group in groups)
         places = (arrivals.get(slot, len(slots)) for slot in slots)
         counts = [*(slot.given for slot in slots), *places, *[0] * len(slots), *timing]
-        known = torch.tensor(counts, dtype=torch.int64, pin_memory=divisor.is_cuda)
+        counts.append(secrets.randbits(40))
+        known = torch.tensor(counts, dtype=torch.int64, device="cpu", pin_memory=divisor.is_cuda)
         bits = divisor.view(1).view(torch.int32)
         values = torch.cat((known.to(divisor.device, non_blocking=True), bits, bits))
         if any(slot.leftover is not None for slot in slots):
@@ -49,12 +51,13 @@ class Census:
         self.by_arrival: list[Slot] = []
         self.late = False  # On some rank a gradient came after the last backward pass.
         self.unannounced = False  # Some rank had no backward pass that was said to be the last.
+        self.name = 0  # Random, and the same on all ranks.
 
     def read(self) -> None:
         """Fills in the attributes, or raises for a misuse on any rank."""
         if self._ready is not None:
             self._ready.synchronize()
-        *columns, late, unannounced, divisors, own_divisor = self._values.tolist()
+        *columns, late, unannounced, self.name, divisors, own_divisor = self._values.tolist()
         count = len(self._slots)
         given, places, leftover = (
             dict(zip(self._slots, columns[i * count : (i + 1) * count])) for i in range(3)

@@ -65,9 +65,10 @@ class GradientSum:
             if id(parameter) not in known and parameter.grad is not None:
                 raise RuntimeError("truesum: the model has a parameter newer than its GradientSum")
         with torch.no_grad():
+            found = [section.finish(divisor) for section in self._sections]
+            # Only now have all ranks sent the same buckets.
             for wrapper in self._wrappers:
                 wrapper.share_buffers()
-            found = [section.finish(divisor) for section in self._sections]
         if not any(found):
             raise RuntimeError(
                 "truesum: no rank has a gradient for finish(). Either it has reduced them already, "

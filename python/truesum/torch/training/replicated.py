@@ -46,7 +46,6 @@ class WholeSlot(Slot):
 class ReplicatedSection(Section):
     def __init__(self, slots: Sequence[WholeSlot], group: dist.ProcessGroup | None) -> None:
         super().__init__(slots, slots[0].parameter.device, group)
-        self.in_last_backward = False
         self._held: dict[Slot, Tensor] = {}
         self._held_elements = 0
         # A parameter does not keep its AccumulateGrad node alive, and the hook goes with that.

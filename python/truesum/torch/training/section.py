@@ -2,8 +2,8 @@
 
 A subclass takes each gradient from autograd or FSDP2, and adds it to its accumulator. Replicas
 merge their accumulators once a step. If in the step before every rank's wrapper said rightly which
-backward pass was the last, buckets leave during that one. If more gradients come after all, finish()
-merges again. Either way every rank makes the same collectives.
+backward pass was the last, and all have reached it, buckets leave during that one. If more gradients
+come after all, finish() merges again. Either way every rank makes the same collectives.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from torch import Tensor
 from truesum.torch.training.accumulators import Accumulators
 from truesum.torch.training.census import Census
 from truesum.torch.training.reduction import Reduction
+from truesum.torch.training.roll_call import RollCall
 from truesum.torch.training.slot import Slot
 
 
@@ -46,8 +47,8 @@ class Section:
             self._side_stream = torch.cuda.Stream(device, priority=-1)
         self._accumulators: Accumulators | None = None
         self._first_step = True
-        self._sends_early = False
-        self._unread: Census | None = None
+        self._roll_call: RollCall | None = None  # In a step whose buckets may leave early.
+        self._checked_divisor: float | None = None
         self._reduction: Reduction | None = None
         self._reset()
 
@@ -63,9 +64,7 @@ class Section:
     def finish(self, divisor: float | Tensor) -> bool:
         """Sets .grad. Returns whether any rank had a gradient."""
         try:
-            if isinstance(divisor, Tensor):
-                return self._finish(divisor.to(self.device, torch.float32).reshape(()))
-            return self._finish(torch.full((), divisor, dtype=torch.float32, device=self.device))
+            return self._finish(divisor)
         finally:
             self._reset()
 
@@ -84,20 +83,9 @@ class Section:
 
     def settle(self, slots: Iterable[Slot]) -> None:
         """Says that these expect no more gradients in this step, and sends what that completes."""
-        if self._replicas is None:
-            return
         self._settled.update(slots)
-        accumulators = self.accumulators()
-        order = accumulators.slots
-        while self._ready < len(order) and order[self._ready] in self._settled:
-            self._ready += 1
-        # The last bucket has nothing to overlap. Behind the census, it hides the wait for that.
-        end = min(accumulators.offsets[self._ready], accumulators.elements - 1)
-        if self._sends_early and self._started_reduction().has_bucket(end):
-            self.flush()
-            if self._ready == len(order):
-                accumulators.clear_unused()
-            self._started_reduction().send(end)
+        if self._roll_call is not None and self._roll_call.all_are_present():
+            self._send_settled()
 
     def accumulators(self) -> Accumulators:
         """A step's first call lays them out for the parameters that are not frozen."""
@@ -139,13 +127,26 @@ class Section:
             slot.reset()
             self._late |= slot in self._settled
 
+    def _send_settled(self) -> None:
+        accumulators = self.accumulators()
+        order = accumulators.slots
+        while self._ready < len(order) and order[self._ready] in self._settled:
+            self._ready += 1
+        # The last bucket has nothing to overlap. Behind the census, it hides the wait for that.
+        end = min(accumulators.offsets[self._ready], accumulators.elements - 1)
+        if self._started_reduction().has_bucket(end):
+            self.flush()
+            if self._ready == len(order):
+                accumulators.clear_unused()
+            self._started_reduction().send(end)
+
     def _started_reduction(self) -> Reduction:
         if self._reduction is None:
             assert self._replicas is not None
             self._reduction = Reduction(self.accumulators(), self._replicas, self._side_stream)
         return self._reduction
 
-    def _finish(self, divisor: Tensor) -> bool:
+    def _finish(self, divisor: float | Tensor) -> bool:
         self.flush()
         slots = self.accumulators().slots
         if not slots:
@@ -154,33 +155,41 @@ class Section:
             if not slot.is_open():
                 self._inspect(slot)
         groups = [group for group in (self._shards, self._replicas) if group is not None]
-        unannounced = not self._settled
-        self.settle(slots)  # Other ranks may have sent these buckets already.
-        census = Census(slots, self._arrivals, (self._late, unannounced), divisor, groups)
-        gradients = self._gradients(divisor)
-
-        # Reading waits for the GPU. If only a misuse could come of it, the next step does that.
-        unread, self._unread = self._unread, None
-        if unread is not None:
-            unread.read()
-        if self._is_routine(slots):
-            self._unread = census
+        timing = (self._late, not self._settled)
+        if self._roll_call is not None:
+            self._roll_call.answer()
+            self._settled.update(slots)
+            self._send_settled()  # Other ranks may have sent these buckets already.
+        if isinstance(divisor, Tensor):
+            number, scalar = None, divisor.to(self.device, torch.float32).reshape(())
         else:
+            number, scalar = divisor, torch.full((), divisor, dtype=torch.float32, device=self.device)
+        census = Census(slots, self._arrivals, timing, scalar, groups)
+        gradients = self._gradients(scalar)
+
+        if not self._is_routine(slots, number):
+            self._checked_divisor = None
+            early, self._roll_call = self._roll_call, None
             census.read()
-            if census.late and self._sends_early:
-                self._reduction = None
-                gradients.clear()
-                gradients = self._gradients(divisor)
+            if early is not None:
+                early.close()
+                if census.late:
+                    self._reduction = None
+                    gradients.clear()
+                    gradients = self._gradients(scalar)
             gradients = {slot: gradients[slot] for slot in census.used}
             self._learn(census)
+            self._checked_divisor = number
         for slot, gradient in gradients.items():
             slot.parameter.grad = gradient
         return bool(gradients)
 
-    def _is_routine(self, slots: Sequence[Slot]) -> bool:
-        if self.device.type == "cpu" or self._first_step or self._replicas is not None:
+    def _is_routine(self, slots: Sequence[Slot], divisor: float | None) -> bool:
+        """Reading the census waits for the GPU. Only a rank that differs needs to, and it raises."""
+        if self.device.type == "cpu" or self._replicas is not None:
             return False
-        return all(slot.given and slot.leftover is None for slot in slots)
+        unchanged = divisor is not None and divisor == self._checked_divisor
+        return unchanged and all(slot.given and slot.leftover is None for slot in slots)
 
     def _gradients(self, divisor: Tensor) -> dict[Slot, Tensor]:
         accumulators = self.accumulators()
@@ -192,8 +201,11 @@ class Section:
         return {slot: slot.gradient_in(typed[slot.dtype]) for slot in accumulators.slots}
 
     def _learn(self, census: Census) -> None:
-        self._sends_early = not (census.late or census.unannounced)
-        if self._first_step and self._replicas is not None:
+        if self._replicas is None:
+            return
+        if not (census.late or census.unannounced):
+            self._roll_call = RollCall(self._replicas, census.name)
+        if self._first_step:
             self.slots = census.by_arrival + [slot for slot in self.slots if slot.offset is None]
         self._first_step = False
 
@@ -203,7 +215,7 @@ class Section:
             self._reduction = None
         for slot in self.slots:
             slot.reset()
-        self._in_step = self._late = False
+        self._in_step = self._late = self.in_last_backward = False
         self._task: int | None = None
         self._arrivals: dict[Slot, int] = {}
         self._settled: set[Slot] = set()

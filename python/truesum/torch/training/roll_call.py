@@ -1,0 +1,49 @@
+"""Decides, alike on all replicas, whether a step's buckets may leave before finish().
+
+A rank without a last backward pass cannot send its buckets then. It may be in a collective of the
+program's, which would pair with the others' first bucket. So this asks through the group's store.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+
+import torch.distributed as dist
+
+# A longer wait than this costs a step only its overlap.
+_PATIENCE = datetime.timedelta(seconds=2)
+
+
+class RollCall:
+    def __init__(self, group: dist.ProcessGroup, name: int) -> None:
+        """All ranks give the same name, which is new for each step."""
+        self._group, self._store = group, group.get_group_store()
+        prefix = f"truesum/{dist.get_global_rank(group, 0)}/{name}"
+        self._count_key, self._result_key = f"{prefix}/count", f"{prefix}/result"
+        self._answered = False
+        self._result: bytes | None = None
+
+    def answer(self) -> None:
+        """Says that this rank is in its last backward pass, or in finish()."""
+        if not self._answered and self._store.add(self._count_key, 1) == self._group.size():
+            self._propose("all")
+        self._answered = True
+
+    def all_are_present(self) -> bool:
+        self.answer()
+        if self._result is None:
+            with contextlib.suppress(RuntimeError):
+                self._store.wait([self._result_key], _PATIENCE)
+            self._propose("some")
+        return self._result == b"all"
+
+    def close(self) -> None:
+        """For when every rank has reached finish()."""
+        if self._group.rank() == 0:
+            self._store.delete_key(self._count_key)
+            self._store.delete_key(self._result_key)
+
+    def _propose(self, result: str) -> None:
+        """The first proposal of any rank stands."""
+        self._result = self._store.compare_set(self._result_key, "", result)
