@@ -64,13 +64,13 @@ TRUESUM_INLINE void RunTile(int64_t left, Output* tile, const Compute& compute) 
   }
 }
 
-template <class Format>
+template <class Format, int kTogether>
 __global__ void __launch_bounds__(kThreads)
     AccumulateKernel(const __grid_constant__ AccumulateBatch batch, int addends) {
   const AccumulateBatch::Share share = batch.ThisBlocksShare();
   const auto part = From<Format>(share.part, share.first_element + Warp() * kTileElements);
   RunTile(part.elements, part.bins, [&](const auto& index, auto& values) {
-    Accumulate<Format>(part, addends, index, values);
+    Accumulate<Format, kTogether>(part, addends, index, values);
   });
 }
 
@@ -87,9 +87,10 @@ __global__ void __launch_bounds__(kThreads) ElementwiseKernel(const ElementwiseJ
 }  // namespace
 
 void Enqueue(const AccumulateJob& job, Queue* queue) {
-  WithGradientFormat(job.type, [&](auto format) {
+  WithAddends(job, [&](auto format, auto together) {
+    const auto kernel = AccumulateKernel<decltype(format), decltype(together)::value>;
     AccumulateBatch::ForEach(job.parts, [&](const AccumulateBatch& batch, int64_t blocks) {
-      queue->Launch(AccumulateKernel<decltype(format)>, {blocks, kThreads}, batch, job.addends);
+      queue->Launch(kernel, {blocks, kThreads}, batch, job.addends);
     });
   });
 }

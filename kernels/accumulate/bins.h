@@ -17,22 +17,6 @@ class Bins {
  public:
   Bins() = default;
 
-  static TRUESUM_INLINE Bins Of(float addend) {
-    const Magnitude magnitude = Magnitude::Of(addend);
-    const bool negative = (BitsOfFloat(addend) & kFloatSignBit) != 0;
-    const uint32_t leading_bit = magnitude.exponent + Fp32::kFractionBits - kDigitBits;
-    const uint32_t place = leading_bit % kDigitBits;
-    const uint32_t tail = magnitude.significand << (place + 2 * kDigitBits - Fp32::kFractionBits);
-    const int32_t sign = negative ? -1 : 1;
-    const Bins finite = {
-        leading_bit / kDigitBits,
-        sign * static_cast<int32_t>(magnitude.significand >> (Fp32::kFractionBits - place)),
-        sign * static_cast<int32_t>(tail >> kDigitBits & kDigitMask),
-        sign * static_cast<int32_t>(tail & kDigitMask)};
-    if (magnitude.IsFinite()) return finite;
-    return NotFinite(magnitude.IsNan() || !negative, magnitude.IsNan() || negative);
-  }
-
   // Each word holds a sum, above two bits of the top bin's number.
   static TRUESUM_INLINE Bins Unpack(const PackedBins& packed) {
     const uint32_t* words = packed.words;
@@ -52,10 +36,41 @@ class Bins {
   }
 
   TRUESUM_INLINE Bins operator+(const Bins& other) const {
-    const uint32_t top = top_ > other.top_ ? top_ : other.top_;
+    const uint32_t top = Larger(top_, other.top_);
     const Bins a = RaisedTo(top);
     const Bins b = other.RaisedTo(top);
     return {top, a.high_ + b.high_, a.middle_ + b.middle_, a.low_ + b.low_};
+  }
+
+  // Several addends share the work of finding the top bin and raising the sums to it.
+  template <int kCount>
+  TRUESUM_INLINE Bins Plus(const float (&addends)[kCount]) const {
+    uint32_t largest_bits = 0;
+    TRUESUM_UNROLL
+    for (const float addend : addends)
+      largest_bits = Larger(largest_bits, BitsOfFloat(addend) & Fp32::kMagnitudeBits);
+    const Magnitude largest = Magnitude::Of(FloatOfBits(largest_bits));
+    if (!largest.IsFinite()) return *this + NotFiniteIn(addends);
+    const Bins raised = RaisedTo(Larger(top_, (largest.exponent + kLeadingBit) / kDigitBits));
+
+    // These sum each addend's first digit, its first two and all three, modulo 2^32.
+    uint32_t one = 0;
+    uint32_t two = 0;
+    uint32_t three = 0;
+    const uint32_t lowest_bit = kDigitBits * raised.top_ + 32 - kDigitBits;
+    TRUESUM_UNROLL
+    for (const float addend : addends) {
+      const Magnitude magnitude = Magnitude::Of(addend);
+      const uint32_t shift = lowest_bit - magnitude.exponent;
+      const uint64_t digits = uint64_t{magnitude.significand} << 32 >> (shift < 63 ? shift : 63);
+      const auto sign = static_cast<uint32_t>(static_cast<int32_t>(BitsOfFloat(addend)) >> 31 | 1);
+      one += sign * static_cast<uint32_t>(digits >> 2 * kDigitBits);
+      two += sign * static_cast<uint32_t>(digits >> kDigitBits);
+      three += sign * static_cast<uint32_t>(digits);
+    }
+    return {raised.top_, raised.high_ + static_cast<int32_t>(one),
+            raised.middle_ + static_cast<int32_t>(two - (one << kDigitBits)),
+            raised.low_ + static_cast<int32_t>(three - (two << kDigitBits))};
   }
 
   TRUESUM_INLINE uint32_t top() const { return top_; }
@@ -90,6 +105,8 @@ class Bins {
   static constexpr int kDigitBits = 14;
   static constexpr uint32_t kDigitMask = (1U << kDigitBits) - 1;
   static_assert(kMostAccumulated * kDigitMask < 1 << 29, "A sum has 30 bits with its sign.");
+  // Where the leading bit of the smallest normal number lies, from the start of bin 0.
+  static constexpr uint32_t kLeadingBit = Fp32::kFractionBits - kDigitBits;
   // Finite addends have the tops 0 to 18, so this one drops all their bins.
   static constexpr uint32_t kNotFiniteTop = 21;
 
@@ -100,6 +117,21 @@ class Bins {
   static TRUESUM_INLINE Bins NotFinite(bool positive, bool negative) {
     return {kNotFiniteTop, positive ? 1 : 0, 0, negative ? 1 : 0};
   }
+
+  template <int kCount>
+  static TRUESUM_INLINE Bins NotFiniteIn(const float (&addends)[kCount]) {
+    constexpr float kLargest = 0x1.FFFFFEp127F;
+    bool positive = false;
+    bool negative = false;
+    TRUESUM_UNROLL
+    for (const float addend : addends) {
+      positive |= !(addend <= kLargest);
+      negative |= !(addend >= -kLargest);
+    }
+    return NotFinite(positive, negative);
+  }
+
+  static TRUESUM_INLINE uint32_t Larger(uint32_t a, uint32_t b) { return a > b ? a : b; }
 
   TRUESUM_INLINE Bins RaisedTo(uint32_t top) const {
     const auto at = [steps = top - top_](uint32_t count, int32_t sum, int32_t otherwise) {

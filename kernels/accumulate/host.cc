@@ -9,11 +9,11 @@
 namespace truesum::ops {
 namespace {
 
-template <class Format>
+template <class Format, int kTogether>
 TRUESUM_OUT_OF_LINE void AccumulatePart(const AccumulateJob::Part& part, int addends) {
   for (int64_t i = 0; i < part.elements; ++i) {
     PackedBins packed[1];
-    Accumulate<Format>(From<Format>(part, i), addends, {0}, packed);
+    Accumulate<Format, kTogether>(From<Format>(part, i), addends, {0}, packed);
     part.bins[i] = packed[0];
   }
 }
@@ -44,8 +44,9 @@ TRUESUM_OUT_OF_LINE void AddPowers(const PowerSumJob& job, const PowerSumJob::Pa
 
 void RunOnHost(const AccumulateJob& job) {
   WithDefaultRounding([&] {
-    WithGradientFormat(job.type, [&](auto format) {
-      for (const auto& part : job.parts) AccumulatePart<decltype(format)>(part, job.addends);
+    WithAddends(job, [&](auto format, auto together) {
+      for (const auto& part : job.parts)
+        AccumulatePart<decltype(format), decltype(together)::value>(part, job.addends);
     });
   });
 }

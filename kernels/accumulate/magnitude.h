@@ -11,8 +11,8 @@ namespace truesum::ops {
 struct Magnitude {
   static TRUESUM_INLINE Magnitude Of(float value) {
     const uint32_t bits = BitsOfFloat(value) & Fp32::kMagnitudeBits;
-    const uint32_t field = bits >> Fp32::kFractionBits;
-    const uint32_t exponent = (field == 0 ? 1 : field) - 1;
+    const int32_t below_field = static_cast<int32_t>(bits >> Fp32::kFractionBits) - 1;
+    const auto exponent = static_cast<uint32_t>(below_field > 0 ? below_field : 0);
     return {bits - (exponent << Fp32::kFractionBits), exponent};
   }
 

@@ -7,37 +7,54 @@
 
 namespace truesum::ops {
 
-// Gives the new bins of several elements, whose loads can then be in flight together.
-template <class Format, int kCount>
+// Gives the new bins of several elements, whose loads can then be in flight together. It adds
+// kTogether addends at a time, with zeros for any that are missing.
+template <class Format, int kTogether, int kCount>
 TRUESUM_INLINE void Accumulate(const AccumulateJob::Part& part, int addends,
                                const int (&index)[kCount], PackedBins (&packed)[kCount]) {
-  const auto* input = static_cast<const typename Format::Element*>(part.input);
-  typename Format::Element loaded[kCount];
+  using Element = typename Format::Element;
+  const auto* input = static_cast<const Element*>(part.input);
+  Element loaded[kCount][kTogether];
   const auto load = [&] {
     TRUESUM_UNROLL
-    for (int i = 0; i < kCount; ++i) loaded[i] = input[index[i]];
-    input += part.stride;
+    for (int k = 0; k < kTogether; ++k) {
+      const bool exists = k == 0 || k < addends;
+      TRUESUM_UNROLL
+      for (int i = 0; i < kCount; ++i)
+        loaded[i][k] = exists ? input[index[i]] : Element{};
+      if (k + 1 < addends) input += part.stride;
+    }
   };
-  const auto addend = [&](int i) { return Bins::Of(ToFloat<Format>(loaded[i])); };
-  Bins bins[kCount];
+  TRUESUM_UNROLL
+  for (int i = 0; i < kCount; ++i) packed[i] = part.empty ? PackedBins{} : part.bins[index[i]];
   load();
-  if (part.empty) {
-    TRUESUM_UNROLL
-    for (int i = 0; i < kCount; ++i) bins[i] = addend(i);
-  } else {
-    TRUESUM_UNROLL
-    for (int i = 0; i < kCount; ++i) packed[i] = part.bins[index[i]];
-    TRUESUM_UNROLL
-    for (int i = 0; i < kCount; ++i) bins[i] = Bins::Unpack(packed[i]) + addend(i);
-  }
+  Bins bins[kCount];
+  TRUESUM_UNROLL
+  for (int i = 0; i < kCount; ++i) bins[i] = Bins::Unpack(packed[i]);
   TRUESUM_NO_UNROLL
-  for (int left = addends - 1; left > 0; --left) {
-    load();
+  while (true) {
     TRUESUM_UNROLL
-    for (int i = 0; i < kCount; ++i) bins[i] = bins[i] + addend(i);
+    for (int i = 0; i < kCount; ++i) {
+      float values[kTogether];
+      TRUESUM_UNROLL
+      for (int k = 0; k < kTogether; ++k) values[k] = ToFloat<Format>(loaded[i][k]);
+      bins[i] = bins[i].Plus(values);
+    }
+    addends -= kTogether;
+    if (addends <= 0) break;
+    load();
   }
   TRUESUM_UNROLL
   for (int i = 0; i < kCount; ++i) packed[i] = bins[i].Pack();
+}
+
+// Calls work(format, together), on the host, with Accumulate's parameters for the job.
+template <class Work>
+void WithAddends(const AccumulateJob& job, const Work& work) {
+  WithGradientFormat(job.type, [&](auto format) {
+    if (job.addends == 1) return work(format, std::integral_constant<int, 1>());
+    return work(format, std::integral_constant<int, 4>());
+  });
 }
 
 // Returns the part from element `first` on, where small indices reach.

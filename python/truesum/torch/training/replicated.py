@@ -136,7 +136,9 @@ class SilencedDdp:
             self._ddp._sync_buffers()
 
     def close(self) -> None:
-        self._ddp.forward = self._ddp_forward
+        del self._ddp.forward
+        if self._ddp.forward != self._ddp_forward:  # Another library had replaced it too.
+            self._ddp.forward = self._ddp_forward
 
     def _forward(self, *arguments: Any, **options: Any) -> Any:
         last = self._ddp.require_backward_grad_sync

@@ -1,6 +1,6 @@
 """Decides, alike on all replicas, whether a step's buckets may leave before finish().
 
-A rank without a last backward pass cannot send its buckets then. It may be in a collective of the
+A rank without a last backward pass cannot send its buckets then. Its next collective may be the
 program's, which would pair with the others' first bucket. So this asks through the group's store.
 """
 
@@ -21,22 +21,22 @@ class RollCall:
         self._group, self._store = group, group.get_group_store()
         prefix = f"truesum/{dist.get_global_rank(group, 0)}/{name}"
         self._count_key, self._result_key = f"{prefix}/count", f"{prefix}/result"
-        self._answered = False
         self._result: bytes | None = None
 
-    def answer(self) -> None:
-        """Says that this rank is in its last backward pass, or in finish()."""
-        if not self._answered and self._store.add(self._count_key, 1) == self._group.size():
-            self._propose("all")
-        self._answered = True
-
     def all_are_present(self) -> bool:
-        self.answer()
+        """A rank asks this in its last backward pass."""
         if self._result is None:
-            with contextlib.suppress(RuntimeError):
-                self._store.wait([self._result_key], _PATIENCE)
-            self._propose("some")
+            complete = self._store.add(self._count_key, 1) == self._group.size()
+            if not complete:
+                with contextlib.suppress(RuntimeError):
+                    self._store.wait([self._result_key], _PATIENCE)
+            self._propose("all" if complete else "some")
         return self._result == b"all"
+
+    def leave(self) -> None:
+        """A rank that gets to finish() without asking is absent, and none need wait for it."""
+        if self._result is None:
+            self._propose("some")
 
     def close(self) -> None:
         """For when every rank has reached finish()."""

@@ -157,7 +157,7 @@ class Section:
         groups = [group for group in (self._shards, self._replicas) if group is not None]
         timing = (self._late, not self._settled)
         if self._roll_call is not None:
-            self._roll_call.answer()
+            self._roll_call.leave()
             self._settled.update(slots)
             self._send_settled()  # Other ranks may have sent these buckets already.
         if isinstance(divisor, Tensor):
