@@ -25,13 +25,12 @@ suite_training_example() { time_limit=180 run_training example 3 tests/training/
 
 suite_training_llama() { time_limit=540 run_training llama 13 python3 tests/training/llama_job.py; }
 
-# Speed is not judged here. Stock PyTorch needs several micro-batches to accumulate on one rank.
+# Speed is not judged here. With 4 blocks, both sides would mostly wait for NCCL.
 suite_training_speed() {
   local ranks
-  for ranks in $(rank_counts 1 4); do
-    time_limit=240 run_training speed "$ranks" python3 -m torch.distributed.run \
+  for ranks in $(rank_counts 1 3); do
+    time_limit=240 run_training speed "$ranks" NCCL_MAX_CTAS=16 python3 -m torch.distributed.run \
       --nproc-per-node="$ranks" --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 \
-      --local-addr=127.0.0.1 tools/benchmark/training.py --json "$logs/training.json" \
-      --micro-batches $((ranks < 4 ? 4 / ranks : 1))
+      --local-addr=127.0.0.1 tools/benchmark/training.py --json "$logs/training.json"
   done
 }

@@ -1,7 +1,7 @@
 """Times training steps with GradientSum beside stock PyTorch's, and the kernel beside a copy.
 
 Start it with torchrun. It needs a GPU, PyTorch and the truesum package. A step's time is the median
-of 5, after 3 to warm up. The kernel is timed only when there is one rank.
+of 3, after 3 to warm up. The kernel is timed only when there is one rank.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ SIDES = {"stock": (False, False), "deterministic": (False, True), "truesum": (Tr
 def milliseconds(work: Callable[[], object], calls: int) -> float:
     """Those of one call, in a run of `calls`."""
     times = []
-    for _ in range(3 + 5):
+    for _ in range(3 + 3):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(calls):
@@ -75,11 +75,12 @@ def time_step(shape: Shape, wrapper: str, side: str, count: int, tokens: int) ->
 
 
 def time_steps(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    for model, tokens, wrapper in itertools.product(options.models, options.tokens, ("DDP", "FSDP2")):
+    cases = (options.models, options.tokens, options.micro_batches, ("DDP", "FSDP2"))
+    for model, tokens, count, wrapper in itertools.product(*cases):
         case = {"model": model, "wrapper": wrapper, "ranks": dist.get_world_size()}
-        case |= {"tokens": tokens, "micro-batches a rank": options.micro_batches}
+        case |= {"tokens": tokens, "micro-batches a rank": count}
         for side in SIDES:
-            case[side] = time_step(SHAPES[model], wrapper, side, options.micro_batches, tokens)
+            case[side] = time_step(SHAPES[model], wrapper, side, count, tokens)
             gc.collect()
             torch.cuda.empty_cache()
         yield case
@@ -90,7 +91,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="a file to append the results to")
     parser.add_argument("--models", nargs="+", choices=SHAPES, default=list(SHAPES)[1:])
     parser.add_argument("--tokens", nargs="+", type=int, default=[8192], help="in a micro-batch")
-    parser.add_argument("--micro-batches", type=int, default=1, help="for each rank and step")
+    parser.add_argument("--micro-batches", nargs="+", type=int, default=[4, 1], help="a rank")
     options = parser.parse_args()
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.utils.deterministic.fill_uninitialized_memory = False
