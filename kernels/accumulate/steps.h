@@ -20,8 +20,7 @@ TRUESUM_INLINE void Accumulate(const AccumulateJob::Part& part, int addends,
     for (int k = 0; k < kTogether; ++k) {
       const bool exists = k == 0 || k < addends;
       TRUESUM_UNROLL
-      for (int i = 0; i < kCount; ++i)
-        loaded[i][k] = exists ? input[index[i]] : Element{};
+      for (int i = 0; i < kCount; ++i) loaded[i][k] = exists ? input[index[i]] : Element{};
       if (k + 1 < addends) input += part.stride;
     }
   };

@@ -34,7 +34,8 @@ struct WarpPlan {
 };
 
 // Hopper has a kernel for each of these heights of a tile.
-inline constexpr int kHopperRows[] = {8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256};
+inline constexpr int kHopperRows[] = {8,   16,  32,  48,  64,  80,  96, 112,
+                                      128, 144, 160, 176, 192, 224, 256};
 
 constexpr int kGroupThreads = 128;  // A warpgroup computes up to kGroupColumns of a tile.
 constexpr int kGroupColumns = 64;

@@ -40,7 +40,10 @@ def main(scratch):
         return train(scratch / f"{ranks}", ranks, *flags)
 
     def resumed(saved):
-        flags = (f"--checkpoint.initial_load_path={saved}", "--checkpoint.no_initial_load_model_only")
+        flags = (
+            f"--checkpoint.initial_load_path={saved}",
+            "--checkpoint.no_initial_load_model_only",
+        )
         return train(scratch / "resumed", 3, *flags)
 
     with ThreadPoolExecutor() as pool:

@@ -137,7 +137,9 @@ def run_all(runs, work):
             if len(running) + run.ranks <= MOST_RANKS and (saved or run.kind != "resumed"):
                 waiting.remove(run)
                 for rank in range(run.ranks):
-                    process = multiprocessing.get_context("fork").Process(target=work, args=(run, rank))
+                    process = multiprocessing.get_context("fork").Process(
+                        target=work, args=(run, rank)
+                    )
                     process.start()
                     running[process] = run
         multiprocessing.connection.wait([process.sentinel for process in running])

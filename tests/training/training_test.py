@@ -109,7 +109,9 @@ class Gradients(TrainingCase):
                 model(x.to(DEVICE, torch.bfloat16)).square().sum().backward()
             gradients.finish()
             weight = model[0].weight
-            self.assertEqual((weight.grad.stride(), weight.grad.dtype), (weight.stride(), weight.dtype))
+            self.assertEqual(
+                (weight.grad.stride(), weight.grad.dtype), (weight.stride(), weight.dtype)
+            )
             return {"weight": weight.grad}
 
         self.assert_one_result(set_ups(["plain"], (1, 4)), run)
@@ -366,7 +368,9 @@ class Misuse(TrainingCase):
             self.assertRaisesRegex(ValueError, "positive", step, torch.tensor(0))
 
     def test_parameters_that_it_cannot_sum_are_named(self):
-        self.assertRaisesRegex(TypeError, "unused is torch.float64", ts.GradientSum, Tiny().double())
+        self.assertRaisesRegex(
+            TypeError, "unused is torch.float64", ts.GradientSum, Tiny().double()
+        )
         embedding = nn.Embedding(3, 2, sparse=True)
         gradients = ts.GradientSum(embedding)
         with self.assertRaisesRegex(TypeError, "dense tensors"):
@@ -412,8 +416,14 @@ class Clipping(TrainingCase):
     def test_agrees_with_pytorch(self):
         for power, limit in itertools.product((2, 1, 0.5, 3, math.inf, "inf"), (1, 1e30)):
             gradients = [x for x in self.gradients() if x.numel() > 0]
-            ours, theirs = with_gradients(gradients), with_gradients([x.double() for x in gradients])
-            norms = ts.clip_grad_norm_(iter(ours), limit, power), nn.utils.clip_grad_norm_(theirs, limit, power)
+            ours, theirs = (
+                with_gradients(gradients),
+                with_gradients([x.double() for x in gradients]),
+            )
+            norms = (
+                ts.clip_grad_norm_(iter(ours), limit, power),
+                nn.utils.clip_grad_norm_(theirs, limit, power),
+            )
             torch.testing.assert_close(norms[0], norms[1].float(), rtol=1e-6, atol=0)
             for a, b in zip(ours, theirs):
                 torch.testing.assert_close(a.grad, b.grad.float(), rtol=1e-6, atol=0)
@@ -426,7 +436,10 @@ class Clipping(TrainingCase):
             plain = with_gradients(gradients)
             norm = ts.clip_grad_norm_(plain, 1, power)
             for shape, placements in layouts:
-                shards = [distribute_tensor(x, mesh(shape), placements, src_data_rank=None) for x in gradients]
+                shards = [
+                    distribute_tensor(x, mesh(shape), placements, src_data_rank=None)
+                    for x in gradients
+                ]
                 sharded = with_gradients([gradients[0], *shards[:0:-1]])
                 self.assert_same([whole(ts.clip_grad_norm_(sharded, 1, power))], [norm])
                 self.assert_same([whole(sharded[1].grad)], [plain[-1].grad])

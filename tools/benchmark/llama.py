@@ -79,7 +79,7 @@ class Llama(nn.Module):  # type: ignore[misc]
 
 
 class Trainer:
-    """AdamW with clipping over all ranks. It computes in bf16, and stock PyTorch reduces in fp32."""
+    """AdamW with clipping. It computes in bf16, and stock PyTorch reduces in fp32."""
 
     def __init__(self, model: Llama, wrapper: str, order_free: bool) -> None:
         self.ddp = wrapper == "DDP"

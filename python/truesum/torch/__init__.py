@@ -1,6 +1,6 @@
 """truesum's sums and operators for PyTorch, on a GPU or the CPU. docs/operators.md is the manual.
 
-The operators are custom ops under torch.ops.truesum, so autograd, torch.compile and CUDA graphs work.
+They are custom ops under torch.ops.truesum, so autograd, torch.compile and CUDA graphs work.
 """
 
 from truesum.torch.collectives import all_reduce, reduce_scatter

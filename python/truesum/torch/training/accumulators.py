@@ -42,7 +42,8 @@ class Accumulators:
         stride: int = 0,
     ) -> None:
         """Each address has `addends` gradients for its slot, `stride` elements apart."""
-        base, table = self._memory.data_ptr(), []
+        base = self._memory.data_ptr()
+        table: list[int] = []
         for slot in addresses:
             assert slot.offset is not None
             table += (base + slot.offset * ACCUMULATOR_BYTES, slot.elements, slot.addends)

@@ -18,7 +18,7 @@ from truesum.torch.launch import launch
 from truesum.torch.training.slot import Unfinished
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[misc]
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -35,7 +35,9 @@ def clip_grad_norm_(
         raise ValueError(f"truesum: norm_type is {norm_type}, but must be positive")
     listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     if not listed and isinstance(parameters, types.GeneratorType):
-        warnings.warn("truesum: `parameters` is an empty generator; nothing is clipped", stacklevel=3)
+        warnings.warn(
+            "truesum: `parameters` is an empty generator; nothing is clipped", stacklevel=3
+        )
     gradients = [x for parameter in listed if (x := parameter.grad) is not None]
     if not gradients:
         return torch.tensor(0.0)
@@ -96,7 +98,9 @@ def _norm(batches: _Batches, power: float, device: torch.device) -> Tensor:
         return torch.stack(parts).max().view(torch.float32)
     total = sum(parts[1:], parts[0])
     root = total.new_empty((), dtype=torch.float64)
-    launch("truesum_power_sum_root", root.get_device(), (total.data_ptr(), power, root.data_ptr()), ())
+    launch(
+        "truesum_power_sum_root", root.get_device(), (total.data_ptr(), power, root.data_ptr()), ()
+    )
     return root
 
 

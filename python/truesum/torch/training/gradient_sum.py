@@ -39,7 +39,7 @@ class GradientSum:
         _check_is_free(model)
         guard = register_optimizer_step_pre_hook(_check_is_finished)
         self._close = weakref.finalize(self, _close_all, guard, self._sections, self._wrappers)
-        self._close.atexit = False
+        self._close.atexit = False  # type: ignore[misc]
         try:
             self._take(group)
         except BaseException:

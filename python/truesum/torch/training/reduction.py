@@ -27,7 +27,7 @@ class Reduction:
         """On a GPU, `stream` is one that the backward pass does not use. On the CPU it is None."""
         self._accumulators, self._group, self._stream = accumulators, group, stream
         unit = ALIGNMENT * group.size()
-        self._bucket_elements = max(BUCKET_ELEMENTS // unit, 1) * unit
+        self._bucket_elements: int = max(BUCKET_ELEMENTS // unit, 1) * unit
         self._sent = 0
         self._running: list[Iterator[bool]] = []
         self._sums = torch.empty(
@@ -44,7 +44,7 @@ class Reduction:
             bucket = self._reduce(self._sent, self._next_end())
             self._sent = self._next_end()
             if self._stream is None:
-                # Waiting blocks this thread, so each collective gets the time until the next bucket.
+                # Waiting blocks this thread, so each collective may run until the next bucket.
                 self._running.append(bucket)
                 self._advance()
             else:
@@ -81,9 +81,7 @@ class Reduction:
         own_scales, own_integers, own_sums = (
             x.view(group.size(), -1)[group.rank()] for x in (scales, integers, sums)
         )
-        yield from _during(
-            _reduce_scatter(own_integers, integers, group=group, async_op=True)
-        )
+        yield from _during(_reduce_scatter(own_integers, integers, group=group, async_op=True))
 
         accumulators.round_integers(own_integers, own_scales, own_sums)
         yield from _during(_all_gather(sums, own_sums, group, async_op=True))

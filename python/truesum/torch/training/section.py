@@ -2,12 +2,13 @@
 
 A subclass takes each gradient from autograd or FSDP2, and adds it to its accumulator. Replicas
 merge their accumulators once a step. If in the step before every rank's wrapper said rightly which
-backward pass was the last, and all have reached it, buckets leave during that one. If more gradients
-come after all, finish() merges again. Either way every rank makes the same collectives.
+backward pass was the last, and all have reached it, buckets leave during that one. If more
+gradients come after all, finish() merges again. Either way every rank makes the same collectives.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 
@@ -51,6 +52,18 @@ class Section:
         self._checked_divisor: float | None = None
         self._reduction: Reduction | None = None
         self._reset()
+
+    def _reset(self) -> None:
+        if self._reduction is not None:
+            self._reduction.join()
+            self._reduction = None
+        for slot in self.slots:
+            slot.reset()
+        self._in_step = self._late = self.in_last_backward = False
+        self._task: int | None = None
+        self._arrivals: dict[Slot, int] = {}
+        self._settled: set[Slot] = set()
+        self._ready = 0  # So many of the accumulators' slots in a row are settled.
 
     def flush(self) -> None:
         """Adds the gradients that the subclass has held back."""
@@ -102,11 +115,10 @@ class Section:
 
     def on_backward_stream(self, work: Callable[[], None]) -> None:
         """For the end of a backward pass, which runs on its caller's stream."""
-        if self._stream is None:
-            return work()
-        with self._stream:
+        with self._stream or contextlib.nullcontext():
             work()
-        return torch.cuda.current_stream(self.device).wait_stream(self._stream)
+        if self._stream is not None:
+            torch.cuda.current_stream(self.device).wait_stream(self._stream)
 
     def _begin_backward(self, task: int) -> None:
         if self.device.type == "cuda":
@@ -163,7 +175,10 @@ class Section:
         if isinstance(divisor, Tensor):
             number, scalar = None, divisor.to(self.device, torch.float32).reshape(())
         else:
-            number, scalar = divisor, torch.full((), divisor, dtype=torch.float32, device=self.device)
+            number, scalar = (
+                divisor,
+                torch.full((), divisor, dtype=torch.float32, device=self.device),
+            )
         census = Census(slots, self._arrivals, timing, scalar, groups)
         gradients = self._gradients(scalar)
 
@@ -185,7 +200,7 @@ class Section:
         return bool(gradients)
 
     def _is_routine(self, slots: Sequence[Slot], divisor: float | None) -> bool:
-        """Reading the census waits for the GPU. Only a rank that differs needs to, and it raises."""
+        """Reading the census waits for the GPU. A rank with a misuse to find always reads it."""
         if self.device.type == "cpu" or self._replicas is not None:
             return False
         unchanged = divisor is not None and divisor == self._checked_divisor
@@ -208,15 +223,3 @@ class Section:
         if self._first_step:
             self.slots = census.by_arrival + [slot for slot in self.slots if slot.offset is None]
         self._first_step = False
-
-    def _reset(self) -> None:
-        if self._reduction is not None:
-            self._reduction.join()
-            self._reduction = None
-        for slot in self.slots:
-            slot.reset()
-        self._in_step = self._late = self.in_last_backward = False
-        self._task: int | None = None
-        self._arrivals: dict[Slot, int] = {}
-        self._settled: set[Slot] = set()
-        self._ready = 0  # So many of the accumulators' slots in a row are settled.

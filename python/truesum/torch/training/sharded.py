@@ -41,7 +41,7 @@ class ShardSlot(Slot):
         return unsharded is not None and unsharded.grad is not None
 
     def take_gradient(self, ranks: int) -> Tensor:
-        """Gives it with the ranks' shards along dimension 0. Another rank may have one if we don't."""
+        """Gives it with the ranks' shards along dimension 0, or zeros if this rank has none."""
         fsdp = self.fsdp_param
         dtype = fsdp.param_dtype or fsdp.orig_dtype
         if self.has_gradient():

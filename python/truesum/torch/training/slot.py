@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-class Unfinished(Tensor):
+class Unfinished(Tensor):  # type: ignore[misc]
     """Stands in .grad until finish(), so that no optimizer, clipping or reduction can run early."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
