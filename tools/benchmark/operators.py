@@ -15,6 +15,7 @@ from typing import Callable
 import torch
 import truesum.torch as ts
 from torch import Tensor
+from truesum.torch.launch import launch
 
 Sides = dict[str, Callable[[], object]]
 
@@ -68,7 +69,7 @@ def ours(operation: str, keys: Tensor, k: int | None) -> Tensor:
         return ts.sort(keys).values if k is None else ts.topk(keys, k).values
     values = torch.empty_like(keys)
     arguments = (0, keys.data_ptr(), *keys.shape, keys.size(1), 0, values.data_ptr(), None)
-    ts._call("truesum_top_k", keys.device, arguments)
+    launch("truesum_top_k", keys.get_device(), arguments)
     return values
 
 
