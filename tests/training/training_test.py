@@ -381,6 +381,10 @@ class Misuse(TrainingCase):
         job.module.head.bias = nn.Parameter(job.module.head.bias.detach())
         self.assertRaisesRegex(RuntimeError, "newer than", finished, job)
 
+    def test_an_older_pytorch_is_refused(self):
+        with mock.patch.object(gradient_sum, "Tensor", object):
+            self.assertRaisesRegex(RuntimeError, "needs PyTorch 2.10", ts.GradientSum, Tiny())
+
     def test_warns_once_of_nondeterminism(self):
         gradient_sum._warn_of_nondeterminism.cache_clear()
         self.addCleanup(torch.use_deterministic_algorithms, True)

@@ -31,6 +31,8 @@ class GradientSum:
     """
 
     def __init__(self, model: nn.Module, group: dist.ProcessGroup | None = None) -> None:
+        if not hasattr(Tensor, "grad_dtype"):
+            raise RuntimeError(f"truesum: GradientSum needs PyTorch 2.10, not {torch.__version__}")
         self._model = model
         self._sections: list[Section] = []
         self._wrappers: list[SilencedDdp] = []
