@@ -20,7 +20,6 @@ from typing import Any, Callable
 import torch
 import torch.distributed as dist
 from vllm.distributed import get_pp_group, get_tp_group
-from vllm.utils.torch_utils import current_stream
 from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
 
 from truesum.engines.vllm.communicator import tensor_parallel_team
@@ -46,7 +45,7 @@ def _end_step(zeros: torch.Tensor, done: torch.cuda.Event | None, pipeline: bool
     team = tensor_parallel_team()
     succeeded = _probe(zeros) if team is None or pipeline else None
     if done is not None:
-        done.record(current_stream())
+        done.record()
 
     def check() -> None:
         # Unlike waiting, asking does not hand the GIL to another thread.
