@@ -92,6 +92,7 @@ class Device {
   virtual Status Fill(void* address, uint32_t word, size_t bytes) = 0;  // On own_stream().
   virtual Status Copy(void* to, const void* from, size_t bytes, void* stream) = 0;
   // Reads so many bytes from each address, at once and whatever the streams are waiting for.
+  // Bytes that are being written may come back half old and half new.
   virtual Status Peek(const std::vector<const void*>& addresses, size_t bytes, void* to) = 0;
 
   // Runs the jobs in order, and sets `*started` once any of them has been enqueued.

@@ -14,6 +14,11 @@
 namespace truesum {
 namespace {
 
+// The writer is NCCL, which takes no lock of ours. Peek's callers allow for a torn result.
+[[gnu::no_sanitize_thread]] void CopyWhileWritten(char* to, const void* from, size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) to[i] = static_cast<const volatile char*>(from)[i];
+}
+
 Status Map(int flags, int descriptor, size_t bytes, Memory* memory) {
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor, 0);
   if (address == MAP_FAILED) return SystemError("mmap");
@@ -87,7 +92,7 @@ class HostDevice final : public Device {
 
   Status Peek(const std::vector<const void*>& addresses, size_t bytes, void* to) override {
     for (size_t i = 0; i < addresses.size(); ++i)
-      memcpy(static_cast<char*>(to) + i * bytes, addresses[i], bytes);
+      CopyWhileWritten(static_cast<char*>(to) + i * bytes, addresses[i], bytes);
     return {};
   }
 
