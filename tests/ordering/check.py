@@ -276,7 +276,7 @@ def check_edits(tests):
             text = (copy / file).read_text()
             (copy / file).write_text(text.replace(old, new))
             if bad := first_bad(tests, read_sites(copy)):
-                print(f"{Path(file).name} with `{new}` for `{old.strip()}`: {bad}")
+                print(f"{Path(file).name}, `{old.strip()}` -> `{new.strip()}`: {bad}")
             else:
                 yield f"{file}: `{new}` for `{old}` goes unnoticed"
             (copy / file).write_text(text)
