@@ -1,4 +1,4 @@
-// The arithmetic of node sums. A node's addends are added in fp64 in the order of its ranks, and
+// The arithmetic of node sums. A node's addends are added in fp64 by their position in it, and
 // rounded to fp32. The owner adds those in fp64 in the order of the nodes, and rounds once more. So
 // the bits depend on where the ranks are, and on nothing else.
 

@@ -183,6 +183,11 @@ void Membership::Summarise() {
     facts_.most_ranks_on_a_gpu = std::max(facts_.most_ranks_on_a_gpu, sharing);
     facts_.multiprocessors = std::min(facts_.multiprocessors, member.device.multiprocessors);
   }
+  for (std::vector<int>& node : nodes_) {
+    std::stable_sort(node.begin(), node.end(), [&](int a, int b) {
+      return strcmp(members_[a].device.bus_id, members_[b].device.bus_id) < 0;
+    });
+  }
   facts_.nodes = static_cast<int>(nodes_.size());
 }
 

@@ -11,7 +11,7 @@
 namespace truesum::test {
 namespace {
 
-// The ranks of a node need not follow each other.
+// The ranks of a node need not follow each other, nor ascend.
 Rails RandomRails(std::mt19937& random, int most_nodes, bool alike) {
   std::vector<Rails::Node> nodes(2 + random() % (most_nodes - 1));
   const size_t usual = 1 + random() % 8;
@@ -22,6 +22,7 @@ Rails RandomRails(std::mt19937& random, int most_nodes, bool alike) {
   std::shuffle(node_of_rank.begin(), node_of_rank.end(), random);
   for (size_t rank = 0; rank < node_of_rank.size(); ++rank)
     nodes[node_of_rank[rank]].push_back(static_cast<int>(rank));
+  for (Rails::Node& node : nodes) std::shuffle(node.begin(), node.end(), random);
   return Rails(nodes);
 }
 
