@@ -33,19 +33,20 @@ LinkKind PcieBetween(const GpuTopology& a, const GpuTopology& b) {
                                                             : LinkKind::kSwitches;
 }
 
+bool KnowAllNvlinks(const std::vector<Outlook>& outlooks) {
+  return std::all_of(outlooks.begin(), outlooks.end(),
+                     [](const Outlook& outlook) { return outlook.topology.knows_nvlinks; });
+}
+
 // NCCL by default keeps peer access below the host bridge, except for two GPUs on AMD processors.
 // Without knowing the NVLinks, that rule might shut out the fastest links there are.
 LinkKind DefaultLevel(const TeamFacts& team, const std::vector<Outlook>& outlooks) {
   std::set<std::string> gpus;
-  bool known = true;
-  for (const Outlook& outlook : outlooks) {
-    gpus.insert(outlook.topology.pci_path);
-    known = known && outlook.topology.knows_nvlinks;
-  }
+  for (const Outlook& outlook : outlooks) gpus.insert(outlook.topology.pci_path);
   const bool overridden =
       team.settings.route == RouteWish::kPeer || team.settings.route == RouteWish::kTimed;
   const bool amd_pair = outlooks[0].topology.amd_cpu && gpus.size() <= 2;
-  return overridden || amd_pair || !known ? LinkKind::kSockets : LinkKind::kSwitches;
+  return overridden || amd_pair || !KnowAllNvlinks(outlooks) ? LinkKind::kSockets : LinkKind::kSwitches;
 }
 
 bool Unreachable(const std::vector<Outlook>& outlooks, int a, int b) {
@@ -78,6 +79,8 @@ std::string Survey(const TeamFacts& team, const std::vector<Outlook>& outlooks, 
   for (const auto& [link, count] : pairs) {
     routing->links += fmt::format("{}{} {}", routing->links.empty() ? "" : ", ", count, Name(link));
   }
+  if (routing->over_pcie && !KnowAllNvlinks(outlooks))
+    routing->links += ", and any NVLinks that NVML could not describe";
   return objection;
 }
 
@@ -93,7 +96,7 @@ LinkKind LinkBetween(const std::vector<Outlook>& outlooks, int a, int b) {
   const GpuTopology& ours = outlooks[a].topology;
   const GpuTopology& theirs = outlooks[b].topology;
   // PCIe carries no atomics between GPUs.
-  const bool nvlink = access == Access::kAtomics || HasNvlinkTo(ours, theirs);
+  const bool nvlink = access == Access::kAtomics || HasNvlinkTo(ours, theirs) || HasNvlinkTo(theirs, ours);
   return nvlink && !ours.mig && !theirs.mig ? LinkKind::kNvlink : PcieBetween(ours, theirs);
 }
 

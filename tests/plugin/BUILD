@@ -1,12 +1,20 @@
 # Tests of the plugin's parts that need no ranks. tests/api and tests/nccl test the rest from outside.
 
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_test")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+
+cc_library(
+    name = "fake_nvml_answers",
+    testonly = True,
+    hdrs = ["device/fake_nvml.h"],
+    deps = ["@nccl_archive//:nvml_declarations"],
+)
 
 cc_binary(
     name = "libfake_nvml.so",
     testonly = True,
     srcs = ["device/fake_nvml.cc"],
     linkshared = True,
+    deps = [":fake_nvml_answers"],
 )
 
 cc_test(
@@ -16,6 +24,7 @@ cc_test(
     data = [":libfake_nvml.so"],
     tags = ["sanitize"],
     deps = [
+        ":fake_nvml_answers",
         "//plugin/base",
         "//plugin/bootstrap",
         "//plugin/device",

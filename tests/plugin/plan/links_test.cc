@@ -81,6 +81,26 @@ TEST(Links, OfWhichNothingIsKnownAreTimed) {
   EXPECT_TRUE(routing.timed && routing.hidden_peers);
 }
 
+TEST(Links, ThatOneRankCouldNotLearnKeepPeerMemoryOpen) {
+  Machine machine(8, 4, Access::kHidden);
+  machine.Each([](int gpu, GpuTopology& topology) {
+    topology.knows_nvlinks = topology.on_nvswitch = gpu != 5;
+  });
+  const Routing routing = machine.Choose();
+  EXPECT_THAT(routing.candidates, ElementsAre(kPeer, kHost));
+  EXPECT_TRUE(routing.timed);
+  EXPECT_EQ(routing.links, "21 NVL, 3 PHB, 4 SYS, and any NVLinks that NVML could not describe");
+}
+
+TEST(Links, NeedBeSeenOnlyFromOneEndOfABridge) {
+  for (const int seeing : {0, 1}) {
+    Machine machine(2, 2, Access::kHidden);
+    snprintf(machine.outlooks[seeing].topology.nvlink_ends[0], 16, "gpu%d", 1 - seeing);
+    machine.outlooks[1 - seeing].topology.knows_nvlinks = false;
+    EXPECT_EQ(machine.Choose().links, "1 NVL");
+  }
+}
+
 TEST(Links, ToHiddenPeersFailQuietlyOnlyIfCudaCannotMapThemOverPcie) {
   const Status unmapped = {TRUESUM_CUDA_ERROR, "cannot map"};
   Machine machine = OnOneSwitch(2);
