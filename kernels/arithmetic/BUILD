@@ -21,5 +21,6 @@ cc_library(
         ":types",
         "//kernels:atomic_add",
         "//kernels/machine",
+        "//kernels/machine:wide_vectors",
     ],
 )

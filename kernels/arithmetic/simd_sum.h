@@ -7,6 +7,7 @@
 
 #include "kernels/arithmetic/formats.h"
 #include "kernels/machine/machine.h"
+#include "kernels/machine/wide_vectors.h"
 
 namespace truesum {
 
@@ -79,14 +80,14 @@ class SimdSum {
     return sum;
   }
 
-  // A span is a long run of whole cache lines. One thread sums two spans best with AVX2.
+  // A span is a long run of whole cache lines. One thread sums two spans best with wide vectors.
   static constexpr uint32_t kLineVectors = 4;
-  static bool CanSumSpans() { return __builtin_cpu_supports("avx2") != 0; }
+  static bool CanSumSpans() { return HasWideVectors(); }
 
   // `sums` may be `own`. With kReply, the sums replace `theirs` too. That span lies in another
   // core's cache, which is further away than the processor prefetches by itself.
   template <bool kReply>
-  __attribute__((target("avx2,prfchw"), flatten)) static void SumSpans(
+  TRUESUM_WIDE_VECTORS static void SumSpans(
       const void* own, Vector* theirs, uint32_t vectors, Divisor divisor, void* sums) {
     constexpr uint32_t kAhead = 128;
     for (uint32_t line = 0; line < kAhead && line < vectors; line += kLineVectors) {

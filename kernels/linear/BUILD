@@ -28,6 +28,7 @@ cc_library(
     deps = [
         ":job",
         "//kernels/machine:default_rounding",
+        "//kernels/machine:wide_vectors",
     ],
 )
 

@@ -9,6 +9,7 @@
 #include "kernels/arithmetic/exact_sum.h"
 #include "kernels/linear/finish.h"
 #include "kernels/machine/default_rounding.h"
+#include "kernels/machine/wide_vectors.h"
 
 namespace truesum::ops::linear {
 namespace {
@@ -32,11 +33,6 @@ TRUESUM_INLINE void Accumulate(int64_t rows, int64_t depth, Floats* floats) {
     }
     std::copy_n(sums, kSide, floats->sums[row]);
   }
-}
-
-__attribute__((target("avx2"), flatten)) void AccumulateWithAvx2(int64_t rows, int64_t depth,
-                                                                 Floats* floats) {
-  Accumulate(rows, depth, floats);
 }
 
 template <class Format>
@@ -73,7 +69,7 @@ class Tiles {
         const uint16_t* weight = job_.weight + (column_ + i) * job_.in_features() + first;
         for (int64_t k = 0; k < depth; ++k) floats.weight[k][i] = ToFloat<Format>(weight[k]);
       }
-      (__builtin_cpu_supports("avx2") ? AccumulateWithAvx2 : Accumulate)(rows_, depth, &floats);
+      WithWideVectors([&] { Accumulate(rows_, depth, &floats); });
     }
     for (int64_t i = 0; i < rows_; ++i) {
       std::transform(floats.sums[i], floats.sums[i] + kSide, Products(i, segment),

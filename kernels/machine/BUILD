@@ -16,6 +16,11 @@ cc_library(
 )
 
 cc_library(
+    name = "wide_vectors",
+    hdrs = ["wide_vectors.h"],
+)
+
+cc_library(
     name = "launch",
     hdrs = [
         "driver.h",

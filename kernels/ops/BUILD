@@ -36,10 +36,20 @@ cuda_library(
 
 cc_library(
     name = "host",
-    srcs = ["host.cc"],
+    srcs = [
+        "double_sum.h",
+        "host_index_add.cc",
+        "host_sort.cc",
+    ],
     hdrs = ["host.h"],
+    # Without traps, the compiler can turn the branches of fp16's conversions into vector code.
+    copts = [
+        "-O3",
+        "-fno-trapping-math",
+    ],
     deps = [
         ":jobs",
         "//kernels/machine:default_rounding",
+        "//kernels/machine:wide_vectors",
     ],
 )

@@ -46,7 +46,8 @@ LinkKind DefaultLevel(const TeamFacts& team, const std::vector<Outlook>& outlook
   const bool overridden =
       team.settings.route == RouteWish::kPeer || team.settings.route == RouteWish::kTimed;
   const bool amd_pair = outlooks[0].topology.amd_cpu && gpus.size() <= 2;
-  return overridden || amd_pair || !KnowAllNvlinks(outlooks) ? LinkKind::kSockets : LinkKind::kSwitches;
+  return overridden || amd_pair || !KnowAllNvlinks(outlooks) ? LinkKind::kSockets
+                                                             : LinkKind::kSwitches;
 }
 
 bool Unreachable(const std::vector<Outlook>& outlooks, int a, int b) {
@@ -96,7 +97,8 @@ LinkKind LinkBetween(const std::vector<Outlook>& outlooks, int a, int b) {
   const GpuTopology& ours = outlooks[a].topology;
   const GpuTopology& theirs = outlooks[b].topology;
   // PCIe carries no atomics between GPUs.
-  const bool nvlink = access == Access::kAtomics || HasNvlinkTo(ours, theirs) || HasNvlinkTo(theirs, ours);
+  const bool nvlink =
+      access == Access::kAtomics || HasNvlinkTo(ours, theirs) || HasNvlinkTo(theirs, ours);
   return nvlink && !ours.mig && !theirs.mig ? LinkKind::kNvlink : PcieBetween(ours, theirs);
 }
 

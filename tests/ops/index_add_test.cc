@@ -99,6 +99,36 @@ TEST_P(IndexAdds, MatchTheOracleOnSeededShapes) {
   }
 }
 
+// The host adds strips of 1,024 columns, and has a way of its own for many scalars.
+TEST_P(IndexAdds, TakeWideRowsAndSparseOrDenseScalars) {
+  for (const truesum_type type : kHalfTypes) {
+    const Addition wide(type, {1, 2, 0, 6}, 2051, 5);
+    EXPECT_TRUE(SameBits(Add(wide), wide.Expected()));
+    for (const size_t gap : {1, 50}) {
+      std::vector<int> counts(300 * gap);
+      for (size_t i = 0; i < counts.size(); i += gap) counts[i] = static_cast<int>(i / gap % 7);
+      const Addition scalars(type, counts, 1, gap);
+      EXPECT_TRUE(SameBits(Add(scalars), scalars.Expected())) << type << " " << gap;
+    }
+  }
+}
+
+// The large addends make a tie, which the least one breaks. Somewhere fp64 begins to lose it.
+TEST_P(IndexAdds, BreakTiesByAnAddendAtAnyDistance) {
+  constexpr size_t kColumns = 70;
+  Addition addition(TRUESUM_BF16, {0}, kColumns, 0);
+  addition.target.assign(kColumns, 0x3F80);
+  addition.index.assign(257, 0);
+  addition.source.assign(256 * kColumns, 0x3F80);
+  for (size_t i = 0; i < kColumns; ++i) addition.source.push_back(0x3F00 - (i << 7));
+  EXPECT_TRUE(SameBits(Add(addition), Elements(kColumns, 0x4381)));
+  for (size_t i = 0; i < kColumns; ++i) {
+    Elements addends(256, 0x3F80);
+    addends.push_back(0x3F00 - (i << 7));
+    EXPECT_EQ(Add({TRUESUM_BF16, 0x3F80, addends})[0], 0x4381) << i;
+  }
+}
+
 TEST_P(IndexAdds, AddToEveryPattern) {
   for (const truesum_type type : kHalfTypes) {
     Addition addition(type, {0}, 1 << 16, 0);

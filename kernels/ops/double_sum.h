@@ -1,0 +1,55 @@
+// The host's sum of 16-bit elements in fp64, which knows from their exponents whether it is exact.
+// It has no branch, so the compiler turns loops over it into vector code.
+
+#ifndef TRUESUM_KERNELS_OPS_DOUBLE_SUM_H_
+#define TRUESUM_KERNELS_OPS_DOUBLE_SUM_H_
+
+#include <algorithm>
+
+#include "kernels/arithmetic/formats.h"
+
+namespace truesum::ops {
+
+inline int BitWidth(uint64_t number) { return number == 0 ? 0 : 64 - __builtin_clzll(number); }
+
+template <class Format>
+struct DoubleSum {
+  void Add(uint16_t element) {
+    const uint16_t magnitude = element & Format::kMagnitudeBits;
+    sum += ToFloat<Format>(element);
+    most = std::max(most, magnitude);
+    least = std::min<uint16_t>(least, magnitude - 1);  // So a zero is never the least.
+  }
+
+  // The most by which the exponents may differ, since each doubling of the addends may lengthen
+  // their sum by one bit.
+  static int WidestSpan(uint64_t addends) {
+    return 52 - Format::kFractionBits - BitWidth(addends - 1);
+  }
+
+  // The finite addends do not matter beside one that is not.
+  bool IsExact(int widest_span) const {
+    const int span = (most >> Format::kFractionBits) - (least >> Format::kFractionBits);
+    return span <= widest_span || most > Format::kLargest;
+  }
+
+  // On the way through fp32, the last bit tells whether any were cut off, so only the second
+  // rounding counts. Sums that are subnormal there are multiples of the format's least value.
+  uint16_t Round() const {
+    constexpr uint64_t kCutOff = (uint64_t{1} << (52 - 23)) - 1;
+    uint64_t bits = 0;
+    memcpy(&bits, &sum, sizeof bits);
+    bits = (bits | ((bits & kCutOff) + kCutOff)) & ~kCutOff;
+    double odd = 0;
+    memcpy(&odd, &bits, sizeof odd);
+    return FromFloat<Format>(static_cast<float>(odd));
+  }
+
+  double sum = -0.0;
+  uint16_t most = 0;
+  uint16_t least = UINT16_MAX;
+};
+
+}  // namespace truesum::ops
+
+#endif  // TRUESUM_KERNELS_OPS_DOUBLE_SUM_H_
