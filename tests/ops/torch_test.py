@@ -52,6 +52,21 @@ class Sorts(Case):
         self.assert_same(ts.topk(integers(2, 5), 0), torch.topk(integers(2, 5), 0))
         self.assertEqual(ts.topk(integers(), 1).indices.shape, ())
 
+    def test_take_pytorchs_keywords(self):
+        x = integers(3, 9)
+        for flag in BOTH:
+            self.assert_same(ts.sort(x, stable=flag), reference(x))
+            self.assert_same(ts.topk(x, k=9, sorted=flag), reference(x, -1, True))
+
+    def test_compile_where_the_length_depends_on_the_data(self):
+        def step(x):
+            return ts.topk(x[x > 0], 3)
+
+        compiled, x = torch.compile(step, fullgraph=True, backend=BACKEND), integers(40)
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+            self.assert_same(compiled(x), step(x))
+            self.assertRaises(RuntimeError, compiled, -x.abs())
+
     def test_send_gradients_to_the_chosen_elements(self):
         x, weights = integers(7, 5, grad=True), integers(3, 5)
         theirs = torch.sort(x, dim=0, descending=True, stable=True).values[:3]
@@ -86,6 +101,54 @@ class IndexAdds(Case):
             ts.index_add_(whole[::2], dim, index, source, atomic=atomic)
             self.assertTrue(torch.equal(whole, expected))
 
+    def test_match_pytorch_on_seeded_views_and_leave_other_rows_bits(self):
+        for trial in range(200):
+            shape, dim = torch.randint(1, 25, (3,)).tolist(), trial % 3
+            target = integers(*shape, dtype=TYPES[trial % 2]).permute(torch.randperm(3).tolist())
+            index = torch.randint(target.size(dim), (trial % 10,), device=DEVICE)
+            source = target.index_select(dim, index).abs()
+            target.abs_()
+            unnamed = [row for row in range(target.size(dim)) if row not in index]
+            expected = target.index_add(dim, index, source)
+            for x in (target, expected):
+                x.view(torch.int16).movedim(dim, 0)[unnamed] = -2  # This NaN is not a sum's.
+            self.assert_same([ts.index_add_(target, dim, index, source)], [expected])
+
+    def test_write_only_the_named_rows(self):
+        """A write to the table's read-only half would end the process."""
+        program = """
+import ctypes, itertools, mmap, torch, truesum.torch as ts
+page = mmap.PAGESIZE
+memory = mmap.mmap(-1, 4 * page)
+table = torch.frombuffer(memory, dtype=torch.bfloat16).view(4, -1)
+half = ctypes.c_void_p(table[2].data_ptr()), ctypes.c_size_t(2 * page)
+assert ctypes.CDLL(None).mprotect(*half, mmap.PROT_READ) == 0
+for step, count, grad in itertools.product((1, 2), (2, 6), (False, True)):
+    target = table[:, ::step].detach()
+    source = torch.ones(count, target.size(1), dtype=table.dtype, requires_grad=grad)
+    ts.index_add_(target, 0, torch.arange(count) % 2, source)
+assert table[:, :2].tolist() == [[16, 8], [16, 8], [0, 0], [0, 0]]
+"""
+        self.assertEqual(subprocess.run([sys.executable, "-c", program]).returncode, 0)
+
+    def test_leave_a_leaf_unchanged_that_autograd_protects(self):
+        leaf, index = integers(3, grad=True), torch.tensor([0], device=DEVICE)
+        before = leaf.clone()
+        with self.assertRaisesRegex(RuntimeError, "leaf"):
+            ts.index_add_(leaf, 0, index, integers(1) + 9)
+        self.assert_same([leaf], [before])
+
+    def test_have_pytorchs_first_and_second_gradients_through_a_view(self):
+        x, source = integers(4, 3, grad=True), integers(3, 3, grad=True)
+        index, results = torch.tensor([1, 0, 1], device=DEVICE), []
+        for add in (ts.index_add_, torch.Tensor.index_add_):
+            base = x * 1
+            view = add(base[1::2], 0, index, source)
+            loss = (base * base).sum() + view.sum()
+            first = torch.autograd.grad(loss, (x, source), create_graph=True)
+            results.append(first + torch.autograd.grad(first[1].sum(), (x, source)))
+        self.assert_equal(*results)
+
     def test_have_pytorchs_gradients(self):
         target, source = integers(3, 5, grad=True), integers(3, 4, grad=True)
         index, weights = torch.tensor([4, 0, 4, 2], device=DEVICE), integers(3, 5)
@@ -96,10 +159,11 @@ class IndexAdds(Case):
         self.assert_same(ours, theirs)
 
     def test_tell_autograd_that_the_target_has_changed(self):
-        x, target = integers(3, grad=True), integers(3)
-        product = x * target
-        ts.index_add_(target, 0, torch.tensor([0], device=DEVICE), integers(1))
-        self.assertRaisesRegex(RuntimeError, "modified by an inplace", product.sum().backward)
+        for rows, dim in itertools.product((3, 20), (0, 1)):
+            x, target = integers(rows, 3, grad=True), integers(rows, 3)
+            product, source = x * target, target.narrow(dim, 0, 1).clone()
+            ts.index_add_(target, dim, torch.tensor([0], device=DEVICE), source)
+            self.assertRaisesRegex(RuntimeError, "modified by an inplace", product.sum().backward)
 
     def test_report_a_bad_index(self):
         """On a GPU that is an assertion, which ends the process's use of CUDA."""

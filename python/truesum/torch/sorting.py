@@ -19,16 +19,16 @@ class Sorted(NamedTuple):
     indices: Tensor
 
 
-def sort(x: Tensor, dim: int = -1, descending: bool = False) -> Sorted:
-    """The result of torch.sort with stable=True. NaNs are the largest values, and -0 equals 0."""
+def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Sorted:
+    """The result of torch.sort, always stable. NaNs are the largest values, and -0 equals 0."""
     if x.dim() == 0:
         return Sorted(*(part[0] for part in sort(x[None], dim, descending)))
     check_16_bits(x)
     return Sorted(*call(_SORT, x, dim, descending))
 
 
-def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True) -> Sorted:
-    """The first k elements of the sort. Of equal values, that with the lower index comes first."""
+def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Sorted:
+    """The first k elements of the sort, always in its order. Ties go to the lower index."""
     if x.dim() == 0:
         return Sorted(*(part.squeeze(0) for part in topk(x[None], k, dim, largest)))
     check_16_bits(x)
@@ -54,7 +54,11 @@ def sharded_topk(
 
 
 def _check_k(k: int, length: int) -> None:
-    if k < 0 or k > length:
+    if torch.compiler.is_compiling():
+        # The length may depend on the data, as that of x[x > 0] does.
+        torch._check(k >= 0)
+        torch._check(k <= length)
+    elif k < 0 or k > length:
         raise ValueError(f"k is {k}, which is not between 0 and the length of a row")
 
 
