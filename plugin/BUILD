@@ -3,11 +3,20 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
 exports_files(
-    [
-        "exports.map",
-        "truesum.h",
-    ],
+    ["truesum.h"],
     visibility = ["//:__subpackages__"],
+)
+
+# The link fails unless this version is that of nccl/library/first_glibc.h.
+genrule(
+    name = "exports",
+    srcs = ["exports.map.in"],
+    outs = ["exports.map"],
+    cmd = "sed s/@FIRST_GLIBC@/GLIBC_" + select({
+        "@platforms//cpu:aarch64": "2.17",
+        "//conditions:default": "2.2.5",
+    }) + "/ $< > $@",
+    visibility = ["//:__pkg__"],
 )
 
 cc_library(

@@ -102,10 +102,14 @@ Word AddToCount(Word* count, uint32_t more) {
 }
 inline bool ArrivesLast(uint32_t* /*count*/) { return true; }
 
-// ThreadSanitizer does not model fences, so this is the equivalent read-modify-write.
 inline void Fence() {
+#ifdef __SANITIZE_THREAD__
+  // ThreadSanitizer does not model fences. Among threads, this has the same effect.
   static uint32_t word;
   __atomic_fetch_add(&word, 1, __ATOMIC_SEQ_CST);
+#else
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
 }
 
 inline uint64_t LoadAfterOwnReads(const uint64_t* from) {

@@ -27,7 +27,7 @@ Status StreamOrder::FindGraph(const CaptureState& capture, Graph** graph) {
     }
     captured_ = true;
     if (graphs_.size() == kConcurrentCaptures) graphs_.pop_back();
-    graphs_.push_front(fresh);
+    graphs_.push_front(std::move(fresh));
     found = graphs_.begin();
   }
   *graph = &*found;

@@ -109,7 +109,7 @@ std::string SupportTable() {
   for (size_t index = 0;; ++index) {
     size_t number = index;
     std::string line;
-    const Decision& decision = Decide(
+    const Decision decision = Decide(
         {Take<Collective>(kCollectiveNames, &number, &line), Take<Op>(kOpNames, &number, &line),
          Take<Type>(kTypeNames, &number, &line), Take<Mode>(kModeNames, &number, &line), true, true,
          Take<Capability>(kCapabilityNames, &number, &line),

@@ -352,8 +352,11 @@ sh_test(
     copts = ["-O2"],
     linkopts = ["-Wl,--no-as-needed"],
     linkshared = True,
-    local_defines = ['HOOKS_DLSYM=\\"%s\\"' % version] if version else [],
-    deps = ["//tests/fake_nccl:headers"],
+    local_defines = ["HOOKS_DLSYM=" + version] if version else [],
+    deps = [
+        "//plugin/nccl/library:first_glibc",
+        "//tests/fake_nccl:headers",
+    ],
 ) for name, sources, version in [
     (
         "faults",
@@ -366,12 +369,12 @@ sh_test(
     (
         "hook",
         ["interpose/other_preload.cc"],
-        "GLIBC_2.2.5",
+        "TRUESUM_FIRST_GLIBC",
     ),
     (
         "newer_hook",
         ["interpose/other_preload.cc"],
-        "GLIBC_2.34",
+        '\\"GLIBC_2.34\\"',
     ),
     (
         "tracer",

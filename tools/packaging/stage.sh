@@ -21,8 +21,14 @@ fi
   //:libtruesum.so //:libtruesum_ops.so //command:truesum_rank >&2
 built=$("${bazel[@]}" info "$@" bazel-bin)
 
-install -D --strip -t "$prefix/lib" "$built"/libtruesum{,_ops}.so
-install -D --strip -t "$prefix/libexec" "$built/command/truesum_rank"
+strip=(--strip)
+if [[ " $* " =~ \ --config[=\ ]aarch64\  ]]; then
+  source tools/setup/install.sh
+  source tools/setup/toolchain.sh
+  strip+=(--strip-program="$arm_toolchain/bin/$arm_target-strip")
+fi
+install -D "${strip[@]}" -t "$prefix/lib" "$built"/libtruesum{,_ops}.so
+install -D "${strip[@]}" -t "$prefix/libexec" "$built/command/truesum_rank"
 install -D -m 644 -t "$prefix/include" plugin/truesum{,_ops}.h
 install -D -m 644 -t "$prefix/include/truesum" kernels/truesum/*.h
 external=$("${bazel[@]}" info "$@" output_base)/external

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -19,8 +20,9 @@ class NativeFiles(interface.BuildHookInterface):  # type: ignore[misc]
         staged = os.environ.get("STAGED_TRUESUM") or self._stage()
         build_data["force_include"][staged] = "truesum"
         build_data["pure_python"] = False
-        # This is the glibc of tools/setup/toolchain.sh, and not the building machine's.
-        build_data["tag"] = "py3-none-manylinux_2_28_x86_64"
+        # On x86-64 the glibc is that of tools/setup/toolchain.sh. Elsewhere it is the machine's.
+        system = "manylinux_2_28" if platform.machine() == "x86_64" else "linux"
+        build_data["tag"] = f"py3-none-{system}_{os.environ.get('STAGED_CPU', platform.machine())}"
 
     def _stage(self) -> str:
         self._directory = tempfile.TemporaryDirectory()

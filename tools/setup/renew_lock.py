@@ -15,6 +15,7 @@ LOCK = Path(__file__).with_name("toolchain.lock")
 BAZEL_VERSION = (LOCK.parents[2] / ".bazelversion").read_text().strip()
 
 CONDA = {
+    "arm_toolchain": "gxx_impl_linux-aarch64=14.3 sysroot_linux-aarch64=2.28",
     "bazel": f"bazel=={BAZEL_VERSION}",
     "clang": "clang=22 clang-tools=22 libclang13=22",
     "cuobjdump": "cuda-cuobjdump=12.8",
@@ -24,6 +25,7 @@ CONDA = {
     " cuda-nvtx-dev libcurand-dev gxx_impl_linux-64=12.4 sysroot_linux-64=2.28",
 }
 PYPI = {
+    "arm_runtime": "nvidia-cuda-runtime-cu12==12.9.*",
     "auditwheel": "auditwheel<7",
     "hatchling": "hatchling",
     "python_linters": "mypy ruff py-rattler<1",

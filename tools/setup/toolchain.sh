@@ -5,6 +5,9 @@
 toolchain=$(locked toolchain)
 clang=$(locked clang)
 toolchain_target=x86_64-conda-linux-gnu
+arm_toolchain=$(locked arm_toolchain)
+arm_runtime=$(locked arm_runtime)
+arm_target=aarch64-conda-linux-gnu
 
 toolchain_gcc_directory() { echo "$toolchain/lib/gcc/$toolchain_target"/*; }
 
@@ -21,6 +24,20 @@ install_toolchain() {
   ln -s ../bin ../nvvm ../targets/x86_64-linux/{include,lib} "$toolchain/cuda"
 }
 
+install_arm_toolchain() {
+  install_conda_packages "$@"
+  rm -f "$1/lib/gcc/$arm_target"/*/specs
+  ln -s "$arm_target-ld" "$1/bin/ld"
+}
+
+# Makes a CUDA toolkit of this machine's nvcc and the runtime for Arm. That is CUDA 12.9's, the first
+# of which PyPI has the static library.
+install_arm_runtime() {
+  make_venv "$1" --target "$1/wheel" --platform manylinux2014_aarch64 --only-binary :all: "${@:2}"
+  mkdir "$1/cuda"
+  ln -s "$toolchain"/cuda/{bin,include,nvvm} ../wheel/nvidia/cuda_runtime/lib "$1/cuda"
+}
+
 install_clang() {
   install_conda_packages "$@"
   # Points it at the system's C++ library, for the commands that name no other.
@@ -35,6 +52,8 @@ toolchain_bazelrc() {
   printf 'common --repo_env=CC=%q\n' "$toolchain/bin/$toolchain_target-gcc"
   printf 'common --repo_env=CUDA_HOME=%q\n' "$toolchain/cuda"
   printf 'common --repo_env=TRUESUM_CLANG=%q\n' "${TRUESUM_CLANG:-$clang/bin/clang}"
+  printf 'common:aarch64 --repo_env=CC=%q\n' "$arm_toolchain/bin/$arm_target-gcc"
+  printf 'common:aarch64 --repo_env=CUDA_HOME=%q\n' "$arm_runtime/cuda"
   # glibc 2.28 keeps threads and dlopen in libraries of their own. The machine's MPI and NCCL use
   # symbols of the machine's glibc, which the linker does not see.
   echo 'common --repo_env=BAZEL_LINKOPTS=-pthread:-ldl:-Wl,--allow-shlib-undefined'

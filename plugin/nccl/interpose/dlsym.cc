@@ -10,11 +10,8 @@
 #include <dlfcn.h>
 
 #include "plugin/nccl/interpose/wrappers.h"
+#include "plugin/nccl/library/first_glibc.h"
 #include "plugin/nccl/library/library.h"
-
-#ifndef __x86_64__
-#error "truesum's dlsym is written for x86-64"
-#endif
 
 namespace truesum::nccl {
 namespace {
@@ -64,14 +61,18 @@ extern "C"
 
 asm(R"(
   .pushsection .text
+  .p2align 4
   .globl TruesumDlsym, TruesumNewerDlsym
-  .type TruesumDlsym, @function
-  .type TruesumNewerDlsym, @function
-  .symver TruesumDlsym, dlsym@@GLIBC_2.2.5
+  .type TruesumDlsym, %function
+  .type TruesumNewerDlsym, %function
   .symver TruesumNewerDlsym, dlsym@GLIBC_2.34
+  .symver TruesumDlsym, dlsym@@)" TRUESUM_FIRST_GLIBC R"(
 TruesumDlsym:
 TruesumNewerDlsym:
   .cfi_startproc
+)"
+#ifdef __x86_64__
+    R"(
   endbr64
   push %rdi
   .cfi_adjust_cfa_offset 8
@@ -87,6 +88,27 @@ TruesumNewerDlsym:
   pop %rdi
   .cfi_adjust_cfa_offset -8
   jmp *%rax
+)"
+#else
+    R"(
+  hint 34  // This is "bti c", where branch targets are checked.
+  stp x29, x30, [sp, -32]!
+  .cfi_adjust_cfa_offset 32
+  .cfi_rel_offset x29, 0
+  .cfi_rel_offset x30, 8
+  mov x29, sp
+  stp x0, x1, [sp, 16]
+  bl TruesumChooseDlsym
+  mov x16, x0  // Only a jump through x16 or x17 may land on a function's "bti c".
+  ldp x0, x1, [sp, 16]
+  ldp x29, x30, [sp], 32
+  .cfi_restore x29
+  .cfi_restore x30
+  .cfi_adjust_cfa_offset -32
+  br x16
+)"
+#endif
+    R"(
   .cfi_endproc
   .size TruesumDlsym, . - TruesumDlsym
   .size TruesumNewerDlsym, . - TruesumNewerDlsym

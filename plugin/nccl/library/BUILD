@@ -23,6 +23,12 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "first_glibc",
+    hdrs = ["first_glibc.h"],
+    visibility = ["//tests/nccl:__pkg__"],
+)
+
 exports_files(
     ["functions.h"],
     visibility = ["//plugin/nccl/interpose:__pkg__"],

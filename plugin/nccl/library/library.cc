@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "plugin/base/log.h"
+#include "plugin/nccl/library/first_glibc.h"
 
 namespace truesum::nccl {
 namespace {
@@ -117,7 +118,7 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) Dlsym RealDlsym()
   static void* real = nullptr;
   void* address = __atomic_load_n(&real, __ATOMIC_RELAXED);
   if (address == nullptr) {
-    address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    address = dlvsym(RTLD_NEXT, "dlsym", TRUESUM_FIRST_GLIBC);
     __atomic_store_n(&real, address, __ATOMIC_RELAXED);
   }
   return reinterpret_cast<Dlsym>(address);

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "nccl.h"
+#include "plugin/nccl/library/first_glibc.h"
 
 namespace {
 
