@@ -34,8 +34,11 @@ install_arm_toolchain() {
 # of which PyPI has the static library.
 install_arm_runtime() {
   make_venv "$1" --target "$1/wheel" --platform manylinux2014_aarch64 --only-binary :all: "${@:2}"
-  mkdir "$1/cuda"
-  ln -s "$toolchain"/cuda/{bin,include,nvvm} ../wheel/nvidia/cuda_runtime/lib "$1/cuda"
+  mkdir -p "$1/cuda/lib"
+  ln -s "$toolchain"/cuda/{bin,include,nvvm} "$1/cuda"
+  # The second library is for the GPU, and must not be newer than nvlink.
+  ln -s "$1/wheel/nvidia/cuda_runtime/lib/libcudart_static.a" "$toolchain/cuda/lib/libcudadevrt.a" \
+    "$1/cuda/lib"
 }
 
 install_clang() {
