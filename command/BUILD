@@ -26,6 +26,7 @@ cc_library(
         "measure/sglang.cc",
         "measure/sides.cc",
     ] + glob(["ranks/*.cc"]),
+    copts = ["-ffp-contract=off"],  # The exact results rely on each operation's own rounding.
     deps = [
         ":gpu",
         "//:truesum",

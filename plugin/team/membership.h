@@ -94,8 +94,8 @@ class Membership {
   TypeSet anyones_types() const { return anyones_types_; }
   TypeSet everyones_types() const { return everyones_types_; }
 
-  // The ranks of each node, in the order of their GPUs' bus ids. On nodes that are built alike, GPUs
-  // at one position are then near the network adapters of one rail.
+  // The ranks of each node, in the order of their GPUs' bus ids. On nodes that are built alike,
+  // GPUs at one position are then near the network adapters of one rail.
   const std::vector<std::vector<int>>& nodes() const { return nodes_; }
   bool SameNode(int a, int b) const { return members_[a].node == members_[b].node; }
 

@@ -10,6 +10,6 @@ formats=/proc/sys/fs/binfmt_misc
 mount -t binfmt_misc none $formats
 # The first bytes are those of any 64-bit ELF file, and the last two name the processor.
 ignored=$(printf '\\x00%.0s' {1..13})
-echo ":arm:M::\\x7fELF\\x02$ignored\\xb7\\x00:\\xff\\xff\\xff\\xff\\xff$ignored\\xff\\xff:$QEMU_LD_PREFIX/qemu:" \
-  >$formats/register
+printf ':arm:M::%s:%s:%s:' '\x7fELF\x02'"$ignored"'\xb7\x00' \
+  '\xff\xff\xff\xff\xff'"$ignored"'\xff\xff' "$QEMU_LD_PREFIX/qemu" >$formats/register
 exec "${@:2}"
