@@ -3,13 +3,17 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <iostream>
 #include <memory>
 #include <optional>
+#include <random>
+#include <utility>
 
 #include "command/measure/measurement.h"
 #include "command/measure/thresholds.h"
@@ -37,7 +41,11 @@ class Benchmark {
       return 2;
     }
     out_ << Preamble(machine_, sides_->all()) << std::flush;
-    for (const Series& series : options_->series) RunSeries(series);
+    if (options_->stress_seconds > 0) {
+      Stress();
+    } else {
+      for (const Series& series : options_->series) RunSeries(series);
+    }
     Conclude();
     return faults_ == 0 ? 0 : 1;
   }
@@ -107,27 +115,72 @@ class Benchmark {
          << (options_->compact ? CompactTable(rows) : FullTable(rows, world_.size())) << std::flush;
     rows_.insert(rows_.end(), rows.begin(), rows.end());
     // After every series, so that a run that is cut short keeps what it has.
+    SaveRows();
+  }
+
+  void SaveRows() const {
     if (world_.rank() == 0 && !WriteJson(RunAsJson(*options_, machine_, sides_->all(), rows_))) {
       throw std::runtime_error(CannotWriteJson());
     }
   }
 
-  Row RunRow(const Series& series, size_t bytes) {
+  Row EmptyRow(const Series& series, size_t bytes) const {
     Row row;
     row.series = series;
     row.count = CountFor(series, bytes, world_.size());
     const size_t slices = series.collective == Collective::kReduceScatter ? world_.size() : 1;
     row.bytes = slices * row.count * Encoding::Of(series.type).bytes;
+    return row;
+  }
+
+  void AddResult(const Side& side, Row* row, const std::function<Result()>& measure) {
+    doing_ = fmt::format(" ({}, {} bytes, side {})", Title(row->series), row->bytes, side.name);
+    row->results.push_back(measure());
+    sides_->CheckHealth();
+    if (const std::string fault = FindFault(*row, row->results.back()); !fault.empty()) {
+      log_ << "truesum bench: " << fault << doing_ << '\n';
+      ++faults_;
+    }
+  }
+
+  Row RunRow(const Series& series, size_t bytes) {
+    Row row = EmptyRow(series, bytes);
     for (const Side& side : sides_->all()) {
-      doing_ = fmt::format(" ({}, {} bytes, side {})", Title(series), row.bytes, side.name);
-      row.results.push_back(Measure(*options_, world_, *device_, side, row, product_));
-      sides_->CheckHealth();
-      if (const std::string fault = FindFault(row, row.results.back()); !fault.empty()) {
-        log_ << "truesum bench: " << fault << doing_ << '\n';
-        ++faults_;
-      }
+      AddResult(side, &row,
+                [&] { return Measure(*options_, world_, *device_, side, row, product_); });
     }
     return row;
+  }
+
+  // It stops at the first fault, whose row is the only one that it keeps.
+  void Stress() {
+    constexpr int kCasesOfSeries = 32;  // A series' pattern takes a while to make.
+    std::mt19937 random(world_.AllGather(std::random_device()()).front());
+    const auto most_bytes =
+        static_cast<double>(*std::max_element(options_->sizes.begin(), options_->sizes.end()));
+    const Stopwatch stopwatch;
+    Series series;
+    int64_t cases = 0;
+    double seconds = 0;
+    for (; seconds < options_->stress_seconds && faults_ == 0; ++cases) {
+      if (cases % kCasesOfSeries == 0) {
+        series = options_->series[random() % options_->series.size()];
+        device_->Load(MakePattern(series, world_.rank(), world_.size()));
+      }
+      const double bytes = std::pow(most_bytes, std::uniform_real_distribution()(random));
+      Row row = EmptyRow(series, static_cast<size_t>(bytes));
+      const Side& side = sides_->all()[random() % sides_->all().size()];
+      AddResult(side, &row,
+                [&] { return VerifyUnderStress(*options_, world_, *device_, side, row, random); });
+      if (faults_ != 0) rows_.push_back(row);
+      const double before = std::exchange(seconds, world_.Max(stopwatch.Seconds()));
+      if (std::floor(seconds) > std::floor(before))
+        ShowProgress(
+            fmt::format("{:.0f}/{:g} s, {} cases", seconds, options_->stress_seconds, cases + 1));
+    }
+    ShowProgress("");
+    out_ << fmt::format("#\n# Drew {} cases\n", cases);
+    SaveRows();
   }
 
   void Conclude() {

@@ -138,6 +138,10 @@ void AddTimingFlags(CLI::App& app, Options& options) {
   app.add_flag("--between_products", options.between_products,
                "Time what a call adds to a graph of matrix products, which empty the caches");
   app.add_option("--repeats", options.repeats, "Timings to take the median of")->check(from_one);
+  app.add_option(
+         "--stress", options.stress_seconds,
+         "Time nothing, but verify random cases, up to the largest size, for so many seconds")
+      ->check(CLI::NonNegativeNumber);
   app.add_option("-c,--check", options.check, "Compare every element with the exact result");
   app.add_option("-T,--timeout", options.timeout_seconds, "Seconds to wait for a timing")
       ->check(from_one);
@@ -216,6 +220,9 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
   }
 
   if (options.layer()) options.check = false;
+  if (options.stress_seconds > 0 && (!options.check || options.thresholds))
+    throw UsageError(
+        "--stress verifies plain sums, and so excludes -c 0, --addends, --norm and --thresholds");
   if (options.norm_columns > 0 && app.count("--collective") == 0) collectives.Choose("all_reduce");
   if (options.between_products) options.eager = false;
   if (!options.eager && options.graph_launches == 0) {

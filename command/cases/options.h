@@ -29,6 +29,7 @@ struct Options {
   int graph_launches = 1;
   int repeats = 5;
   int timeout_seconds = 60;
+  double stress_seconds = 0;  // 0: the tables instead.
   bool eager = true;
   bool between_products = false;
   bool check = true;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "command/device/gpu.h"
@@ -95,6 +96,36 @@ class Measurement {
     return result_;
   }
 
+  Result Stress(std::mt19937& random) {
+    std::minstd_rand own(random() + world_.rank() * 7919);
+    const auto linger = [&own] {
+      if (own() % 4 == 0) std::this_thread::sleep_for(std::chrono::microseconds(1 << own() % 12));
+    };
+    const Work call = [&] {
+      linger();
+      side_.run(call_);
+    };
+    // The earlier calls leave NaN in the library's buffers, so stale data shows in the last.
+    const Work burst = [&, earlier = static_cast<int>(random() % 10)] {
+      const size_t element_bytes = Encoding::Of(call_.type).bytes;
+      device_.Poison(send_, call_.send_count * element_bytes);
+      Repeated(call, earlier)();
+      device_.Poison(call_.recv, call_.count * element_bytes);
+      device_.Fill(send_, call_.send_count);
+      call();
+    };
+    result_.side = side_.name;
+    MakeFirstCall(burst);
+    CountErrors();
+    if (auto* gpu = dynamic_cast<Gpu*>(&device_); gpu != nullptr && random() % 4 == 0) {
+      const Work replay = gpu->Capture(burst);
+      linger();
+      device_.Time(replay);
+      CountErrors();
+    }
+    return result_;
+  }
+
  private:
   void* Filled(size_t count, size_t element_bytes) {
     void* tensor = tensors_.emplace_back(device_.Allocate(count * element_bytes)).get();
@@ -154,6 +185,10 @@ class Measurement {
       device_.Poison(call_.recv, call_.count * Encoding::Of(call_.type).bytes);
     }
     work();
+    CountErrors();
+  }
+
+  void CountErrors() {
     const bool receives = call_.collective != Collective::kReduce || world_.rank() == 0;
     Errors total;
     for (const Errors& errors :
@@ -183,6 +218,12 @@ class Measurement {
 Result Measure(const Options& options, World& world, Device& device, const Side& side,
                const Row& row, const Work& product) {
   return Measurement(options, world, device, side, row, product).Take();
+}
+
+Result VerifyUnderStress(const Options& options, World& world, Device& device, const Side& side,
+                         const Row& row, std::mt19937& random) {
+  const Work no_product;
+  return Measurement(options, world, device, side, row, no_product).Stress(random);
 }
 
 std::string FindFault(const Row& row, const Result& result) {

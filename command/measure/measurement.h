@@ -3,6 +3,7 @@
 #ifndef TRUESUM_COMMAND_MEASURE_MEASUREMENT_H_
 #define TRUESUM_COMMAND_MEASURE_MEASUREMENT_H_
 
+#include <random>
 #include <string>
 
 #include "command/cases/case.h"
@@ -17,6 +18,11 @@ namespace truesum::bench {
 // comes before each call in a graph, and its time is taken off.
 Result Measure(const Options& options, World& world, Device& device, const Side& side,
                const Row& row, const Work& product);
+
+// Collective. Verifies one call that closely follows others on other data, while each rank is late
+// now and then. `random` is alike on all ranks.
+Result VerifyUnderStress(const Options& options, World& world, Device& device, const Side& side,
+                         const Row& row, std::mt19937& random);
 
 // What is wrong with a result, or nothing. An exact algorithm must have every bit right; any other
 // must at least have written numbers.

@@ -54,6 +54,7 @@ std::string RunAsJson(const Options& options, const Machine& machine,
   Json run = {{"command", options.command}, {"environment", RelevantEnvironment()},
               {"ranks", machine.ranks},     {"simulated_nodes", machine.simulated_nodes},
               {"block_cap", nullptr},       {"results", Json::array()}};
+  run["route"] = truesum_last_route();
   run["addends"] = options.addends;
   run["norm_columns"] = options.norm_columns;
   Json& hardware = run["hardware"] = {{"cpu", machine.cpu},

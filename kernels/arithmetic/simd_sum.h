@@ -87,8 +87,8 @@ class SimdSum {
   // `sums` may be `own`. With kReply, the sums replace `theirs` too. That span lies in another
   // core's cache, which is further away than the processor prefetches by itself.
   template <bool kReply>
-  TRUESUM_WIDE_VECTORS static void SumSpans(
-      const void* own, Vector* theirs, uint32_t vectors, Divisor divisor, void* sums) {
+  TRUESUM_WIDE_VECTORS static void SumSpans(const void* own, Vector* theirs, uint32_t vectors,
+                                            Divisor divisor, void* sums) {
     constexpr uint32_t kAhead = 128;
     for (uint32_t line = 0; line < kAhead && line < vectors; line += kLineVectors) {
       __builtin_prefetch(theirs + line, kReply);

@@ -2,98 +2,112 @@
 
 from __future__ import annotations
 
+import json
 import os
+import shlex
 import sys
-from typing import Any
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from truesum import library_path, native, support
+from truesum import machine
+from truesum.errors import CommandError
 from truesum.job import Job, Request
 
-# Sizes for each algorithm; the misaligned layout differs by rank.
-_FLAGS = [
-    *("--sizes", "1K,256K,8M", "--op", "all", "--layout", "staggered", "--compact"),
-    *("--iters", "2", "--warmup_iters", "0", "--repeats", "1"),
-]
-_GENERAL_FLAGS = [
-    *("--sizes", "1K,256K", "--datatype", "all", "--op", "all,scaled", "--layout", "staggered"),
-    *("--collective", "all,reduce", "--iters", "1", "--warmup_iters", "0", "--repeats", "1"),
-]
+_ONCE = "--warmup_iters 0 --repeats 1"
+# Each size has its algorithm. Aligned buffers take the specialised kernels, and the others the
+# generic ones.
+_ALGORITHMS = f"--sizes 1K,256K,8M --op all --layout aligned,staggered --compact --iters 2 {_ONCE}"
+_EVERYTHING = "--datatype all --op all,scaled --collective all,reduce"
+_TYPES = f"--sizes 1K,256K {_EVERYTHING} --layout aligned,staggered --iters 1 {_ONCE}"
+_DIRECT = f"--sizes 256K,8M --datatype bf16,fp32 --layout aligned,in_place --iters 2 {_ONCE}"
+_STRESS = f"--sizes 16M {_EVERYTHING} --layout all --data normal,gradient,cancellation --progress"
+_TIMING = "--sizes 8K,1M,32M --collective all_reduce --compact --repeats 3"
 
 
-def _link(link: dict[str, bool]) -> str:
-    if not link["peer_access"]:
-        return "none"
-    return "atomics" if link["atomics"] else "access"
+class _Step(NamedTuple):
+    title: str
+    sides: str
+    flags: str
+    quiet: bool = True
+    route: str = ""
 
 
-def _gpu_lines(inventory: dict[str, Any]) -> list[str]:
-    gpus = inventory["gpus"]
-    if not gpus:
-        return [f"GPUs: none ({inventory['why_no_gpu']})", "Peer links: none"]
-    lines = [f"GPUs (driver for CUDA {inventory['cuda_driver']}):"]
-    for ordinal, gpu in enumerate(gpus):
-        lines.append(
-            f"  {ordinal}: {gpu['name']}, sm_{gpu['capability']}, {gpu['multiprocessors']} SMs, "
-            f"{gpu['memory_bytes'] / 2**30:.0f} GiB"
-        )
-    if len(gpus) == 1:
-        return [*lines, "Peer links: none, with one GPU"]
-    lines.append("Peer links (none, peer access, or access with atomics):")
-    lines.append(" " * 4 + "".join(f"{peer:>9}" for peer in range(len(gpus))))
-    for ordinal, gpu in enumerate(gpus):
-        cells = ["-" if peer == ordinal else _link(link) for peer, link in enumerate(gpu["links"])]
-        lines.append(f"{ordinal:>4}" + "".join(f"{cell:>9}" for cell in cells))
-    return lines
-
-
-def describe(inventory: dict[str, Any]) -> str:
-    nccl = inventory["nccl"]
-    found = f"{nccl['version']} at {nccl['path']}" if nccl else f"none: {inventory['why_no_nccl']}"
-    return "\n".join(
-        [
-            f"truesum {inventory['truesum']} at {library_path()}",
-            *_gpu_lines(inventory),
-            f"NCCL: {found}",
-            "",
-            "Support table (route: reason), for the types that TRUESUM_TYPES names.",
-            "A condition that is not named does not matter.",
-            support.format_table(native.support_table()),
-        ]
-    )
-
-
-def _passes(job: Job) -> dict[str, str]:
-    """The benchmark's sides to verify, and what each stands for."""
+def _interfaces(job: Job) -> Iterator[tuple[str, str, str]]:
+    """Where sums run, and the benchmark's sides for that, on ordinary and on registered buffers."""
     if not job.gpus:
-        return {"truesum": "on the host"}
-    passes = {}
+        yield "on the host", "truesum", "api_buffers"
+        return
     # Ranks that share a GPU may be separate nodes to NCCL, which would leave peer memory untried.
-    on_one_machine = job.launch.local_ranks == job.launch.ranks
-    if not job.inventory["nccl"] or (job.shares_gpus and on_one_machine):
-        passes["api"] = "on the GPU, through the C API"
+    if not job.inventory["nccl"] or (job.shares_gpus and job.on_one_machine):
+        yield "on the GPU, through the C API", "api", "api_buffers"
     if job.inventory["nccl"]:
-        passes["truesum"] = "on the GPU, in front of NCCL"
-    return passes
+        yield "on the GPU, in front of NCCL", "truesum", "" if job.shares_gpus else "truesum_window"
 
 
-def check(request: Request) -> int:
-    # Only exact results can be verified. These also take the place of what nccl.conf says.
-    os.environ.update(TRUESUM_MODE="exact", TRUESUM_TYPES="all")
-    with Job(request, least_ranks=3) as job:
+def _steps(job: Job, stress_seconds: float, timed: bool) -> Iterator[_Step]:
+    for where, side, registered in _interfaces(job):
+        title = f"Verifying {job.launch.ranks} ranks {where}. These are not benchmark timings."
+        yield _Step(title, side, _ALGORITHMS, quiet=False)
+        yield _Step("Verifying every type, with scaled sums and reduce.", side, _TYPES)
+        if registered:
+            yield _Step("Verifying sums on registered buffers.", registered, _DIRECT)
+        # A job moves to these routes if its first choice fails to open. Only NCCL has a network.
+        for route in ("host", "network") if job.gpus and side == "truesum" else ("host",):
+            yield _Step(f"Verifying with TRUESUM_ROUTE={route}.", side, _ALGORITHMS, route=route)
+    if stress_seconds > 0:
+        title = f"Verifying random sums with uneven load {where}, for {stress_seconds:g} s."
+        sides = ",".join(filter(None, (side, registered)))
+        yield _Step(title, sides, f"{_STRESS} --stress {stress_seconds}", quiet=False)
+    if timed:
+        peer = "nccl" if job.gpus and job.inventory["nccl"] else "copy"
+        yield _Step(f"Timing beside {peer}.", f"{side},{peer}", _TIMING, quiet=False)
 
-        def say(text: str) -> None:
-            if job.launch.rank == 0:
-                print(text, flush=True)
 
-        say(describe(job.inventory))
-        for side, where in _passes(job).items():
-            say(f"\nVerifying {job.launch.ranks} ranks {where}. These are not benchmark timings.")
-            status = job.run("truesum check", ["--sides", side, *_FLAGS])
-            if status == 0:
-                say("\nVerifying every type, with scaled sums and reduce.")
-                status = job.run("truesum check", ["--sides", side, *_GENERAL_FLAGS], quiet=True)
-            if status != 0:
-                print(f"truesum: check FAILED {where}", file=sys.stderr)
+def _take(job: Job, step: _Step) -> dict[str, Any]:
+    """Runs the step, and returns its part of the report."""
+    with tempfile.TemporaryDirectory() as folder:
+        results = Path(folder, "results.json")
+        flags = ["--sides", step.sides, *shlex.split(step.flags), "--json", str(results)]
+        settings = {"TRUESUM_ROUTE": step.route} if step.route else {}
+        status = job.run("truesum check", flags, step.quiet, settings)
+        try:
+            return {"step": step.title, "status": status, **json.loads(results.read_bytes())}
+        except (OSError, ValueError):  # Only rank 0 writes it, and may have died meanwhile.
+            return {"step": step.title, "status": status}
+
+
+def _save(report: dict[str, Any], path: Path) -> None:
+    try:
+        path.write_text(json.dumps(report, indent=1) + "\n")
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}", 2) from error
+
+
+def check(request: Request, stress_seconds: float = 0, report_path: Path | None = None) -> int:
+    # Only exact results can be verified, and a sum that went to NCCL would prove nothing. These
+    # also take the place of what nccl.conf says.
+    os.environ.update(TRUESUM_MODE="exact", TRUESUM_TYPES="all", TRUESUM_STRICT="1")
+    with Job(request, ranks_on_one_device=3) as job:
+        report: dict[str, Any] = {"passed": False, "machine": job.inventory, "steps": []}
+
+        # The report is saved at each step, so that a check that is cut short keeps what it has.
+        def announce(text: str) -> None:
+            if job.launch.rank != 0:
+                return
+            if report_path is not None:
+                _save(report, report_path)
+            print(text, flush=True)
+
+        announce(machine.describe(job.inventory))
+        for step in _steps(job, stress_seconds, timed=report_path is not None):
+            announce(f"\n{step.title}")
+            report["steps"].append(_take(job, step))
+            if status := int(report["steps"][-1]["status"]):
+                announce("")
+                print(f"truesum: check FAILED at: {step.title}", file=sys.stderr)
                 return status
-        say("\ncheck passed")
+        report["passed"] = True
+        announce("\ncheck passed")
     return 0

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import re
 import signal
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import truesum
 from truesum.errors import CommandError
@@ -30,6 +32,14 @@ def _rank_count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= 64):
         raise argparse.ArgumentTypeError(f"takes a number from 1 to 64, not {text!r}")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    units = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) *([a-z]*)", text.strip().lower())
+    if match is None or match[2] not in units or float(match[1]) == 0:
+        raise argparse.ArgumentTypeError(f"takes a time such as 60s, 5min or 1h, not {text!r}")
+    return float(match[1]) * units[match[2]]
 
 
 def _add_job_flags(parser: argparse.ArgumentParser, default_ranks: str) -> None:
@@ -86,10 +96,25 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
 
     check = add("check", "describe this machine, then run and verify real reductions")
-    _add_job_flags(check, "but at least 3")
+    _add_job_flags(check, "or 3 on one GPU or the host")
+    check.add_argument(
+        "--stress",
+        type=_seconds,
+        default=0,
+        metavar="TIME",
+        help="also verify random sums with uneven load for so long, such as 60s",
+    )
+    check.add_argument(
+        "--json",
+        type=Path,
+        nargs="?",
+        const="truesum-check.json",
+        metavar="FILE",
+        help="also write a report, with a short timing (default: %(const)s)",
+    )
 
     bench = add("bench", "time truesum beside NCCL, and count misrounded elements", add_help=False)
-    _add_job_flags(bench, "but at least 2")
+    _add_job_flags(bench, "or 2 on one GPU or the host")
     bench.add_argument("-h", "--help", action="store_true", help="show this help")
     bench.set_defaults(job_help=bench.format_help())
 
@@ -136,8 +161,8 @@ def _dispatch(words: list[str]) -> int:
     settings.resolve({})
     request = job.Request(arguments.ranks, arguments.host, arguments.nccl, arguments.rendezvous)
     if arguments.name == "check":
-        return check.check(request)
-    with job.Job(request, least_ranks=2) as ranks:
+        return check.check(request, arguments.stress, arguments.json)
+    with job.Job(request, ranks_on_one_device=2) as ranks:
         return ranks.run("truesum bench", ["--progress", *flags])
 
 

@@ -64,7 +64,7 @@ def _wait(processes: Mapping[int, subprocess.Popen[bytes]]) -> int:
 class Job:
     """Inside a `with`, ranks that share a GPU have an MPS server."""
 
-    def __init__(self, request: Request, least_ranks: int) -> None:
+    def __init__(self, request: Request, ranks_on_one_device: int) -> None:
         self._environment = native.environment()
         self._flags = ["--host"] if request.host else []
         self._flags += ["--nccl", request.nccl] if request.nccl else []
@@ -78,7 +78,8 @@ class Job:
         if launch is None:
             if request.rendezvous:
                 raise CommandError("--rendezvous needs a launcher: mpirun, srun or torchrun", 2)
-            ranks = request.ranks or min(max(len(self.gpus), least_ranks), _MOST_RANKS_BY_DEFAULT)
+            usual = len(self.gpus) if len(self.gpus) > 1 else ranks_on_one_device
+            ranks = request.ranks or min(usual, _MOST_RANKS_BY_DEFAULT)
             launch = launcher.Launch(0, ranks, 0, ranks, os.urandom(8).hex())
         else:
             if request.ranks not in (None, launch.ranks):
@@ -90,6 +91,10 @@ class Job:
         self._address = request.rendezvous
         self._hides_gpus = "CUDA_VISIBLE_DEVICES" in os.environ
         self._resources = contextlib.ExitStack()
+
+    @property
+    def on_one_machine(self) -> bool:
+        return self.launch.local_ranks == self.launch.ranks
 
     @property
     def shares_gpus(self) -> bool:
@@ -115,7 +120,13 @@ class Job:
         # No rank starts CUDA before all have met, and so before the owner has started the server.
         return mps.server(self._environment, self.launch.job, self.launch.local_rank == 0)
 
-    def run(self, name: str, flags: list[str], quiet: bool = False) -> int:
+    def run(
+        self,
+        name: str,
+        flags: list[str],
+        quiet: bool = False,
+        settings: Mapping[str, str] | None = None,
+    ) -> int:
         """Runs the benchmark, and returns its exit status. `quiet` hides its tables."""
         sys.stdout.flush()
         if self._starts_all_ranks:
@@ -130,7 +141,7 @@ class Job:
                 command = [str(native.PROGRAM), *place, name, *self._flags, *flags]
                 processes[rank] = subprocess.Popen(
                     command,
-                    env=self._environment,
+                    env={**self._environment, **(settings or {})},
                     pass_fds=descriptors,
                     stdout=subprocess.DEVNULL if quiet else None,
                 )

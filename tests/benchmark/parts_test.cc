@@ -231,5 +231,31 @@ TEST(SocketWorld, GathersInRankOrderAndNamesALostRank) {
               ThrowsMessage<std::runtime_error>(HasSubstr("rank 1 is gone")));
 }
 
+TEST(Stress, CatchesASumThatUsesAnEarlierCallsData) {
+  const Options options = Parse({"--stress", "1"}, 1);
+  SocketWorld world(0, 1, {});
+  const std::unique_ptr<Device> device = MakeHostDevice();
+  const Row row = {{}, 512, 256, {}};
+  device->Load(MakePattern(row.series, 0, 1));
+  for (const bool stale : {false, true}) {
+    std::vector<char> staged(row.bytes);
+    // Even a stale copy would be right, were it not for the calls on other data.
+    device->Fill(staged.data(), row.count);
+    const auto run = [&](const Call& call) {
+      device->Copy(call.recv, stale ? staged.data() : call.send, row.bytes);
+      device->Copy(staged.data(), call.send, row.bytes);
+    };
+    const Buffers buffers = {device->Allocate(row.bytes), device->Allocate(row.bytes), false};
+    const Side side = {"copy", "", Side::Kind::kPeer, buffers, run};
+    std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): the test repeats.
+    uint64_t wrong = 0;
+    for (int draw = 0; draw < 5; ++draw) {
+      const Result result = VerifyUnderStress(options, world, *device, side, row, random);
+      wrong += result.errors.value_or(Errors()).misrounded;
+    }
+    EXPECT_EQ(wrong > 0, stale);
+  }
+}
+
 }  // namespace
 }  // namespace truesum::bench

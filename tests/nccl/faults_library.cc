@@ -6,8 +6,8 @@
 
 #include <string_view>
 
-#include "tests/nccl/faults.h"
 #include "plugin/nccl/library/first_glibc.h"
+#include "tests/nccl/faults.h"
 
 using truesum::test::Fault;
 
@@ -60,7 +60,9 @@ CUresult LookUp(const char* name, void** function, int version, cuuint64_t flags
 }
 
 using Dlsym = void* (*)(void*, const char*);
-Dlsym RealDlsym() { return reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", TRUESUM_FIRST_GLIBC)); }
+Dlsym RealDlsym() {
+  return reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", TRUESUM_FIRST_GLIBC));
+}
 #define NCCL(name) reinterpret_cast<decltype(&(name))>(RealDlsym()(RTLD_NEXT, #name))
 
 bool Fails(std::string_view function) {

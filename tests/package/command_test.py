@@ -223,8 +223,39 @@ class Check(Case):
     def test_only_the_ranks_write_a_summary(self) -> None:
         _, err = self.finish(start(TRUESUM, "check", "--host", TRUESUM_SUMMARY="text"))
         self.assertCountEqual(
-            re.findall(r"summary: (\w+ \d+)", err), 2 * ["rank 0", "rank 1", "rank 2"]
+            re.findall(r"summary: (\w+ \d+)", err), 4 * ["rank 0", "rank 1", "rank 2"]
         )
+
+    def test_reports_every_algorithm_tier_and_route(self):
+        check = start(TRUESUM, "check", "--host", "--json", "my report", TRUESUM_SUMMARY="json")
+        err = self.finish(check)[1]
+        report = json.loads(Path("my report").read_text())
+        self.assertTrue(report["passed"])
+        self.assertIn("gpus", report["machine"])
+        results = [result for step in report["steps"] for result in step["results"]]
+        self.assertEqual({result.get("misrounded", 0) for result in results}, {0})
+        algorithms = {result.get("algorithm") for result in results}
+        self.assertLessEqual({"one_shot", "two_shot", "pipeline", "direct"}, algorithms)
+        routes = " ".join(step["route"] for step in report["steps"])
+        self.assertRegex(routes, "route peer.*route host")
+        for tier in ("specialised", "generic"):
+            self.assertRegex(err, rf'{tier}": ?[1-9]')
+        self.assertEqual(list(report["steps"][-1]["sides"]), ["copy", "truesum"])
+
+    def test_stress_shows_progress_and_ends_on_all_ranks(self):
+        check = start(*MPIRUN, "2", TRUESUM, "check", "--host", "--stress", "1500ms")
+        out, err = self.finish(check)
+        self.assertRegex(err, r"progress: 1/1.5 s, [1-9]\d* cases")
+        self.assertRegex(out, r"Drew [1-9]\d* cases\n(#.*\n)*# Verified every element: OK")
+
+    def test_a_failure_is_in_the_report(self):
+        self.refusal(1, "check", "--host", "--ranks", "17", "--json")
+        report = json.loads(Path("truesum-check.json").read_text())
+        self.assertEqual([report["passed"], report["steps"][0]["status"]], [False, 1])
+
+    def test_mistakes(self):
+        self.assertIn("such as 60s", self.refusal(2, "check", "--stress", "soon"))
+        self.assertIn("cannot write no/r", self.refusal(2, "check", "--host", "--json", "no/r"))
 
     def test_faults_fail(self):
         self.assertIn("no/nccl.so", self.refusal(1, "check", "--nccl", "no/nccl.so"))

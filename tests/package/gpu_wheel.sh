@@ -38,7 +38,7 @@ torch_job() {
 }
 
 step version truesum --version
-step check timeout 60 truesum check
+step check timeout 240 truesum check --stress 5s --json
 step bench timeout 60 truesum bench --ranks 4 -e 4M -f 64 --compact -T 20 ${nccl:+--nccl "$nccl"}
 step exact torch_job exact
 step audit torch_job audit

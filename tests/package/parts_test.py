@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import truesum
-from truesum import check, launcher, mps, native, rendezvous, support
+from truesum import launcher, machine, mps, native, rendezvous, support
 from truesum.engines import common
 from truesum.errors import CommandError
 from truesum.run import with_preload
@@ -110,7 +110,7 @@ class Inventory(unittest.TestCase):
             links = [{"peer_access": level > 0, "atomics": level > 1} for level in links]
             return {**facts, "capability": capability, "links": links}
 
-        text = check.describe(
+        text = machine.describe(
             {
                 "truesum": "1.2.3",
                 "cuda_driver": "13.0",

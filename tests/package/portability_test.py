@@ -49,7 +49,10 @@ class Portability(unittest.TestCase):
         script.chmod(0o755)
         request = job.Request(ranks=3, host=True, nccl=None, rendezvous=None)
         flags = ["--sides", "truesum", "--sizes", "1K,256K,8M", "-n", "1", "--repeats", "1"]
-        with job.Job(request, least_ranks=3) as ranks, mock.patch.object(native, "PROGRAM", script):
+        with (
+            job.Job(request, ranks_on_one_device=3) as ranks,
+            mock.patch.object(native, "PROGRAM", script),
+        ):
             self.assertEqual(ranks.run("truesum bench", flags), 0)
         self.assertIn("Verified every element: OK", Path("old_rank.txt").read_text())
 
