@@ -1,5 +1,6 @@
 #include "plugin/nccl/network/network_watch.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "plugin/base/log.h"
@@ -17,7 +18,8 @@ Word Acquire(const Word& word) {
 bool SameCall(const Signature& a, const Signature& b) { return memcmp(&a, &b, sizeof a) == 0; }
 
 // A leader is late if any rank of its node is.
-std::string Suspects(const Rails::Node& node) {
+std::string Suspects(Rails::Node node) {
+  std::sort(node.begin(), node.end());
   std::string text = node.size() == 1 ? "rank" : "one of ranks";
   for (const int rank : node) text += fmt::format("{} {}", rank == node[0] ? "" : ",", rank);
   return text;
