@@ -7,7 +7,10 @@
 
 #include "kernels/arithmetic/formats.h"
 #include "kernels/machine/machine.h"
+
+#ifndef __CUDACC__
 #include "kernels/machine/wide_vectors.h"
+#endif
 
 namespace truesum {
 
