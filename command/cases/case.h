@@ -110,6 +110,7 @@ struct Result {
   std::optional<double> eager_us;
   std::optional<double> host_us;
   std::optional<Errors> errors;  // Over all ranks; the worse of the eager and the graph run.
+  bool specialised = false;      // Whether this rank's kernel was.
 };
 
 struct Row {

@@ -137,6 +137,7 @@ class Measurement {
     const Witness witness;
     device_.Time(call);
     result_.algorithm = witness.Algorithm();
+    result_.specialised = witness.SawSpecialisedKernel();
     const bool expected = side_.kind == Side::Kind::kTruesum;
     if (result_.algorithm.empty() == expected) {
       throw std::runtime_error(fmt::format("by its counters, truesum {} the call of side {}",

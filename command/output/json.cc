@@ -35,7 +35,10 @@ Json ToJson(const Row& row, const Result& result) {
                {"count", row.count},
                {"side", result.side},
                {"iterations", result.iterations}};
-  if (!result.algorithm.empty()) json["algorithm"] = result.algorithm;
+  if (!result.algorithm.empty()) {
+    json["algorithm"] = result.algorithm;
+    json["specialised"] = result.specialised;
+  }
   if (result.graph_us) json["graph_us"] = *result.graph_us;
   if (result.eager_us) json["eager_us"] = *result.eager_us;
   if (result.host_us) json["host_us"] = *result.host_us;

@@ -99,7 +99,7 @@ void Team::CheckHealth() const { Check(truesum_team_status(team_.get())); }
 
 void Team::Abort() const { truesum_team_abort(team_.get()); }
 
-Witness::Witness() {
+Witness::Witness() : specialised_before_(Calls("specialised")) {
   for (const auto& [name, exact] : kAlgorithms) calls_before_[name] = Calls(name);
 }
 
@@ -109,6 +109,8 @@ std::string Witness::Algorithm() const {
   }
   return {};
 }
+
+bool Witness::SawSpecialisedKernel() const { return Calls("specialised") > specialised_before_; }
 
 bool IsExact(const std::string& algorithm) {
   return kAlgorithms.count(algorithm) != 0 && kAlgorithms.at(algorithm);

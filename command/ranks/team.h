@@ -42,9 +42,11 @@ class Witness {
 
   // An algorithm, or "forwarded", or nothing if truesum saw no call.
   std::string Algorithm() const;
+  bool SawSpecialisedKernel() const;
 
  private:
   std::map<std::string, uint64_t> calls_before_;
+  uint64_t specialised_before_;
 };
 
 bool IsExact(const std::string& algorithm);

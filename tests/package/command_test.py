@@ -227,8 +227,7 @@ class Check(Case):
         )
 
     def test_reports_every_algorithm_tier_and_route(self):
-        check = start(TRUESUM, "check", "--host", "--json", "my report", TRUESUM_SUMMARY="json")
-        err = self.finish(check)[1]
+        self.output(TRUESUM, "check", "--host", "--json", "my report")
         report = json.loads(Path("my report").read_text())
         self.assertTrue(report["passed"])
         self.assertIn("gpus", report["machine"])
@@ -238,8 +237,7 @@ class Check(Case):
         self.assertLessEqual({"one_shot", "two_shot", "pipeline", "direct"}, algorithms)
         routes = " ".join(step["route"] for step in report["steps"])
         self.assertRegex(routes, "route peer.*route host")
-        for tier in ("specialised", "generic"):
-            self.assertRegex(err, rf'{tier}": ?[1-9]')
+        self.assertLessEqual({False, True}, {result.get("specialised") for result in results})
         self.assertEqual(list(report["steps"][-1]["sides"]), ["copy", "truesum"])
 
     def test_stress_shows_progress_and_ends_on_all_ranks(self):
