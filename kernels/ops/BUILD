@@ -39,6 +39,7 @@ cc_library(
     srcs = [
         "double_sum.h",
         "host_index_add.cc",
+        "host_radix.h",
         "host_sort.cc",
     ],
     hdrs = ["host.h"],

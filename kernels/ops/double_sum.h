@@ -7,10 +7,11 @@
 #include <algorithm>
 
 #include "kernels/arithmetic/formats.h"
+#include "kernels/machine/machine.h"
 
 namespace truesum::ops {
 
-inline int BitWidth(uint64_t number) { return number == 0 ? 0 : 64 - __builtin_clzll(number); }
+inline int BitWidth(uint64_t number) { return number == 0 ? 0 : 64 - CountLeadingZeros(number); }
 
 template <class Format>
 struct DoubleSum {

@@ -2,7 +2,6 @@
 // in fp64. That is exact unless a sum's addends span too many bits, and then integers repeat it.
 
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
 #include "kernels/arithmetic/integer_sum.h"
@@ -10,6 +9,7 @@
 #include "kernels/machine/wide_vectors.h"
 #include "kernels/ops/double_sum.h"
 #include "kernels/ops/host.h"
+#include "kernels/ops/host_radix.h"
 
 namespace truesum::ops {
 namespace {
@@ -26,7 +26,11 @@ void AddAtomically(const IndexAddJob& job) {
 }
 
 struct Addend {
-  uint32_t target_row;  // These are its lowest 32 bits.
+  int64_t TargetRow(const IndexAddJob& job) const {
+    return job.target_rows >> 32 == 0 ? low_bits_of_index : job.index[source_row];
+  }
+
+  uint32_t low_bits_of_index;
   uint32_t source_row;
 };
 
@@ -41,19 +45,12 @@ std::vector<Addend> SortByIndex(const IndexAddJob& job, Wanted wanted) {
   }
   const int bits = BitWidth(job.target_rows - 1);
   if (bits == 0) return addends;
-  const auto passes = DivideUp(bits, std::clamp(BitWidth(addends.size()), 4, 11));
+  const auto passes = DivideUp(bits, std::clamp(BitWidth(addends.size()), 4, kMostDigitBits));
   const auto digit_bits = static_cast<int>(DivideUp(bits, passes));
   std::vector<Addend> sorted(addends.size());
-  std::vector<uint32_t> next;
+  const auto key_of = [&](const Addend& addend) { return addend.TargetRow(job); };
   for (int shift = 0; shift < bits; shift += digit_bits) {
-    const auto digit = [&](const Addend& addend) {
-      const int64_t row = bits <= 32 ? addend.target_row : job.index[addend.source_row];
-      return row >> shift & ((1 << digit_bits) - 1);
-    };
-    next.assign(1 << digit_bits, 0);
-    for (const Addend& addend : addends) ++next[digit(addend)];
-    std::exclusive_scan(next.begin(), next.end(), next.begin(), 0U);
-    for (const Addend& addend : addends) sorted[next[digit(addend)]++] = addend;
+    SortByDigit(addends.data(), addends.size(), key_of, shift, digit_bits, sorted.data());
     addends.swap(sorted);
   }
   return addends;
@@ -119,14 +116,11 @@ class Strip {
 template <class Format, int64_t kColumns = 0>
 void AddGroups(const IndexAddJob& job, const std::vector<Addend>& addends) {
   const int64_t columns = kColumns != 0 ? kColumns : job.columns;
-  const auto row_of = [&](const Addend& addend) -> int64_t {
-    return job.target_rows >> 32 == 0 ? addend.target_row : job.index[addend.source_row];
-  };
   Strip<Format> strip;
   const Addend* last = addends.data() + addends.size();
   for (const Addend *first = addends.data(), *end = first; first != last; first = end) {
-    const int64_t row = row_of(*first);
-    while (end != last && row_of(*end) == row) ++end;
+    const int64_t row = first->TargetRow(job);
+    while (end != last && end->TargetRow(job) == row) ++end;
     for (int64_t column = 0; column < columns; column += Strip<Format>::kColumns) {
       strip.Sum(first, end, job.source + column, columns,
                 std::min(Strip<Format>::kColumns, columns - column),

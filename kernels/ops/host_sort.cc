@@ -3,11 +3,11 @@
 // and later elements must beat the worst of those. So time is linear, and memory follows k.
 
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
 #include "kernels/machine/wide_vectors.h"
 #include "kernels/ops/host.h"
+#include "kernels/ops/host_radix.h"
 
 namespace truesum::ops {
 namespace {
@@ -25,8 +25,9 @@ class RowSorter {
     if (count_ <= kFewItems) {
       SortByRanking();
     } else {
-      SortByByte(items_.data(), kKeyShift, spare_.data());
-      SortByByte(spare_.data(), kKeyShift + 8, items_.data());
+      const auto key_of = [](Item item) { return item >> kKeyShift; };
+      SortByDigit(items_.data(), count_, key_of, /*shift=*/0, /*bits=*/8, spare_.data());
+      SortByDigit(spare_.data(), count_, key_of, /*shift=*/8, /*bits=*/8, items_.data());
     }
     const int64_t first = row * job_.kept;
     for (size_t i = 0; i < job_.kept; ++i) {
@@ -105,14 +106,6 @@ class RowSorter {
       spare_[place] = items_[i];
     }
     items_.swap(spare_);
-  }
-
-  void SortByByte(const Item* from, int shift, Item* to) const {
-    uint32_t next[256] = {};
-    for (size_t i = 0; i < count_; ++i) ++next[from[i] >> shift & 0xFF];
-    std::exclusive_scan(std::begin(next), std::end(next), next, 0U);
-    for (const Item* end = from + count_; from != end; ++from)
-      to[next[*from >> shift & 0xFF]++] = *from;
   }
 
   const SortJob job_;
