@@ -6,6 +6,8 @@ set -euo pipefail
 prefix=$(realpath "$1")
 shift
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../.."
+source tools/setup/install.sh
+source tools/setup/toolchain.sh
 
 bazel=(tools/bazel)
 set -- --config=all_archs ${STAGE_ARCHS:+"--//third_party/cuda:archs=$STAGE_ARCHS"} "$@"
@@ -22,9 +24,7 @@ fi
 built=$("${bazel[@]}" info "$@" bazel-bin)
 
 strip=(--strip)
-if [[ " $* " =~ \ --config[=\ ]aarch64\  ]]; then
-  source tools/setup/install.sh
-  source tools/setup/toolchain.sh
+if has_config aarch64 "$@"; then
   strip+=(--strip-program="$arm_toolchain/bin/$arm_target-strip")
 fi
 install -D "${strip[@]}" -t "$prefix/lib" "$built"/libtruesum{,_ops}.so

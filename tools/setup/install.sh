@@ -13,6 +13,9 @@ die() {
   exit 1
 }
 
+# Usage: has_config NAME BAZEL_ARGUMENT...
+has_config() { [[ " ${*:2} " =~ \ --config[=\ ]$1\  ]]; }
+
 # Usage: apt_get ARGUMENT...
 # Scripts that run side by side take turns, as apt would refuse the second.
 apt_get() {
