@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <cstdlib>
@@ -156,8 +155,7 @@ class Benchmark {
   void Stress() {
     constexpr int kCasesOfSeries = 32;  // A series' pattern takes a while to make.
     std::mt19937 random(world_.AllGather(std::random_device()()).front());
-    const auto most_bytes =
-        static_cast<double>(*std::max_element(options_->sizes.begin(), options_->sizes.end()));
+    const auto most_bytes = static_cast<double>(options_->largest_size());
     const Stopwatch stopwatch;
     Series series;
     int64_t cases = 0;

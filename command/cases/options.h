@@ -41,6 +41,7 @@ struct Options {
   std::string sglang = "libsglang.so";
   std::string json_path;
 
+  size_t largest_size() const { return *std::max_element(sizes.begin(), sizes.end()); }
   bool layer() const { return addends > 1 || norm_columns > 0; }
   bool all_plain() const {
     return std::all_of(series.begin(), series.end(), [](const Series& one) { return one.plain(); });

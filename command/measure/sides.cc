@@ -31,8 +31,7 @@ const std::map<std::string, TeamRecipe> kTeamSides = {
 }
 
 size_t BufferBytes(const Options& options, int ranks) {
-  const size_t largest = *std::max_element(options.sizes.begin(), options.sizes.end());
-  return std::max(largest, ranks * sizeof(float)) * options.addends +
+  return std::max(options.largest_size(), ranks * sizeof(float)) * options.addends +
          kSlackElements * sizeof(float);
 }
 

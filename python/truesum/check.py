@@ -47,7 +47,8 @@ def _interfaces(job: Job) -> Iterator[tuple[str, str, str]]:
 
 
 def _steps(job: Job, stress_seconds: float, timed: bool) -> Iterator[_Step]:
-    for where, side, registered in _interfaces(job):
+    interfaces = list(_interfaces(job))
+    for where, side, registered in interfaces:
         title = f"Verifying {job.launch.ranks} ranks {where}. These are not benchmark timings."
         yield _Step(title, side, _ALGORITHMS, quiet=False)
         yield _Step("Verifying every type, with scaled sums and reduce.", side, _TYPES)
@@ -56,6 +57,8 @@ def _steps(job: Job, stress_seconds: float, timed: bool) -> Iterator[_Step]:
         # A job moves to these routes if its first choice fails to open. Only NCCL has a network.
         for route in ("host", "network") if job.gpus and side == "truesum" else ("host",):
             yield _Step(f"Verifying with TRUESUM_ROUTE={route}.", side, _ALGORITHMS, route=route)
+    # The last is NCCL's, if there is one, and so what jobs call.
+    where, side, registered = interfaces[-1]
     if stress_seconds > 0:
         title = f"Verifying random sums with uneven load {where}, for {stress_seconds:g} s."
         sides = ",".join(filter(None, (side, registered)))

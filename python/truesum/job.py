@@ -81,20 +81,19 @@ class Job:
             usual = len(self.gpus) if len(self.gpus) > 1 else ranks_on_one_device
             ranks = request.ranks or min(usual, _MOST_RANKS_BY_DEFAULT)
             launch = launcher.Launch(0, ranks, 0, ranks, os.urandom(8).hex())
-        else:
-            if request.ranks not in (None, launch.ranks):
-                message = f"--ranks is {request.ranks}, but the launcher started {launch.ranks}"
-                raise CommandError(message, 2)
-            if launch.local_ranks < launch.ranks and not request.rendezvous:
-                raise CommandError("ranks on several machines need --rendezvous HOST:PORT", 2)
+        elif request.ranks not in (None, launch.ranks):
+            message = f"--ranks is {request.ranks}, but the launcher started {launch.ranks}"
+            raise CommandError(message, 2)
         self.launch = launch
+        if not self.on_one_machine and not request.rendezvous:
+            raise CommandError("ranks on several machines need --rendezvous HOST:PORT", 2)
         self._address = request.rendezvous
         self._hides_gpus = "CUDA_VISIBLE_DEVICES" in os.environ
         self._resources = contextlib.ExitStack()
 
     @property
     def on_one_machine(self) -> bool:
-        return self.launch.local_ranks == self.launch.ranks
+        return self.launch.local_ranks >= self.launch.ranks
 
     @property
     def shares_gpus(self) -> bool:

@@ -1,14 +1,13 @@
 """Times truesum's operators on the CPU beside PyTorch's on one thread, and prints a table.
 
-It needs PyTorch and the truesum package. Each time is the least of 5 eager calls. --draws adds
-cases of seeded shapes, dims, types and data, and prints the ten worst.
+It needs PyTorch and the truesum package. Each time is the least of 5 eager calls. --draws times
+cases of seeded shapes, dims, types and data instead, and prints the ten worst.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
-import itertools
 import math
 import random
 import timeit
@@ -97,8 +96,8 @@ def main() -> None:
     drawn = [draw(choices) for _ in range(options.draws)]
     # Under this size the time is Python's.
     drawn = [case for case in drawn if math.prod(case.shape) >= 2**14]
-    results = sorted(map(measure, drawn), reverse=True) if drawn else map(measure, CASES)
-    for _, row in itertools.islice(results, 10):
+    results = sorted(map(measure, drawn), reverse=True)[:10] if drawn else map(measure, CASES)
+    for _, row in results:
         print(row, flush=True)
 
 

@@ -12,7 +12,10 @@ from truesum.torch.checks import TYPES, check_16_bits, refuse_tangents
 from truesum.torch.custom_ops import Gradient, call, define
 from truesum.torch.launch import launch
 
-_FEW = 8
+# A target with over so many rows for each index is not copied whole.
+_SPARSE_ROWS_PER_INDEX = 8
+# On the CPU, adding to so many slices in turn is quicker than transposing them.
+_MOST_SLICES = 8
 
 
 def index_add_(
@@ -75,7 +78,7 @@ def _add_through_copy(
 ) -> None:
     """Only the named rows go back from the copy, in which they lie at `slots`."""
     index = slots = index.long().contiguous()
-    if _FEW * len(index) < target.size(dim):
+    if _SPARSE_ROWS_PER_INDEX * len(index) < target.size(dim):
         named = index.sort().values
         slots = torch.searchsorted(named, index)
         rows = _add_to_copy(target.index_select(dim, named), dim, slots, source, atomic)
@@ -92,7 +95,7 @@ def _add_in_place(target: Tensor, dim: int, index: Tensor, source: Tensor, atomi
     view = target.movedim(dim, 0)
     if view.is_contiguous():
         _add_rows(view, dim, index, source, atomic)
-    elif target.is_cpu and target.is_contiguous() and len(target) <= _FEW:
+    elif target.is_cpu and target.is_contiguous() and len(target) <= _MOST_SLICES:
         # The clone keeps the source's values, should it overlap the target.
         for part, addends in zip(target, source.clone()):
             _add_in_place(part, dim % target.dim() - 1, index, addends, atomic)
