@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <cstdlib>
@@ -172,9 +173,10 @@ class Benchmark {
                 [&] { return VerifyUnderStress(*options_, world_, *device_, side, row, random); });
       if (faults_ != 0) rows_.push_back(row);
       const double before = std::exchange(seconds, world_.Max(stopwatch.Seconds()));
-      if (std::floor(seconds) > std::floor(before))
+      const double shown = std::floor(std::min(seconds, options_->stress_seconds));
+      if (shown > before)
         ShowProgress(
-            fmt::format("{:.0f}/{:g} s, {} cases", seconds, options_->stress_seconds, cases + 1));
+            fmt::format("{:.0f}/{:g} s, {} cases", shown, options_->stress_seconds, cases + 1));
     }
     ShowProgress("");
     out_ << fmt::format("#\n# Drew {} cases\n", cases);
