@@ -151,9 +151,9 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 //   forwarded, audited                    reductions of TRUESUM_TYPES that NCCL computed; those of
 //                                         them sampled
 //   not_chosen                            sums that NCCL computed as TRUESUM_TYPES lacks their type
+//   overflow                              messages between nodes that were too short, and the excess
 // or "bytes.sent" and "bytes.sent_between_nodes" (data handed to NCCL as the transport), or
-// "bytes.scratch" (held now), or "elements.inexact" (sums of compact mode that this process could
-// not make exact).
+// "bytes.scratch" (held now).
 truesum_status truesum_counter(const char* name, uint64_t* value);
 
 // Reads the settings as truesum_team_create would, with `settings` as in truesum_options, and gives

@@ -44,6 +44,11 @@ struct Compensated {
     errors.Add(error);
   }
 
+  TRUESUM_INLINE void Add(const Compensated& other) {
+    Add(other.head);
+    errors.Add(other.errors);
+  }
+
   float head;
   Bounds errors;
 };

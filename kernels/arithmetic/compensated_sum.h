@@ -17,6 +17,9 @@ class CompensatedSum {
     for (int i = 0; i < 4; ++i) sums_[i] = {FloatOfBits(first.words[i]), {0, 0}};
   }
 
+  TRUESUM_INLINE explicit CompensatedSum(const Compensated* sums)
+      : sums_{sums[0], sums[1], sums[2], sums[3]} {}
+
   TRUESUM_INLINE_ON_GPU void Add(const Vector& v) {
     TRUESUM_UNROLL
     for (int i = 0; i < 4; ++i) sums_[i].Add(FloatOfBits(v.words[i]));

@@ -15,6 +15,7 @@ CODE = {
 
 cc_library(
     name = "job",
+    hdrs = ["several.h"],
     deps = [
         "//kernels/local:job",
         "//kernels/machine:default_rounding",
@@ -29,6 +30,7 @@ cc_library(
         "entries.h",
         "instantiate.h",
     ],
+    visibility = ["//tests/kernels:__pkg__"],
     deps = [
         ":job",
         "//kernels/protocol",

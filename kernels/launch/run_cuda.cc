@@ -4,6 +4,10 @@
 
 namespace truesum {
 
+static const void* EntryFor(const NetworkJob& job, bool several) {
+  return NetworkEntry<Backend::kCuda>(job.stage, job.row.kind, job.node.operation.type, several);
+}
+
 cudaError_t LoadKernels(KernelFacts* facts) {
   cudaFuncAttributes attributes = {};
   cudaError_t error = cudaSuccess;
@@ -21,8 +25,11 @@ cudaError_t LoadKernels(KernelFacts* facts) {
   using Stage = NetworkJob::Stage;
   for (int type = 0; type < kTypeCount; ++type) {
     load(LocalEntry<Backend::kCuda>(static_cast<Type>(type)));
-    for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather})
-      load(NetworkEntry<Backend::kCuda>(stage, static_cast<Type>(type)));
+    for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather}) {
+      for (const RowKind kind : {RowKind::kAddends, RowKind::kCoded})
+{ for (const bool several : {false, true})
+      load(NetworkEntry<Backend::kCuda>(stage, kind, static_cast<Type>(type), several)); }
+}
   }
   facts->native_atomics = attributes.ptxVersion >= 90;
   return error;
@@ -36,8 +43,26 @@ cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream) {
 
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {
   options.overlap = false;
-  return LaunchKernel(NetworkEntry<Backend::kCuda>(job.stage, job.node.operation.type), &job,
+  return LaunchKernel(EntryFor(job, false), &job,
                       job.node.blocks, kBlockThreads, options, stream);
+}
+
+std::vector<Several<NetworkJob>> Bundle(const std::vector<NetworkJob>& jobs) {
+  std::vector<Several<NetworkJob>> bundles;
+  const NetworkJob* before = nullptr;
+  for (const NetworkJob& job : jobs) {
+    const bool alike = before != nullptr && before->node.blocks == 1 && job.node.blocks == 1 &&
+                       EntryFor(*before, true) == EntryFor(job, true);
+    if (!alike || !bundles.back().Add(*before, job)) bundles.emplace_back(job);
+    before = &job;
+  }
+  return bundles;
+}
+
+cudaError_t Launch(const Several<NetworkJob>& jobs, LaunchOptions options, cudaStream_t stream) {
+  if (!jobs.has_several()) return Launch(jobs.first(), options, stream);
+  options.overlap = false;
+  return LaunchKernel(EntryFor(jobs.first(), true), &jobs, 1, kBlockThreads, options, stream);
 }
 
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream) {

@@ -5,6 +5,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <vector>
+
+#include "kernels/launch/several.h"
 #include "kernels/local/local_job.h"
 #include "kernels/network/network_job.h"
 #include "kernels/norm/norm_cuda.h"
@@ -24,6 +27,9 @@ cudaError_t LoadKernels(KernelFacts* facts);
 cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream);
 // Such a launch never overlaps.
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream);
+// Puts jobs together that follow each other, and that one block of the same kernel runs.
+std::vector<Several<NetworkJob>> Bundle(const std::vector<NetworkJob>& jobs);
+cudaError_t Launch(const Several<NetworkJob>& jobs, LaunchOptions options, cudaStream_t stream);
 cudaError_t Launch(const LocalJob& job, int max_blocks, cudaStream_t stream);
 
 }  // namespace truesum

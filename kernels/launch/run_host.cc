@@ -16,7 +16,7 @@ void Call(const void* entry, const void* job) {
 void RunOnHost(const Job& job) { Call(FindEntry<Backend::kHost>(job), &job); }
 
 void RunOnHost(const NetworkJob& job) {
-  Call(NetworkEntry<Backend::kHost>(job.stage, job.node.operation.type), &job);
+  Call(NetworkEntry<Backend::kHost>(job.stage, job.row.kind, job.node.operation.type), &job);
 }
 
 void RunOnHost(const LocalJob& job) { Call(LocalEntry<Backend::kHost>(job.sum.type), &job); }

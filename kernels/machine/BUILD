@@ -32,6 +32,7 @@ cc_library(
 cc_library(
     name = "machine",
     hdrs = [
+        "lanes.h",
         "machine.h",
         "rounding.h",
         "warps.h",

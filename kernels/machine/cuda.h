@@ -33,6 +33,9 @@ struct Block {
   // The same threads, doing the work of another block.
   TRUESUM_INLINE Block InPlaceOf(int other) const { return {other, blocks, thread, threads}; }
 
+  // The same threads, doing the work of the whole grid.
+  TRUESUM_INLINE Block Alone() const { return {0, 1, thread, threads}; }
+
   // The block without its last warp, whose threads then have numbers past the end.
   TRUESUM_INLINE Block Workers() const { return {index, blocks, thread, threads - kWarpThreads}; }
 

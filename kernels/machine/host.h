@@ -24,6 +24,7 @@ struct Block {
   static int Warp() { return 0; }
   static int Warps() { return 1; }
   static Block InPlaceOf(int /*other*/) { return {}; }
+  static Block Alone() { return {}; }
   static Block Workers() { return {}; }
   static Block LastWarp() { return {}; }
   static bool HasThisThread() { return true; }

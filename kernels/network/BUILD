@@ -1,10 +1,16 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//kernels/launch:__pkg__"])
+package(default_visibility = [
+    "//kernels/launch:__pkg__",
+    "//tests/kernels:__pkg__",
+])
 
 cc_library(
     name = "job",
-    hdrs = ["network_job.h"],
+    hdrs = [
+        "code.h",
+        "network_job.h",
+    ],
     deps = ["//kernels/protocol:job"],
 )
 

@@ -20,7 +20,7 @@ struct Gather {
     };
     const bool exchanged = ExchangeInNode(job, [&] {
       if (job.node.ranks == 1) return;
-      CopyItems(ItemsOf(job, job.position), own, [&](uint32_t item, const Vector& v) {
+      CopyItems(Block::Mine(), ItemsOf(job, job.position), own, [&](uint32_t item, const Vector& v) {
         StoreAnyStaging(job.node.staging[0] + item, v);
       });
     });
@@ -30,12 +30,12 @@ struct Gather {
         if (!exchanged) return nan;
         return d == 0 ? own(item) : LoadAnyStaging(job.node.staging[d] + item);
       };
-      CopyItems(ItemsOf(job, leader), load, [&](uint32_t item, const Vector& v) {
+      CopyItems(Block::Mine(), ItemsOf(job, leader), load, [&](uint32_t item, const Vector& v) {
         const int turn = job.first_turns[leader] + static_cast<int>(item / vectors);
         StoreResult(job.node.sum(), OffsetOf(job, turn, item % vectors), v);
       });
     }
-    if (Block::Mine().index == 0 && Block::Mine().thread == 0) Count(job, &Counts::ended);
+    if (Block::Mine().index == 0 && Block::Mine().thread == 0 && job.last) Count(job, &Counts::ended);
   }
 };
 

@@ -13,6 +13,7 @@
 #ifndef TRUESUM_KERNELS_NETWORK_NETWORK_JOB_H_
 #define TRUESUM_KERNELS_NETWORK_NETWORK_JOB_H_
 
+#include "kernels/network/code.h"
 #include "kernels/protocol/job.h"
 
 namespace truesum {
@@ -20,11 +21,7 @@ namespace truesum {
 enum class RowKind : uint8_t {
   kAddends,   // A row holds one rank's elements as they are.
   kNodeSums,  // A row holds a node's sums in fp32.
-  // The same for a 16-bit type, followed by a byte for each vector and by spare room. The byte has
-  // a bit for each hard element, whose sum may not be exact. While the room lasts, a hard element
-  // has an entry there with the node's addends, and its fp32 is a NaN that holds the entry's
-  // number.
-  kCompact,
+  kCoded,     // A row holds a node's exact sums; see code.h.
 };
 
 constexpr uint32_t kNumbered = 1U << 31;
@@ -34,28 +31,34 @@ struct alignas(16) RowHeader {
   Signature signature;
   uint32_t number;  // The piece's, with kNumbered set. It is 0 if the leader has given up.
   int32_t leader;
-  float scalar;   // In a row of addends, that of their rank.
-  uint32_t hard;  // So many elements are.
+  // In a row of addends, this is that of their rank. Coded sums also count so many times.
+  float scalar;
+  uint32_t overflow_words;
 };
 
 struct RowLayout {
-  // This makes the spare room about 4% of the elements for a node of 8, and a row 19% longer.
-  static constexpr int kSpareBytesPerVector = 5;
-
   RowKind kind;
   int element_bytes;
-  int entry_elements;  // The largest node has so many ranks.
-  uint32_t vectors;    // Of a slice.
+  int bits;          // A coded row has so many for each element.
+  uint32_t vectors;  // Of a slice. A coded one is whole runs.
 
+  constexpr int64_t elements() const { return int64_t{vectors} * kVectorBytes / element_bytes; }
   constexpr int64_t data_bytes() const {
-    return vectors * int64_t{sizeof(Vector)} * (kind == RowKind::kAddends ? 1 : 4 / element_bytes);
+    if (kind == RowKind::kCoded) return elements() * bits / 8 + spare_bytes();
+    return elements() * (kind == RowKind::kAddends ? element_bytes : 4);
   }
-  constexpr int64_t marks_offset() const { return int64_t{sizeof(RowHeader)} + data_bytes(); }
-  constexpr int64_t entries_offset() const { return marks_offset() + RoundUp(vectors, 2); }
-  constexpr uint32_t room() const { return vectors * kSpareBytesPerVector / (2 * entry_elements); }
-  constexpr int64_t bytes() const {
-    if (kind != RowKind::kCompact) return marks_offset();
-    return RoundUp(entries_offset() + int64_t{room()} * entry_elements * 2, sizeof(Vector));
+  constexpr int64_t bytes() const { return int64_t{sizeof(RowHeader)} + data_bytes(); }
+
+  // The rest is for coded rows.
+  constexpr uint32_t runs() const { return vectors / RunVectors(element_bytes); }
+  constexpr uint32_t index_words() const { return runs() * sizeof(RunEntry) / 4; }
+  // The sums of a short row vary more, so one of under 256 runs has up to 4 KiB to spare.
+  constexpr uint32_t spare_bytes() const {
+    return runs() < 256 ? std::min(128 + 192 * runs(), 16 * (256 - runs())) : 0;
+  }
+  constexpr uint32_t room_words() const { return data_bytes() / 4 - index_words(); }
+  constexpr int64_t most_overflow_bytes(int members) const {
+    return runs() * LongestRunBytes(element_bytes, members);
   }
 };
 
@@ -67,12 +70,17 @@ struct Counts {
 };
 
 // The start of the route's scratch.
-struct NetworkState {
+struct alignas(128) NetworkState {
   Counts counts;
   uint32_t blocks_arrived;
   uint32_t troubled;
-  uint32_t hard[kMaxAddends];   // It goes by client, and is 0 between kernels.
+  // These go by client, and are 0 between kernels.
+  struct Words {
+    uint32_t all;
+    uint32_t overflow;
+  } coded_words[kMaxAddends];
   int32_t owners[kMaxAddends];  // The rank of each turn.
+  char greetings[kMaxAddends + 1];  // Set-up sends the last of these, and receives the others.
   Control control;              // For a rank that is alone in its node.
 };
 
@@ -80,7 +88,6 @@ struct NetworkState {
 struct Progress {
   uint32_t stop;  // The host sets this before it aborts any transfer.
   Counts counts;
-  uint64_t inexact;  // So many elements of compact calls got the result of fp32 node sums.
   // Where the rows of the latest pieces arrive. There is one for each half of the scratch.
   struct Awaited {
     const char* rows;
@@ -91,6 +98,30 @@ struct Progress {
   uint32_t troubled;  // Once this is set, the next two differ, or the second has given up.
   Signature mine;
   RowHeader theirs;
+};
+
+// Host memory, through which a kernel asks the host to carry overflow.
+struct Mailbox {
+  static constexpr uint32_t kMostBytes = 256 << 10;
+
+  struct Request {
+    enum class Kind : uint8_t {
+      kSend,
+      kFlush,  // The answer says that all that was sent has arrived.
+      kFetch,
+    } kind;
+    Type type;
+    int32_t peer;
+    uint32_t number;  // The piece's.
+    uint32_t offset;  // The bytes lie so far into the row's overflow.
+    uint32_t bytes;
+    int32_t needed_bits;  // In a flush, so many for each element would have held all rows.
+  };
+
+  uint32_t asked;  // This counts the requests, and the next those that have been carried out.
+  uint32_t answered;
+  Request request;
+  Vector data[kMostBytes / kVectorBytes];
 };
 
 struct NetworkJob {
@@ -118,10 +149,12 @@ struct NetworkJob {
   int first_own_row;
   char* sums;  // Each client's, `sums_stride` apart. It is null unless the sums travel.
   int64_t sums_stride;
+  char* overflow;  // During a kernel, that of each of its coded rows is here.
+  int64_t overflow_stride;
+  Mailbox* mailbox;
 
   Progress::Awaited* awaited;  // It is null unless this is the first piece of its messages.
   bool last;                   // No stage of this piece follows.
-  bool strict;                 // An inexact element becomes NaN.
   NetworkState* state;
   Progress* progress;
 };

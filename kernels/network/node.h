@@ -28,18 +28,41 @@ TRUESUM_INLINE int64_t OffsetOf(const NetworkJob& job, int turn, uint32_t vector
   return job.first + turn * job.turn_step + int64_t{vector} * kVectorBytes;
 }
 
+TRUESUM_INLINE const RowHeader& IncomingHeader(const NetworkJob& job, int n) {
+  return *reinterpret_cast<const RowHeader*>(job.incoming + n * job.stride);
+}
+
+// Returns where the sums go that lie so many bytes into this rank's slice.
+TRUESUM_INLINE Cursor<> SumAt(const NetworkJob& job, int64_t offset) {
+  if (job.sums == nullptr)
+    return At(job.node.operands.output, job.node.operands.bytes, OffsetOf(job, job.turn, 0) + offset);
+  const char* own = job.sums + (job.turn - job.first_turns[job.position]) * job.sums_stride;
+  Cursor<> cursor = At(own, job.turn_step, offset);
+  cursor.stays_cached = true;
+  return cursor;
+}
+
+// Returns the run at a `place` in the kernel's n-th coded row. Even a damaged place lies within it.
+TRUESUM_INLINE uint32_t* RunAt(const NetworkJob& job, const RunEntry* index, uint32_t n,
+                               uint32_t place) {
+  const bool overflows = (place & RunEntry::kOverflows) != 0;
+  const uint32_t words = overflows ? job.overflow_stride / 4 : job.row.room_words();
+  void* first = overflows ? static_cast<void*>(job.overflow + n * job.overflow_stride)
+                          : const_cast<RunEntry*>(index + job.row.runs());
+  place &= ~RunEntry::kOverflows;
+  return static_cast<uint32_t*>(first) + (place < words ? place : 0);
+}
+
 template <class Work>
-TRUESUM_INLINE void ForEachItem(uint32_t items, Work work) {
-  const Block block = Block::Mine();
+TRUESUM_INLINE void ForEachItem(const Block& block, uint32_t items, Work work) {
   const uint32_t threads = block.blocks * block.threads;
   for (uint32_t i = block.index * block.threads + block.thread; i < items; i += threads) work(i);
 }
 
 // Calls store(item, load(item)) for this thread's items, with several loads in flight.
 template <class Load, class Store>
-TRUESUM_INLINE void CopyItems(uint32_t items, Load load, Store store) {
+TRUESUM_INLINE void CopyItems(const Block& block, uint32_t items, Load load, Store store) {
   constexpr int kAtOnce = kLockstepThreads > 1 ? 4 : 1;
-  const Block block = Block::Mine();
   const uint32_t threads = block.blocks * block.threads;
   for (uint32_t i = block.index * block.threads + block.thread; i < items; i += kAtOnce * threads) {
     Vector vectors[kAtOnce];

@@ -1,5 +1,5 @@
-// The arithmetic of node sums. A node's addends are added in fp64 by their position in it, and
-// rounded to fp32. The owner adds those in fp64 in the order of the nodes, and rounds once more. So
+// The arithmetic of node sums in fp32. A node's addends are added in fp64 by their position in it,
+// and rounded to fp32. The owner adds those in fp64 in the order of the nodes, and rounds once more. So
 // the bits depend on where the ranks are, and on nothing else.
 
 #ifndef TRUESUM_KERNELS_NETWORK_NODE_SUM_H_
@@ -8,9 +8,6 @@
 #include "kernels/arithmetic/exact_sum.h"
 
 namespace truesum {
-
-// A hard element with an entry has this in its row, plus the entry's number.
-constexpr uint32_t kFirstEntry = 0x7FC00000;
 
 template <class Format, class Element>
 TRUESUM_RARE float NodeSum(const Element* addends, int stride, int count, Scalars scalars) {

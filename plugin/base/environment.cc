@@ -64,6 +64,7 @@ NcclVariables ParseNcclVariables(const Variables& variables) {
   values.fixed_id = !read.Text("NCCL_COMM_ID").empty();
   values.interfaces = read.Text("NCCL_SOCKET_IFNAME");
   values.blocking_launches = Number(read.Text("CUDA_LAUNCH_BLOCKING")) != 0;
+  values.one_queue = Number(read.Text("CUDA_DEVICE_MAX_CONNECTIONS")) == 1;
   return values;
 }
 

@@ -14,8 +14,8 @@
 
 namespace truesum {
 
-enum class Mode : uint8_t { kExact, kFp32, kAtomic, kAudit, kOff, kCompact };
-inline constexpr const char* kModeNames[] = {"exact", "fp32", "atomic", "audit", "off", "compact"};
+enum class Mode : uint8_t { kExact, kFp32, kAtomic, kAudit, kOff };
+inline constexpr const char* kModeNames[] = {"exact", "fp32", "atomic", "audit", "off"};
 inline const char* Name(Mode value) { return kModeNames[static_cast<int>(value)]; }
 
 // Whether truesum computes the results in this mode, as opposed to watching or standing aside.
@@ -77,6 +77,7 @@ struct NcclVariables {
   bool fixed_id = false;           // NCCL_COMM_ID is set.
   std::string interfaces;          // NCCL_SOCKET_IFNAME.
   bool blocking_launches = false;  // CUDA_LAUNCH_BLOCKING is set.
+  bool one_queue = false;  // CUDA_DEVICE_MAX_CONNECTIONS is 1.
 };
 
 struct Settings {

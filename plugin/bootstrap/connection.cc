@@ -49,6 +49,7 @@ void Connection::Flush() {
   if (outgoing_.empty()) return;
   const ssize_t sent = send(socket_.number(), outgoing_.data(), outgoing_.size(), MSG_NOSIGNAL);
   if (sent >= 0) {
+    reached_ = true;
     outgoing_.erase(0, sent);
   } else if (errno != EAGAIN && errno != EINTR) {
     refused_ = errno == ECONNREFUSED;
@@ -79,8 +80,9 @@ pollfd Connection::poll_request() const {
   return {closed_ ? -1 : socket_.number(), events, 0};
 }
 
-void AwaitAny(std::vector<pollfd> requests, int milliseconds) {
-  poll(requests.data(), requests.size(), milliseconds);
+void AwaitAny(std::vector<pollfd> requests, std::chrono::microseconds limit) {
+  const timespec time = {limit.count() / 1'000'000, limit.count() % 1'000'000 * 1000};
+  ppoll(requests.data(), requests.size(), &time, nullptr);
 }
 
 }  // namespace truesum

@@ -8,6 +8,7 @@
 
 #include <poll.h>
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +34,7 @@ class Connection {
 
   bool closed() const { return closed_; }
   bool refused() const { return refused_; }  // Nobody was listening.
+  bool reached() const { return reached_; }  // The other host has accepted it.
   pollfd poll_request() const;
 
  private:
@@ -44,10 +46,11 @@ class Connection {
   std::string outgoing_;
   bool closed_ = false;
   bool refused_ = false;
+  bool reached_ = false;
 };
 
-// Sleeps until one of the requests is met, or for so many milliseconds at most.
-void AwaitAny(std::vector<pollfd> requests, int milliseconds = 10);
+// Sleeps until one of the requests is met, or for so long at most.
+void AwaitAny(std::vector<pollfd> requests, std::chrono::microseconds limit = std::chrono::milliseconds(10));
 
 }  // namespace truesum
 

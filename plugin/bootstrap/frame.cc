@@ -22,7 +22,11 @@ bool SuitsItsKind(Frame::Kind kind, uint64_t body_bytes, int size) {
     case Frame::Kind::kAbsent:
     case Frame::Kind::kLink:
     case Frame::Kind::kLost:
+    case Frame::Kind::kSummons:
+    case Frame::Kind::kReceipt:
       return body_bytes == 0;
+    case Frame::Kind::kParcel:
+      return body_bytes <= kLongestParcel;
     case Frame::Kind::kCheckIn:
       return body_bytes == sizeof(Address);
     case Frame::Kind::kNeighbours:

@@ -23,6 +23,7 @@ using Neighbours = std::array<Address, 3>;
 
 constexpr size_t kMostGatherBytesPerRank = 1024;
 constexpr size_t kLongestReason = 256;
+constexpr size_t kLongestParcel = 256 << 10;
 
 struct Frame {
   enum class Kind : uint32_t {
@@ -40,6 +41,10 @@ struct Frame {
     kGathered,  // The body is part of the allgather that `tag` stands for.
     kLost,      // `rank` has gone.
     kGaveUp,    // `rank` has failed, and the body may say why.
+    kSummons,   // `tag` is the number of the meeting.
+    // These go between any two ranks; see parcels.h.
+    kParcel,
+    kReceipt,
   };
 
   Kind kind;

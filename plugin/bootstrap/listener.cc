@@ -66,6 +66,11 @@ std::optional<Client> Listener::Admit() {
   return std::nullopt;
 }
 
+bool Listener::KeepsCallersWaiting() const {
+  pollfd request = {socket_.number(), POLLIN, 0};
+  return out_of_descriptors_ && poll(&request, 1, 0) > 0;
+}
+
 std::vector<pollfd> Listener::poll_requests() const {
   std::vector<pollfd> requests = {{out_of_descriptors_ ? -1 : socket_.number(), POLLIN, 0}};
   for (const Connection& connection : unheard_) requests.push_back(connection.poll_request());

@@ -36,6 +36,8 @@ class Listener {
   // Gives the next caller whose first frame has arrived.
   std::optional<Client> Admit();
   std::vector<pollfd> poll_requests() const;
+  // Whether somebody is calling, for whom the latest Admit had no descriptor.
+  bool KeepsCallersWaiting() const;
 
  private:
   SocketDescriptor socket_;

@@ -35,7 +35,7 @@ class Store {
     while (StoreClock::now() < closing_time_) {
       std::optional<Client> client = listener_.Admit();
       if (!client) {
-        AwaitAny(listener_.poll_requests(), 1000);
+        AwaitAny(listener_.poll_requests(), std::chrono::seconds(1));
       } else if (const std::optional<Frame> answer = Answer(client->frame)) {
         client->connection.Send(*answer);
       }
@@ -89,7 +89,7 @@ Status Consult(const StoreHandle& handle, const Frame& request, StoreClock::time
                const KeepWaitingFor& keep_waiting, Frame* answer) {
   constexpr int kAttempts = 6;
   for (int attempt = 0; attempt < kAttempts && StoreClock::now() < deadline; ++attempt) {
-    if (attempt > 0) AwaitAny({}, 1 << attempt);
+    if (attempt > 0) AwaitAny({}, std::chrono::milliseconds(1 << attempt));
     Connection connection = Connection::To(handle.server, handle.token);
     connection.Send(request);
     for (; StoreClock::now() < deadline; AwaitAny({connection.poll_request()})) {
@@ -132,7 +132,7 @@ Status AskStore(const StoreHandle& handle, int rank, int size, const KeepWaiting
     TRUESUM_TRY(Consult(handle, {Frame::Kind::kAsk, rank, size}, deadline, keep_waiting, &answer));
     if (answer.kind != Frame::Kind::kWait) break;
     TRUESUM_TRY(keep_waiting("all ranks to check in"));
-    AwaitAny({}, pause_ms);
+    AwaitAny({}, std::chrono::milliseconds(pause_ms));
   }
   if (answer.kind != Frame::Kind::kNeighbours) return Absent(answer.rank);
   *neighbours = answer.BodyAs<Neighbours>();

@@ -105,8 +105,13 @@ Status Tree::Connect(Listener listener, const Address& own, const Neighbours& ne
 }
 
 void Tree::Spread(const Frame& frame, const Link* from) {
-  if (departure_) return;
-  departure_ = {frame.rank, frame.kind == Frame::Kind::kGaveUp, frame.body};
+  if (frame.kind == Frame::Kind::kSummons) {
+    if (frame.tag <= summoned_) return;
+    summoned_ = frame.tag;
+  } else {
+    if (departure_) return;
+    departure_ = {frame.rank, frame.kind == Frame::Kind::kGaveUp, frame.body};
+  }
   for (Link& link : links_) {
     if (&link != from) link.connection.Send(frame);
   }
@@ -117,7 +122,7 @@ void Tree::Read(Link& link) {
   while (!link.broken) {
     std::optional<Frame> frame = link.connection.Receive();
     if (!frame) break;
-    const bool news = frame->kind == Frame::Kind::kLost || frame->kind == Frame::Kind::kGaveUp;
+    const bool news = frame->kind == Frame::Kind::kLost || frame->kind == Frame::Kind::kGaveUp || frame->kind == Frame::Kind::kSummons;
     if (frame->size == size_ && news) {
       Spread(*frame, &link);
     } else if (frame->size == size_ && frame->kind == Frame::Kind::kGathered &&
@@ -140,6 +145,11 @@ std::optional<Departure> Tree::Poll() {
 void Tree::GiveUp(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   Spread({Frame::Kind::kGaveUp, rank_, size_, reason.substr(0, kLongestReason)}, nullptr);
+}
+
+void Tree::Summon(uint64_t meeting) {
+  const std::lock_guard lock(mutex_);
+  Spread({Frame::Kind::kSummons, rank_, size_, {}, meeting}, nullptr);
 }
 
 Status Tree::Await(const std::function<bool()>& done, const std::string& whom,

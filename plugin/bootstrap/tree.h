@@ -7,6 +7,7 @@
 #ifndef TRUESUM_PLUGIN_BOOTSTRAP_TREE_H_
 #define TRUESUM_PLUGIN_BOOTSTRAP_TREE_H_
 
+#include <atomic>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -42,6 +43,9 @@ class Tree {
 
   // Tells all ranks that this one has failed.
   void GiveUp(const std::string& reason);
+  // Calls all ranks to a meeting. Those are numbered from 1 on, and each is announced only once.
+  void Summon(uint64_t meeting);
+  uint64_t summoned() const { return summoned_; }  // The latest that this rank has heard of.
   // Passes on what has arrived, and gives the first departure that this rank has heard of.
   std::optional<Departure> Poll();
 
@@ -74,6 +78,7 @@ class Tree {
   std::mutex mutex_;         // Guards the rest.
   std::vector<Link> links_;  // In the order of their ranks, so a parent comes first.
   std::optional<Departure> departure_;
+  std::atomic<uint64_t> summoned_{0};
 };
 
 }  // namespace truesum

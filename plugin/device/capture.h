@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "plugin/base/status.h"
@@ -29,6 +30,13 @@ Status FollowNodes(cudaStream_t stream, Nodes nodes, unsigned flags);
 
 // Makes `node` follow the nodes `now`, and no longer the nodes `before`.
 Status MoveNode(cudaGraph_t graph, cudaGraphNode_t node, const Nodes& before, const Nodes& now);
+
+// Removes all of a graph's edges, and gives its nodes in an order that those allowed.
+Status TakeApart(cudaGraph_t graph, Nodes* in_order);
+
+// Captures what `enqueue` puts on a stream.
+Status Capture(const std::function<Status(cudaStream_t)>& enqueue, std::shared_ptr<CUgraph_st>* graph);
+Status Instantiate(cudaGraph_t graph, std::shared_ptr<CUgraphExec_st>* executable);
 
 // Captures what `enqueue` puts on a stream, and launches that on `stream` as one graph.
 Status LaunchAsGraph(cudaStream_t stream, const std::function<Status(cudaStream_t)>& enqueue);

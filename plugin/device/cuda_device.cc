@@ -8,6 +8,7 @@
 
 #include "kernels/launch/run_cuda.h"
 #include "plugin/base/poll.h"
+#include "plugin/device/chain.h"
 #include "plugin/device/cuda_driver.h"
 #include "plugin/device/cuda_memory.h"
 #include "plugin/device/device.h"
@@ -189,8 +190,16 @@ class CudaDevice final : public Device {
   }
 
   Status Run(const std::vector<NetworkJob>& jobs, void* stream) override {
+    if (recording_ != nullptr) {
+      for (const NetworkJob& job : jobs) {
+        TRUESUM_CUDA(Launch(job, options_, Stream(stream)));
+        TRUESUM_TRY(recording_->Note(job, Stream(stream)));
+      }
+      return {};
+    }
     bool started = false;
-    return LaunchAll(jobs, stream, &started);
+    return jobs.size() <= kMostLaunches ? LaunchAll(jobs, stream, &started)
+                                        : LaunchAll(Bundle(jobs), stream, &started);
   }
 
   Status Run(const LocalJob& job, int max_blocks, void* stream) override {
@@ -218,6 +227,16 @@ class CudaDevice final : public Device {
     return LaunchAsGraph(Stream(stream), work);
   }
 
+  Status RecordChain(const Enqueue& work, std::unique_ptr<Chain>* chain) override {
+    const Scope scope(*this, true);
+    auto recorded = std::make_unique<CudaChain>();
+    recording_ = recorded.get();
+    Status status = Catching([&] { return recorded->Record(work); });
+    recording_ = nullptr;
+    if (status.ok()) *chain = std::move(recorded);
+    return status;
+  }
+
   bool NoteTransfer(void* stream) override { return streams_->NoteTransfer(Stream(stream)); }
 
   bool IsCapturing(void* stream) override {
@@ -233,13 +252,14 @@ class CudaDevice final : public Device {
   void Synchronize() override { cudaDeviceSynchronize(); }
 
  private:
+  static constexpr size_t kMostLaunches = 64;
+
   static cudaStream_t Stream(void* stream) { return static_cast<cudaStream_t>(stream); }
 
   // CUDA's queue holds about a thousand launches, and blocks the host once it is full, for as long
   // as the first kernel waits for a late peer. A graph takes one place, however many it holds.
   template <class Work>
   Status LaunchAll(const std::vector<Work>& jobs, void* stream, bool* started) {
-    constexpr size_t kMostLaunches = 64;
     const auto launch_all = [&](cudaStream_t target, bool* any) -> Status {
       for (const Work& job : jobs) {
         TRUESUM_CUDA(Launch(job, options_, target));
@@ -282,6 +302,7 @@ class CudaDevice final : public Device {
   LaunchOptions options_;
   std::optional<Streams> streams_;
   std::vector<Memory> pinned_;
+  CudaChain* recording_ = nullptr;
 };
 
 void PrepareCurrentGpu(size_t stack_bytes) {

@@ -41,6 +41,14 @@ struct StreamSet {
 // Enqueues work on the stream that it is given.
 using Enqueue = std::function<Status(void* stream)>;
 
+// Recorded work, which holds up no other stream even in one hardware queue; see chain.h.
+class Chain {
+ public:
+  virtual ~Chain() = default;
+  // The jobs, if there are any, replace those of the last launch, and need the same kernels and blocks.
+  virtual Status Launch(const std::vector<NetworkJob>& jobs, void* stream) = 0;
+};
+
 class Device {
  public:
   // Holds the device current for this thread, then restores what the program had. For `set_up`,
@@ -109,6 +117,10 @@ class Device {
   virtual Status Join(void* /*stream*/) { return {}; }
   // Captures what `work` enqueues on the stream that it is given, and launches that on `stream`.
   virtual Status AsOneGraph(void* stream, const Enqueue& work) { return work(stream); }
+  // The same for later launches. `work` runs only network jobs, and NCCL.
+  virtual Status RecordChain(const Enqueue& /*work*/, std::unique_ptr<Chain>* /*chain*/) {
+    return Unsupported("the host has no graphs");
+  }
   virtual bool IsCapturing(void* /*stream*/) { return false; }
   // Notes that NCCL launches a send or a receive on the stream. Returns whether it is the GPU's
   // first. That one needs larger stacks than NCCL's other kernels, and so waits for all that run.

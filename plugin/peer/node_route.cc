@@ -99,9 +99,10 @@ bool Disappoints(RouteWish wish, const Plan& plan) {
 }  // namespace
 
 Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
-                     Status* obstacle, int64_t staging_bytes) {
+                     Status* obstacle, int64_t staging_bytes, bool staging_elsewhere) {
   TeamFacts facts = team.membership().facts();
   facts.staging_bytes = staging_bytes;
+  facts.staging_elsewhere = staging_elsewhere;
   facts.several_addends = team.settings().takes_several_addends;
   *obstacle = ObstacleInsideNode(facts);
   if (obstacle->ok() && !team.bootstrap().connected())

@@ -11,9 +11,9 @@ namespace truesum {
 // Collective, for a team that has joined. Either every rank's team gets an executor, or every rank
 // gets an `obstacle`. `allgather` is used only if the team's bootstrap is not connected yet.
 // `buffers` must outlive the executor. With `staging_bytes`, the scratch is for sums across nodes.
-// Without them, the caller has the executor Grow before its first call.
+// Without them, the caller has the executor Grow before its first call. TeamFacts has both.
 Status OpenNodeRoute(Team& team, const Allgather& allgather, const SharedBuffers& buffers,
-                     Status* obstacle, int64_t staging_bytes = 0);
+                     Status* obstacle, int64_t staging_bytes = 0, bool staging_elsewhere = false);
 
 }  // namespace truesum
 

@@ -33,6 +33,8 @@ Status SharedMemory::Share(Team& team, const Request& request, Status* outcome) 
   Descriptor handle;
   const Status allocated = Catching([&]() -> Status {
     TRUESUM_TRY(request.own);
+    by_rank_[rank] = request.existing;
+    if (request.existing != nullptr) return {};
     Device& device = request.device;
     TRUESUM_TRY(
         request.scratch
@@ -45,7 +47,7 @@ Status SharedMemory::Share(Team& team, const Request& request, Status* outcome) 
   std::vector<Message> offers;
   UnixBootstrap& bootstrap = team.bootstrap();
   TRUESUM_TRY(bootstrap.Gather(UnixBootstrap::Channel::kSetUp, &offer, sizeof offer,
-                               handle.number(), nullptr, &offers));
+                               handle.valid() ? handle.number() : request.existing_handle, nullptr, &offers));
   *outcome = Compare(rank, request.bytes, offers);
   const auto map_peers = [&] { return ImportAll(rank, request, offers); };
   if (outcome->ok()) TRUESUM_TRY(bootstrap.Agree(Catching(map_peers), outcome));

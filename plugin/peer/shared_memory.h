@@ -21,6 +21,8 @@ class SharedMemory {
     std::function<Status(char*)> fill = nullptr;
     Device* pin_for = nullptr;  // For host memory that this device is to reach.
     bool mapped_by_peers = true;
+    Memory existing = nullptr;  // This rank's memory, if it has been allocated already.
+    int existing_handle = -1;
   };
 
   // Collective. If the outcome is a failure, no rank has the memory. After Release, sharing the

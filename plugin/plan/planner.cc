@@ -77,8 +77,9 @@ int ChooseBlocks(const TeamFacts& team) {
 
 void ShrinkToStaging(const TeamFacts& team, Plan* plan) {
   if (team.staging_bytes == 0) return;
+  const bool elsewhere = team.staging_elsewhere && !plan->layout.in_host_memory;
   plan->layout = NodeLayout(team.ranks, plan->blocks, team.most_ranks_on_a_gpu > 0,
-                            plan->layout.in_host_memory, team.staging_bytes);
+                            plan->layout.in_host_memory, elsewhere ? 0 : team.staging_bytes);
 }
 
 // Returns the largest number from 1 to `most` that `fits`, or else 1.
@@ -99,7 +100,8 @@ int64_t Largest(int64_t most, Fits fits) {
 // Sizes the parts for bf16 in rows of one kind. Short rows of any other kind fit too.
 NetworkScratch SizedFor(NetworkScratch scratch, RowKind kind, int64_t vectors) {
   const bool addends = kind == RowKind::kAddends;
-  const int64_t usual = scratch.RowOf(kind, Type::kBf16, vectors).bytes();
+  const RowLayout row = scratch.RowOf(kind, Type::kBf16, vectors);
+  const int64_t usual = row.bytes();
   const int64_t shortest = scratch.RowOf(RowKind::kNodeSums, Type::kFp8E4m3, 1).bytes();
   scratch.slice_vectors = vectors;
   scratch.outgoing_bytes = std::max(usual * (addends ? scratch.addend_rows : scratch.clients),
@@ -107,25 +109,20 @@ NetworkScratch SizedFor(NetworkScratch scratch, RowKind kind, int64_t vectors) {
   scratch.incoming_bytes =
       std::max(usual * (addends ? scratch.ranks : scratch.nodes), shortest * scratch.ranks);
   scratch.sums_bytes = vectors * int64_t{sizeof(Vector)} * scratch.clients;
+  if (kind == RowKind::kCoded) scratch.overflow_bytes = scratch.OverflowBytes(row);
   if (scratch.largest_node > 1)
     scratch.staging_bytes = vectors * int64_t{sizeof(Vector)} * scratch.addend_rows;
   return scratch;
 }
 
 Choice ChooseOnNetwork(const Plan& plan, const Call& call, int blocks) {
-  // A row this short has too little spare room for the clusters in which hard sums come.
-  constexpr int64_t kFewestCompactElements = 1024;
   if (plan.route == Route::kNetworkFp32) return {Algorithm::kNodeSums, blocks};
   const Shape& shape = call.shape;
   if (shape.gathers() &&
       static_cast<int64_t>(call.input_bytes()) <= plan.thresholds.one_shot_all_reduce) {
     return {Algorithm::kExchange, blocks};
   }
-  // The addends of two ranks take no more bytes than their sum in fp32.
-  const bool compact = plan.route == Route::kNetworkCompact && SendsCompact(call.type, call.op) &&
-                       plan.network.largest_node > 2 &&
-                       shape.count / shape.owners_per_output() >= kFewestCompactElements;
-  return {compact ? Algorithm::kCompact : Algorithm::kChunked, blocks};
+  return {plan.network.overflow_bytes > 0 ? Algorithm::kCompact : Algorithm::kChunked, blocks};
 }
 
 Choice ChooseExact(const Plan& plan, const Call& call, int blocks, bool shared_buffers) {
@@ -221,13 +218,25 @@ int64_t NetworkScratch::LongestStride(RowKind kind) const {
                   incoming_bytes / (addends ? ranks : nodes));
 }
 
-int64_t NetworkScratch::SliceVectors(RowKind kind, Type type) const {
+int64_t NetworkScratch::SliceVectors(RowKind kind, Type type, int least_bits) const {
+  const bool coded = kind == RowKind::kCoded;
+  const int64_t grain = coded ? RunVectors(InfoOf(type).element_bytes) : 1;
   const int64_t stride = LongestStride(kind);
-  return Largest(slice_vectors,
-                 [&](int64_t vectors) { return RowOf(kind, type, vectors).bytes() <= stride; });
+  const auto fits = [&](int64_t grains) {
+    const RowLayout row = RowOf(kind, type, grains * grain, least_bits);
+    return row.vectors <= slice_vectors && row.bytes() <= stride &&
+           (!coded || OverflowBytes(row) <= overflow_bytes);
+  };
+  return fits(1) ? grain * Largest(slice_vectors / grain, fits) : 0;
 }
 
-Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal) {
+int64_t NetworkScratch::OverflowBytes(const RowLayout& row) const {
+  const int64_t besides = row.most_overflow_bytes(0);
+  const int64_t outgoing = clients * besides + addend_rows * (row.most_overflow_bytes(1) - besides);
+  return std::max(outgoing, nodes * row.most_overflow_bytes(largest_node)) + kOverreadBytes;
+}
+
+Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal, bool may_overflow) {
   const bool two_levels = rails.largest_node() > 1;
   Plan plan = {RouteOfSums(team.settings.mode, Capability::kNoAtomics,
                            two_levels ? Topology::kSharedNodes : Topology::kNoPeerMemory)
@@ -239,15 +248,20 @@ Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal) {
   scratch.clients = rails.most_clients();
   scratch.addend_rows = rails.most_addend_rows();
   scratch.largest_node = rails.largest_node();
-  RowKind kind = plan.route == Route::kNetworkFp32 ? RowKind::kNodeSums : RowKind::kAddends;
-  if (plan.route == Route::kNetworkCompact && scratch.largest_node > 2) kind = RowKind::kCompact;
-  const int64_t budget = (frugal ? 2 : 56) * kKiB * kKiB;
-  const auto fits = [&](int64_t vectors) {
-    const NetworkScratch sized = SizedFor(scratch, kind, vectors);
-    return sized.bytes() + sized.staging_bytes <= budget;
-  };
+  const int64_t budget = frugal ? 2 * kKiB * kKiB : kNetworkScratchBytes;
   const int64_t wanted = team.settings.chunk_bytes / int64_t{sizeof(Vector)} / team.ranks;
-  scratch = SizedFor(scratch, kind, Largest(wanted, fits));
+  const auto size = [&](RowKind kind, int64_t grain) {
+    const auto fits = [&](int64_t grains) {
+      const NetworkScratch sized = SizedFor(scratch, kind, grains * grain);
+      return sized.bytes() + sized.staging_bytes <= budget;
+    };
+    if (grain > 1 && (wanted < grain || !fits(1))) return false;
+    scratch = SizedFor(scratch, kind, grain * Largest(wanted / grain, fits));
+    return true;
+  };
+  const bool exact = plan.route != Route::kNetworkFp32;
+  if (!exact || !two_levels || !may_overflow || !size(RowKind::kCoded, RunVectors(sizeof(float))))
+    size(exact ? RowKind::kAddends : RowKind::kNodeSums, 1);
 
   constexpr int64_t kLatencyBytes = 250 * kKiB;  // 10 us at 25 GB/s.
   const int64_t slice_bytes =

@@ -51,6 +51,7 @@ struct TeamFacts {
   std::optional<LinkKind> peer_level;  // The lowest among the ranks.
   bool over_pcie = false;              // Whether some two of the GPUs have no NVLink.
   int64_t staging_bytes = 0;           // This is set for a team that is one node of a larger one.
+  bool staging_elsewhere = false;  // In peer memory, that team needs no staging buffer of its own.
   bool several_addends = false;        // Whether a rank may have those in a call.
   SharedSettings settings;
 };
@@ -78,11 +79,13 @@ struct Choice {
   Layer layer = {};
 };
 
-// The network route's scratch is its NetworkState, and then two halves with these three parts each.
+// The network route's scratch is its NetworkState, two halves with the first three parts each,
+// and the room for overflow.
 struct NetworkScratch {
   int64_t outgoing_bytes = 0;
   int64_t incoming_bytes = 0;
   int64_t sums_bytes = 0;
+  int64_t overflow_bytes = 0;  // This is 0 if no rows are coded.
   int64_t staging_bytes = 0;  // This lies apart, where the node's other ranks reach it.
   int64_t slice_vectors = 0;  // No slice of a piece has more.
   // These are what the busiest rank has, as Rails gives them.
@@ -93,14 +96,17 @@ struct NetworkScratch {
   int largest_node = 0;
 
   int64_t half_bytes() const { return outgoing_bytes + incoming_bytes + sums_bytes; }
-  int64_t bytes() const { return int64_t{sizeof(NetworkState)} + 2 * half_bytes(); }
-  RowLayout RowOf(RowKind kind, Type type, int64_t vectors) const {
-    return {kind, InfoOf(type).element_bytes, largest_node, static_cast<uint32_t>(vectors)};
+  int64_t bytes() const { return int64_t{sizeof(NetworkState)} + 2 * half_bytes() + overflow_bytes; }
+  RowLayout RowOf(RowKind kind, Type type, int64_t vectors, int least_bits = 0) const {
+    return {kind, InfoOf(type).element_bytes, std::max(CodedBits(type, largest_node), least_bits),
+            static_cast<uint32_t>(vectors)};
   }
   // The longest distance between such rows at which all of a step's fit.
   int64_t LongestStride(RowKind kind) const;
-  // The longest slice that one step moves in such rows.
-  int64_t SliceVectors(RowKind kind, Type type) const;
+  // The longest slice that one step moves in such rows. It is 0 if not even one coded run fits.
+  int64_t SliceVectors(RowKind kind, Type type, int least_bits = 0) const;
+  // The room that the overflow of one piece may need, in either direction.
+  int64_t OverflowBytes(const RowLayout& row) const;
 };
 
 // All that is decided once for a team.
@@ -132,8 +138,12 @@ void SetThresholds(const Thresholds& wanted, const SharedSettings& settings, Pla
 // own pointers, which is safe because all rows work together.
 uint8_t ChooseVariant(const Job& job);
 
+// The most that the network route's scratch takes, together with its staging memory.
+constexpr int64_t kNetworkScratchBytes = int64_t{56} << 20;
+
 // A `frugal` plan is slower, and needs so little scratch that a nearly full GPU has room for it.
-Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal);
+// Rows are coded only if their overflow has a way to go.
+Plan PlanNetworkRoute(const TeamFacts& team, const Rails& rails, bool frugal, bool may_overflow);
 
 }  // namespace truesum
 

@@ -36,8 +36,23 @@ struct Step {
   }
 };
 
+// How a call travels.
+struct Cut {
+  const Call* call;
+  Choice choice;
+  RowKind kind;
+  int least_bits;
+  int slices;       // The output has so many,
+  int64_t vectors;  // each of this length,
+  int64_t pieces;   // and is cut into so many pieces.
+};
+
+// A coded row has at least so many bits for each element. Where that saves little, the call sends
+// its addends.
+Cut CutCall(const Plan& plan, const Call& call, int least_bits);
+
 // Adds a call's pieces to the steps. The first may join the last step that is there.
-void AppendSteps(const Plan& plan, const Call& call, std::vector<Step>* steps);
+void AppendSteps(const Plan& plan, const Cut& cut, std::vector<Step>* steps);
 
 }  // namespace truesum
 

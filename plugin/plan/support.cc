@@ -17,7 +17,7 @@ constexpr const char* kTopologyNames[] = {"one_rank",     "peer_memory",    "no_
                                           "shared_nodes", "too_many_ranks", "host_memory"};
 constexpr const char* kRouteNames[] = {
     "nccl",          "copy",         "peer_exact", "peer_atomic_native", "peer_atomic_cas",
-    "network_exact", "network_fp32", "host_exact", "network_compact"};
+    "network_exact", "network_fp32", "host_exact"};
 
 struct Row {
   bool (*applies)(const Case&);
@@ -63,11 +63,8 @@ constexpr Row kRows[] = {
      {Route::kHostExact, "host_memory", "the ranks share pinned host memory"}},
     {[](const Case& c) { return c.topology == Topology::kNoPeerMemory; },
      {Route::kNetworkExact, "no_peer_memory", "without shared memory, NCCL moves the bytes"}},
-    {[](const Case& c) { return c.mode == Mode::kCompact && SendsCompact(c.type, c.op); },
-     {Route::kNetworkCompact, "compact",
-      "node sums cross the network as fp32, with the addends of the few that are inexact"}},
-    {[](const Case& c) { return c.mode == Mode::kExact || c.mode == Mode::kCompact; },
-     {Route::kNetworkExact, "exact_across_nodes", "unrounded slices cross the network"}},
+    {[](const Case& c) { return c.mode == Mode::kExact; },
+     {Route::kNetworkExact, "exact_across_nodes", "exact node sums cross the network"}},
     {[](const Case&) { return true; },
      {Route::kNetworkFp32, "node_sums", "node sums cross the network as fp32"}},
 };

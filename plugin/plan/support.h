@@ -36,7 +36,6 @@ enum class Route : uint8_t {
   kNetworkExact,
   kNetworkFp32,
   kHostExact,
-  kNetworkCompact,
 };
 const char* Name(Route route);
 
@@ -61,7 +60,7 @@ struct Decision {
   int row = 0;
 };
 
-constexpr int kSupportRows = 19;
+constexpr int kSupportRows = 18;
 
 const Decision& Decide(const Case& asked);
 const Decision& DecisionAt(int row);
@@ -80,12 +79,6 @@ inline const Decision& NotChosen() {
 inline const Decision& RouteOfSums(Mode mode, Capability capability, Topology topology) {
   return Decide({Collective::kAllReduce, Op::kSum, Type::kBf16,
                  Computes(mode) ? mode : Mode::kExact, true, true, capability, topology});
-}
-
-// Whether TRUESUM_MODE=compact sends node sums for such a call. For the others, those would not be
-// much shorter than the addends, or would seldom be exact.
-constexpr bool SendsCompact(Type type, Op op) {
-  return InfoOf(type).element_bytes == 2 && op != Op::kPreMulSum;
 }
 
 // Whether TRUESUM_MODE=atomic applies to such a sum. The others stay exact.

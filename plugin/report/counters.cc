@@ -1,8 +1,5 @@
 #include "plugin/report/counters.h"
 
-#include <mutex>
-#include <set>
-
 #include "plugin/base/environment.h"
 #include "plugin/base/type_names.h"
 
@@ -10,17 +7,6 @@ namespace truesum {
 namespace {
 
 std::atomic<UnchosenCounts::Table*> unchosen_tables{nullptr};
-
-struct InexactWords {
-  std::mutex mutex;
-  std::set<const uint64_t*> live;
-  uint64_t retired = 0;
-};
-
-InexactWords& AllInexactWords() {
-  static auto* words = new InexactWords;
-  return *words;
-}
 
 template <size_t kRows, size_t kColumns>
 Total AddUp(const Traffic (&table)[kRows][kColumns], TypeSet types, int wanted) {
@@ -55,25 +41,6 @@ UnchosenCounts::UnchosenCounts() : table_(unchosen_tables) {
   while (!unchosen_tables.compare_exchange_weak(table_->next, table_)) continue;
 }
 
-InexactCount::InexactCount(const uint64_t* word) : word_(word) {
-  const std::lock_guard lock(AllInexactWords().mutex);
-  AllInexactWords().live.insert(word);
-}
-
-InexactCount::~InexactCount() {
-  const std::lock_guard lock(AllInexactWords().mutex);
-  AllInexactWords().live.erase(word_);
-  AllInexactWords().retired += *word_;
-}
-
-uint64_t InexactCount::OfProcess() {
-  const std::lock_guard lock(AllInexactWords().mutex);
-  uint64_t total = AllInexactWords().retired;
-  for (const uint64_t* word : AllInexactWords().live)
-    total += __atomic_load_n(word, __ATOMIC_RELAXED);
-  return total;
-}
-
 Total Taken(TypeSet types, int collective) { return AddUp(counters.taken, types, collective); }
 
 Total Forwarded(TypeSet types, int row) {
@@ -94,8 +61,8 @@ Total ForwardedSums(Type type, int row) {
 }
 
 Status ReadCounter(const std::string& name, uint64_t* value) {
-  bool known = name == "elements.inexact";
-  *value = known ? InexactCount::OfProcess() : 0;
+  bool known = false;
+  *value = 0;
   const auto offer = [&](const std::string& what, const auto& traffic) {
     if (name != "calls." + what && name != "bytes." + what) return;
     known = true;
@@ -114,6 +81,7 @@ Status ReadCounter(const std::string& name, uint64_t* value) {
   offer("not_chosen", Forwarded(kAllTypes, NotChosen().row));
   offer("sent", counters.sent);
   offer("sent_between_nodes", counters.sent_between_nodes);
+  offer("overflow", counters.overflow);
   offer("scratch", counters.scratch);
   if (known) return {};
   return InvalidArgument("there is no counter \"{}\"; truesum.h lists them", name);

@@ -32,6 +32,7 @@ struct Counters {
   Traffic tiers[std::size(kTierNames)];
   Traffic sent;
   Traffic sent_between_nodes;
+  Traffic overflow;  // A call is a row here.
   Traffic scratch;
 };
 
@@ -66,21 +67,6 @@ class UnchosenCounts {
  private:
   Table* table_;
   uint64_t added_ = 0;
-};
-
-// While one of these exists, the word that it was given counts towards "elements.inexact". Kernels
-// add to that word. What it holds in the end stays counted.
-class InexactCount {
- public:
-  explicit InexactCount(const uint64_t* word);
-  ~InexactCount();
-  InexactCount(const InexactCount&) = delete;
-  InexactCount& operator=(const InexactCount&) = delete;
-
-  static uint64_t OfProcess();
-
- private:
-  const uint64_t* word_;
 };
 
 struct Total {

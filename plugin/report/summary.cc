@@ -136,10 +136,10 @@ std::vector<Section> Sections(const SharedSettings& shared) {
     if (shared.mode == Mode::kAudit && shared.Chooses(static_cast<Type>(type)))
       sections.push_back(AuditSection(type));
   }
-  if (shared.mode == Mode::kCompact) {
-    sections.push_back({"elements", "elements that this rank summed across nodes", {}});
-    sections.back().Add("inexact", std::to_string(InexactCount::OfProcess()),
-                        " (these got the result of fp32 mode)");
+  if (counters.overflow.calls != 0) {
+    sections.push_back({"overflow", "messages between nodes that were too short for their sums", {}});
+    sections.back().Add("messages", std::to_string(counters.overflow.calls));
+    sections.back().Add("bytes", std::to_string(counters.overflow.bytes), " went over TCP instead");
   }
   return sections;
 }

@@ -1,7 +1,7 @@
 """A small language model, trained on the bytes of a text.
 
 Training has the set-ups whose gradients are not plain bf16 sums. Run it on an even number of ranks.
-Compact is for TRUESUM_MODE=compact, on any nodes.
+Nodes is for any nodes.
 """
 
 import argparse
@@ -91,14 +91,26 @@ class Trainer(client.Case):
         return reductions
 
 
-class Compact(Trainer):
+class Nodes(Trainer):
     def test_the_weights_do_not_depend_on_the_nodes(self):
-        model = DistributedDataParallel(LanguageModel().to(torch.bfloat16))
-        self.train(model, "bf16", steps=50)
-        self.assertEqual(client.counter("elements.inexact"), 0)
-        nodes = [client.NODES.count(node) for node in set(client.NODES)]
-        self.assertEqual(client.calls("compact") > 0, len(nodes) > 1 and max(nodes) > 2)
-        digest = hashlib.sha256(b"".join(map(as_bytes, model.parameters()))).hexdigest()
+        model = LanguageModel()
+        policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+        mesh = init_device_mesh(DEVICE.type, (SIZE,))
+        for module in (*model.layers, model):
+            fully_shard(module, mesh=mesh, mp_policy=policy)
+        self.train(model, "fp32", steps=50)
+        self.assertEqual(client.counter("calls.overflow"), 0)
+        nodes = sorted(set(client.NODES))
+        self.assertEqual(client.calls("compact") > 0, len(nodes) > 1)
+        counts = [client.counter(f"bytes.{name}") for name in ("sent_between_nodes", "fp32")]
+        everyones = [None] * SIZE
+        dist.all_gather_object(everyones, counts)
+        for node in nodes if RANK == 0 else ():
+            sent = sum(own[0] for own, where in zip(everyones, client.NODES) if where == node)
+            ring = counts[1] * (SIZE - 1) / SIZE
+            print(f"report: node {node} sent {sent:,} bytes, {sent / ring:.2f} times a ring's")
+        weights = (as_bytes(part.full_tensor()) for part in model.parameters())
+        digest = hashlib.sha256(b"".join(weights)).hexdigest()
         first = Path(os.environ["TEST_WEIGHTS"])
         if RANK == 0 and not first.exists():
             first.write_text(digest)

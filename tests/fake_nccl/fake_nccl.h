@@ -61,6 +61,15 @@ struct CollectiveConfig {
   cudaEvent_t launch_event = nullptr;
 };
 
+// The layout of what ncclSetEncryption takes.
+struct EncryptionConfig {
+  size_t size = sizeof(EncryptionConfig);
+  unsigned magic = NCCL_API_MAGIC;
+  unsigned version = NCCL_VERSION(2, 32, 3);
+  int mode = 1;
+  const char* key = "key";
+};
+
 }  // namespace fake_nccl
 
 #endif  // TRUESUM_TESTS_FAKE_NCCL_FAKE_NCCL_H_

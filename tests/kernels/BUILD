@@ -18,6 +18,11 @@ cc_library(
     ],
 )
 
+LEADER_CODE = [
+    "//kernels/launch:instantiate",
+    "//kernels/network",
+]
+
 cuda_library(
     name = "scatter",
     srcs = ["truesum/scatter.cu"],
@@ -29,13 +34,52 @@ cuda_library(
     ],
 )
 
+cuda_library(
+    name = "leader_cuda",
+    srcs = [
+        "network/leader.h",
+        "network/make_rows.cu",
+    ],
+    newest_features = 90,
+    deps = LEADER_CODE,
+)
+
+genrule(
+    name = "make_rows_copy",
+    srcs = ["network/make_rows.cu"],
+    outs = ["make_rows_host.cc"],
+    cmd = "cp $< $@",
+)
+
+cc_library(
+    name = "leader",
+    srcs = [
+        "make_rows_host.cc",
+        "network/leader.cc",
+    ],
+    hdrs = ["network/leader.h"],
+    copts = [
+        "-ffp-contract=off",
+        "-fno-strict-aliasing",
+    ],
+    visibility = ["//tools/benchmark:__pkg__"],
+    deps = LEADER_CODE + [
+        ":leader_cuda",
+        "//kernels:cuda",
+        "//kernels:host",
+        "//tests/support:buffer",
+    ],
+)
+
 cc_binary(
     name = "kernel_cases",
     srcs = [
         "arithmetic/sums_test.cc",
         "arithmetic/types_test.cc",
         "local/local_test.cc",
+        "network/code_test.cc",
         "protocol/job_test.cc",
+        "protocol/several_test.cc",
         "truesum/atomic_add_test.cc",
     ],
     copts = [
@@ -44,6 +88,7 @@ cc_binary(
     ],
     deps = [
         ":device_test",
+        ":leader",
         ":scatter",
         "//kernels/arithmetic",
         "//tests/support:float_environment",

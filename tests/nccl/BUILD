@@ -100,9 +100,11 @@ cc_library(
         "faults.cc",
         "faults.h",
         "interpose/symbols_test.cc",
-        "network/compact_test.cc",
         "network/departures_test.cc",
+        "network/overflow_test.cc",
         "network/safety_test.cc",
+        "network/scale_test.cc",
+        "network/sharing_test.cc",
         "parity/communicators_test.cc",
         "parity/parity.h",
         "parity/streams_test.cc",
@@ -184,13 +186,11 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ),
     ("2x4", "aaaabbbb", {}, []),
     ("3_and_1", "aaab", SMALL_CHUNKS, []),
+    ("2x2_sharing", "aabb", {"NCCL_COMM_SPLIT_SHARE_RESOURCES": "1"}, []),
     (
-        "2x3_compact_on_host_memory",
+        "2x3_on_host_memory",
         "aabbab",
-        {
-            "NCCL_P2P_DISABLE": "1",
-            "TRUESUM_MODE": "compact",
-        },
+        {"NCCL_P2P_DISABLE": "1"},
         [],
     ),
     (
@@ -223,7 +223,7 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ("1x3", "aaa", ""),
     ("2_and_1", "aba", ""),
     ("3_and_1_fp32", "abaa", "fp32"),
-    ("3_and_1_compact", "abaa", "compact"),
+    ("3_and_1", "abaa", ""),
 ]]
 
 # These programs fork their own ranks; the launcher only preloads.

@@ -41,14 +41,18 @@ suite_nccl_host_memory() {
 # One hardware queue is where kernels on different streams are likeliest to run in turn.
 suite_nccl_one_queue() {
   exclude='Communicators.*:Reductions.*' contract aaa CUDA_DEVICE_MAX_CONNECTIONS=1
+  short_contract aabb CUDA_DEVICE_MAX_CONNECTIONS=1
 }
 
 # With so few blocks, kernels run beside the transfers even on one GPU.
-suite_nccl_compact() {
-  short_contract aaaabbbb TRUESUM_MODE=compact NCCL_MAX_CTAS=4
-  short_contract aaab TRUESUM_MODE=compact NCCL_P2P_DISABLE=1
-  NCCL_MAX_CTAS=16 scenarios compact 'Compact.*'
+suite_nccl_few_blocks() {
+  short_contract aaaabbbb NCCL_MAX_CTAS=4
+  short_contract aaab NCCL_P2P_DISABLE=1
 }
+
+suite_nccl_overflow() { NCCL_MAX_CTAS=8 time_limit=240 scenarios overflow 'Overflow.*'; }
+
+suite_nccl_sharing() { NCCL_MAX_CTAS=8 scenarios sharing 'Sharing.*'; }
 
 suite_nccl_between_nodes() { scenarios "between nodes" 'BetweenNodes.*'; }
 
@@ -151,10 +155,11 @@ suite_pytorch_nodes() {
 }
 
 # Each run must end with the weights that the first has left in that file.
-suite_pytorch_compact() {
+suite_pytorch_same_weights() {
   local nodes
   for nodes in aaaaaaaa aaaabbbb aabbccdd aaabbbbb; do
-    client "$nodes" TRUESUM_MODE=compact "TEST_WEIGHTS=$logs/weights" -- torch_training.py Compact
+    client "$nodes" "TEST_WEIGHTS=$logs/weights" -- torch_training.py Nodes
+    sed --quiet 's/.*report: //p' "${log:?}" | excerpt 8
   done
 }
 

@@ -125,7 +125,7 @@ class Call {
   Elements Result() const;
   bool Untouched() const { return Result() == Elements(spec_.count, kPoison); }
   bool AllNan() const { return Result() == Elements(spec_.count, kNanBits); }
-  // The correctly rounded bits; in fp32, atomic and compact mode, within fp32 mode's bound.
+  // The correctly rounded bits; in fp32 and atomic mode, within fp32 mode's bound.
   testing::AssertionResult Right() const;
 
  private:

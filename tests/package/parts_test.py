@@ -98,7 +98,7 @@ class SupportTable(unittest.TestCase):
         self.assertEqual(text, "  peer\n      when op sum\n  nccl: no rounding\n      when op max")
 
     def test_the_modes_come_from_the_library(self) -> None:
-        self.assertCountEqual(truesum.MODES, ["exact", "compact", "fp32", "atomic", "audit", "off"])
+        self.assertCountEqual(truesum.MODES, ["exact", "fp32", "atomic", "audit", "off"])
         with mock.patch.object(native, "support_table", return_value=[["mode"], ["new"], ["new"]]):
             self.assertEqual(truesum.MODES, ("new",))
 

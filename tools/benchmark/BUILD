@@ -21,6 +21,17 @@ cc_binary(
     deps = ["//command:mpi_main"],
 )
 
+cc_binary(
+    name = "coder",
+    testonly = True,
+    srcs = ["coder.cc"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//tests/kernels:leader",
+        "//third_party:fmt",
+    ],
+)
+
 filegroup(
     name = "training",
     srcs = [

@@ -22,7 +22,7 @@ Communicator::Communicator(const Library& nccl, Config own_config, uint64_t key,
       family(key),
       team(SettingsFor(config)),
       lifecycle(nccl, handle, team),
-      set_up(nccl, handle, config, team, lifecycle, windows.buffers()),
+      set_up(nccl, handle, config, family, team, lifecycle, windows.buffers()),
       queue(nccl, team, lifecycle, set_up, windows) {}
 
 Status Communicator::OwnFailure() {

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "plugin/base/process.h"
+#include "plugin/nccl/network/shared_transport.h"
 
 namespace truesum::nccl {
 
@@ -55,13 +56,18 @@ class Family {
     return unfinished_;
   }
 
-  // Communicators that share NCCL's resources have the same token here, and aborting one ends the
+  // Communicators that share NCCL's resources have the same object here, and aborting one ends the
   // kernels of all. A child takes its parent's before anyone else knows of it.
-  const std::shared_ptr<void>& resources() const { return resources_; }
-  void ShareWith(const Family& parent) { resources_ = parent.resources_; }
+  const std::shared_ptr<SharedTransport>& resources() const { return resources_; }
+  void ShareWith(const Family& parent) {
+    resources_ = parent.resources_;
+    shares_with_parent_ = true;
+  }
+  bool shares_with_parent() const { return shares_with_parent_; }
 
  private:
-  std::shared_ptr<void> resources_ = std::make_shared<char>();
+  std::shared_ptr<SharedTransport> resources_ = std::make_shared<SharedTransport>();
+  bool shares_with_parent_ = false;
   std::mutex mutex_;
   uint64_t key_;
   std::map<uint64_t, uint64_t> calls_;

@@ -188,6 +188,7 @@ Status Rendezvous::FormTree(ncclComm_t comm) {
       return timed(whom);
     });
   };
+  if (!secret_) bootstrap_.tree_for_data = formed;
   const std::lock_guard lock(mutex_);
   tree_ = std::move(formed);
   return {};

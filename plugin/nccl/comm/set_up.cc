@@ -127,7 +127,9 @@ Status SetUp::Join() {
 
 Status SetUp::OpenNetwork() {
   Status obstacle;
-  TRUESUM_TRY(OpenNetworkRoute(nccl_, {handle_, config_}, team_, rendezvous_.bootstrap(),
+  const bool shares = family_.shares_with_parent() || config_.split_shares || config_.shrink_shares;
+  const Parent parent = {handle_, config_, shares ? family_.resources() : nullptr};
+  TRUESUM_TRY(OpenNetworkRoute(nccl_, parent, team_, rendezvous_.bootstrap(),
                                reason_.message, &obstacle));
   on_network_ = obstacle.ok();
   if (!obstacle.ok()) Decline(obstacle, team_.membership().strict());

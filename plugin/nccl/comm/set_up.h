@@ -11,6 +11,7 @@
 #include <atomic>
 #include <optional>
 
+#include "plugin/nccl/comm/family.h"
 #include "plugin/nccl/comm/lifecycle.h"
 #include "plugin/nccl/comm/rendezvous.h"
 #include "plugin/nccl/library/config.h"
@@ -30,11 +31,12 @@ enum class Stage : uint8_t {
 class SetUp {
  public:
   // A `handle` that is set already shows that truesum has missed the communicator's creation.
-  SetUp(const Library& nccl, const ncclComm_t& handle, const Config& config, Team& team,
+  SetUp(const Library& nccl, const ncclComm_t& handle, const Config& config, const Family& family, Team& team,
         Lifecycle& lifecycle, const SharedBuffers& buffers)
       : nccl_(nccl),
         handle_(handle),
         config_(config),
+        family_(family),
         team_(team),
         lifecycle_(lifecycle),
         buffers_(buffers),
@@ -95,6 +97,7 @@ class SetUp {
   const Library& nccl_;
   const ncclComm_t& handle_;
   const Config& config_;
+  const Family& family_;
   Team& team_;
   Lifecycle& lifecycle_;
   const SharedBuffers& buffers_;

@@ -16,6 +16,8 @@ struct Bootstrap {
   Allgather allgather;
   // Gives the first that this rank has heard of. It never waits, and is safe from any thread.
   std::function<std::optional<Departure>()> departure;
+  // This is empty on one node, and if the program has asked NCCL to encrypt what it sends.
+  std::weak_ptr<Tree> tree_for_data = {};
 
   // Ends a wait of set-up in which all ranks are needed. A rank that has done its part may leave
   // before the others have done theirs, so they get a moment.

@@ -4,27 +4,35 @@
 #include <cstring>
 #include <set>
 
+#include "plugin/base/environment.h"
+#include "plugin/report/counters.h"
+
 namespace truesum::nccl {
 
 NetworkExecutor::NetworkExecutor(const Library& nccl, Team& team, const Bootstrap& bootstrap,
-                                 Rails rails, bool frugal)
+                                 Rails rails, bool frugal, std::shared_ptr<SharedTransport> shared, std::shared_ptr<Courier> courier)
     : team_(team),
       bootstrap_(bootstrap),
       rails_(std::move(rails)),
       place_(rails_.PlaceOf(team.rank())),
       clients_(rails_.ClientsOf(team.rank())),
-      plan_(PlanNetworkRoute(team.membership().facts(), rails_, frugal)),
-      node_(team, rails_.nodes()[place_.node], plan_),
+      plan_(PlanNetworkRoute(team.membership().facts(), rails_, frugal, courier != nullptr)),
+      workspace_(team, plan_.network, std::move(shared)),
+      courier_(plan_.network.overflow_bytes > 0 ? std::move(courier) : nullptr),
+      node_(team, rails_.nodes()[place_.node], plan_, workspace_),
       private_comm_(nccl, team, bootstrap) {}
 
 Status NetworkExecutor::Prepare(size_t spare_bytes, Status* obstacle) {
   const Status own = Catching([&]() -> Status {
-    const size_t needed = plan_.network.bytes() + plan_.network.staging_bytes + spare_bytes;
+    const size_t needed = workspace_.NeededBytes() + spare_bytes;
     if (team_.device().FreeBytes() < needed) {
       return {kOutOfGpuMemory, fmt::format("its GPU is out of memory: leave {} MiB free",
                                            (needed + (1 << 20) - 1) >> 20)};
     }
     TRUESUM_TRY(team_.device().AllocatePinned(sizeof(Progress), &progress_));
+    // So no row that another team has left in an arena has a number of this team's.
+    const auto first = static_cast<uint32_t>(team_.membership().id());
+    progress()->counts = {first, first, first};
     TRUESUM_TRY(AllocateState());
     return node_.Listen();
   });
@@ -43,14 +51,17 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
   for (int node = 0; node < plan_.network.nodes; ++node)
     peers.insert(rails_.LeaderOf(team_.rank(), node));
   peers.erase(team_.rank());
-  std::vector<Packet> greetings;
-  for (const int peer : peers) {
-    greetings.push_back({HalfOf(0).outgoing, 1, peer, true});
-    greetings.push_back({HalfOf(0).incoming + greetings.size(), 1, peer, false});
-  }
-  TRUESUM_TRY(private_comm_.Open(parent, rails_.CommRanksOf(team_.rank()), greetings, scratch_,
+  TRUESUM_TRY(private_comm_.Open(parent, rails_.CommRanksOf(team_.rank()), peers, workspace_,
                                  &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
+  // NCCL may register only one end of a captured transfer between nodes that are not alike.
+  const bool wants_chains = GlobalSettings().nccl.one_queue && team_.device().facts().gpu &&
+                            plan_.network.nodes * rails_.largest_node() == team_.size();
+  Status many_queues;
+  TRUESUM_TRY(Agree(wants_chains ? Status{} : Unsupported("it has no use for chains"), team_.size(),
+                    bootstrap_.allgather, &many_queues));
+  one_queue_ = many_queues.ok();
+  if (courier_ != nullptr) courier_->Serve({progress_, progress()});
   watch_.emplace(team_, bootstrap_, rails_, private_comm_, node_.executor(), progress());
   return Agree(watch_->Start(), team_.size(), bootstrap_.allgather, obstacle);
 }
@@ -58,8 +69,8 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
 // The counts go on from where they were, since peers compare them.
 Status NetworkExecutor::AllocateState() {
   Device& device = team_.device();
-  TRUESUM_TRY(AllocateScratch(device, plan_.network.bytes(), &scratch_));
-  auto* state = reinterpret_cast<NetworkState*>(scratch_.get());
+  TRUESUM_TRY(workspace_.Allocate());
+  NetworkState* state = workspace_.state();
   void* stream = device.own_stream();
   TRUESUM_TRY(device.Fill(state, 0, sizeof(NetworkState)));
   TRUESUM_TRY(device.Copy(&state->counts, &progress()->counts, sizeof(Counts), stream));
@@ -69,22 +80,24 @@ Status NetworkExecutor::AllocateState() {
 }
 
 HeldMemory NetworkExecutor::held_memory() {
-  HeldMemory held = node_.executor() != nullptr ? node_.executor()->held_memory() : HeldMemory{};
-  (team_.device().captured() ? held.persistent : held.suspendable) +=
-      ScratchBytes(team_.device(), plan_.network.bytes());
-  held.persistent += private_comm_.gpu_bytes();
+  HeldMemory held = private_comm_.held_memory();
+  const HeldMemory in_node = node_.held_memory();
+  held.suspendable += in_node.suspendable;
+  (InGraphs() ? held.persistent : held.suspendable) += workspace_.HeldBytes();
   return held;
 }
 
 // NCCL may have registered the scratch for a graph, and a registration does not survive remapping.
 void NetworkExecutor::Suspend() {
-  if (node_.executor() != nullptr) node_.executor()->Suspend();
-  if (!team_.device().captured()) scratch_.reset();
+  private_comm_.Suspend();
+  node_.Suspend();
+  if (!InGraphs()) workspace_.Release();
 }
 
 Status NetworkExecutor::Resume() {
-  if (node_.executor() != nullptr) TRUESUM_TRY(node_.executor()->Resume());
-  return scratch_ != nullptr ? Status{} : AllocateState();
+  TRUESUM_TRY(private_comm_.Resume());
+  if (workspace_.own() == nullptr) TRUESUM_TRY(AllocateState());
+  return node_.Resume();
 }
 
 Status NetworkExecutor::CompareCalls(const Call& call) {
@@ -98,36 +111,36 @@ Status NetworkExecutor::CompareCalls(const Call& call) {
   return {};
 }
 
-NetworkExecutor::Half NetworkExecutor::HalfOf(int64_t step) const {
-  const NetworkScratch& sizes = plan_.network;
-  char* start = scratch_.get() + sizeof(NetworkState) + step % 2 * sizes.half_bytes();
-  return {start, start + sizes.outgoing_bytes, start + sizes.outgoing_bytes + sizes.incoming_bytes};
-}
-
 int NetworkExecutor::RowsOf(int node, RowKind kind) const {
   return kind == RowKind::kAddends ? static_cast<int>(rails_.nodes()[node].size()) : 1;
 }
 
-void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
-  if (t < 0 || t >= static_cast<int64_t>(steps_.size())) return;
-  const Step& step = steps_[t];
-  const Half half = HalfOf(t);
-  if (stage == NetworkJob::Stage::kGather && step.sums_stride == 0) return;
-  const bool gets_sums = step.root() < 0 || rails_.PlaceOf(step.root()).node == place_.node;
-
+NetworkJob NetworkExecutor::JobFor(NetworkJob::Stage stage) {
   NetworkJob job = {};
   job.stage = stage;
-  job.state = reinterpret_cast<NetworkState*>(scratch_.get());
+  job.state = workspace_.state();
   job.progress = progress();
+  job.overflow = workspace_.overflow();
+  job.mailbox = courier_ != nullptr ? courier_->mailbox() : nullptr;
   job.node = node_.SyncJob(&job.state->control);
   job.rank = team_.rank();
   job.position = place_.position;
   job.turn = place_.turn;
   const std::vector<int>& first_turns = rails_.FirstTurns(place_.node);
   std::copy(first_turns.begin(), first_turns.end(), job.first_turns);
+  return job;
+}
+
+void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
+  if (t < 0 || t >= static_cast<int64_t>(steps_.size())) return;
+  const Step& step = steps_[t];
+  const Workspace::Half half = workspace_.HalfOf(t);
+  if (stage == NetworkJob::Stage::kGather && step.sums_stride == 0) return;
+  const bool gets_sums = step.root() < 0 || rails_.PlaceOf(step.root()).node == place_.node;
+
+  NetworkJob job = JobFor(stage);
   job.stride = step.stride;
   job.sums_stride = step.sums_stride;
-  job.strict = team_.membership().strict();
   for (int node = 0; node < plan_.network.nodes; ++node) {
     if (node == place_.node) job.first_own_row = job.incoming_rows;
     job.incoming_rows += RowsOf(node, step.kind());
@@ -148,7 +161,11 @@ void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
     job.incoming = half.incoming + piece.column;
     job.sums = piece.sums_travel() ? half.sums + piece.sums_column : nullptr;
     job.awaited = piece.column == 0 ? &progress()->awaited[t % 2] : nullptr;
-    job.last = !piece.sums_travel();
+    job.last = stage == NetworkJob::Stage::kGather || !piece.sums_travel();
+    if (piece.row.kind == RowKind::kCoded) {
+      job.overflow_stride = piece.row.most_overflow_bytes(
+          stage == NetworkJob::Stage::kScatter ? job.node.ranks : rails_.largest_node());
+    }
     jobs_.push_back(job);
   }
 }
@@ -165,7 +182,7 @@ void NetworkExecutor::AddPacket(const Packet& packet, size_t header_bytes) {
 void NetworkExecutor::AddRows(int64_t t) {
   if (t < 0 || t >= static_cast<int64_t>(steps_.size())) return;
   const Step& step = steps_[t];
-  Half half = HalfOf(t);
+  Workspace::Half half = workspace_.HalfOf(t);
   const size_t own_rows = RowsOf(place_.node, step.kind());
   for (const int client : clients_) {
     AddPacket({half.outgoing, own_rows * step.stride, client, true},
@@ -186,7 +203,7 @@ void NetworkExecutor::AddSums(int64_t t) {
   const auto wants = [&](int node) {
     return step.root() < 0 || rails_.PlaceOf(step.root()).node == node;
   };
-  char* sums = HalfOf(t).sums;
+  char* sums = workspace_.HalfOf(t).sums;
   char* own = sums + (place_.turn - rails_.FirstTurns(place_.node)[place_.position]) * bytes;
   for (int node = 0; node < plan_.network.nodes; ++node) {
     if (wants(node)) AddPacket({own, bytes, rails_.LeaderOf(team_.rank(), node), true}, 0);
@@ -199,6 +216,7 @@ void NetworkExecutor::AddSums(int64_t t) {
 // the two could end up running in turn, in an order that differs among ranks. That can happen in a
 // graph, and on a GPU that is too small for the blocks of all the ranks that share it.
 bool NetworkExecutor::Overlaps(void* stream) {
+  if (one_queue_) return false;
   if (rails_.largest_node() == 1) return true;
   const TeamFacts& facts = team_.membership().facts();
   const bool room = facts.most_ranks_on_a_gpu <= 1 ||
@@ -206,44 +224,101 @@ bool NetworkExecutor::Overlaps(void* stream) {
   return room && !team_.device().IsCapturing(stream);
 }
 
+// Leaves the jobs and the packets of one round of the pipeline, counting from 0.
+void NetworkExecutor::AddRound(int64_t t) {
+  jobs_.clear();
+  packets_.clear();
+  AddJobs(NetworkJob::Stage::kGather, t - 4);
+  AddJobs(NetworkJob::Stage::kSum, t - 2);
+  AddJobs(NetworkJob::Stage::kScatter, t);
+  AddRows(t - 1);
+  AddSums(t - 3);
+  // Another team must not write to the staging memory while this one's ranks still read it. They
+  // have done so once they open an empty gather.
+  const auto gathers = [](const Step& step) { return step.sums_stride != 0; };
+  if (t + 1 == Rounds() && node_.shares_staging() &&
+      std::any_of(steps_.begin(), steps_.end(), gathers)) {
+    jobs_.emplace_back(JobFor(NetworkJob::Stage::kGather)).node.blocks = 1;
+  }
+}
+
 Status NetworkExecutor::RunSteps(void* stream) {
   // The team's own device may be using its fork for this whole call.
   Device& device = node_.device();
   const auto launch = [&](void* on) { return device.Run(jobs_, on); };
-  for (int64_t t = -1; t < static_cast<int64_t>(steps_.size()) + 3; ++t) {
-    jobs_.clear();
-    packets_.clear();
-    AddJobs(NetworkJob::Stage::kGather, t - 3);
-    AddJobs(NetworkJob::Stage::kSum, t - 1);
-    AddJobs(NetworkJob::Stage::kScatter, t + 1);
-    AddRows(t);
-    AddSums(t - 2);
+  for (int64_t t = 0; t < Rounds(); ++t) {
+    AddRound(t);
     const bool both = !jobs_.empty() && !packets_.empty();
     Status status = both && Overlaps(stream) ? device.Fork(stream, launch) : launch(stream);
     if (status.ok() && !packets_.empty()) status = private_comm_.Transfer(packets_, stream);
     KeepFirst(&status, device.Join(stream));
     TRUESUM_TRY(status);
   }
-  steps_.clear();
   return {};
 }
 
+// Both ends of a transfer must be captured or neither, so only what all ranks share decides that.
+// No chain is ever dropped, since NCCL might then wait for the GPU to free its memory.
+Status NetworkExecutor::RunAsChain(const Cut& cut, void* stream) {
+  constexpr size_t kMostChains = 512;
+  const Call& call = *cut.call;
+  const std::array<int64_t, 7> key = {call.shape.count, static_cast<int>(call.shape.collective),
+                                      call.shape.rooted() ? call.shape.root : 0,
+                                      static_cast<int>(call.type), static_cast<int>(cut.kind),
+                                      steps_[0].pieces[0].row.bits, cut.choice.blocks};
+  Device& device = node_.device();
+  auto chain = chains_.find(key);
+  if (device.IsCapturing(stream) || (chain == chains_.end() && chains_.size() == kMostChains))
+    return RunSteps(stream);
+  std::vector<NetworkJob> jobs;
+  if (chain == chains_.end()) {
+    std::unique_ptr<Chain> recorded;
+    TRUESUM_TRY(device.RecordChain([this](void* on) { return RunSteps(on); }, &recorded));
+    chain = chains_.emplace(key, std::move(recorded)).first;
+  } else {
+    for (int64_t t = 0; t < Rounds(); ++t) {
+      AddRound(t);
+      jobs.insert(jobs.end(), jobs_.begin(), jobs_.end());
+    }
+  }
+  TRUESUM_TRY(private_comm_.CheckUsable());
+  return chain->second->Launch(jobs, stream);
+}
+
 // Each step takes several launches, and CUDA's queue blocks the host at about a thousand. So the
-// calls of a long group share steps.
-Status NetworkExecutor::Enqueue(const std::vector<Call>& calls) {
+// calls of a long group share steps, and those that are alike go together.
+Status NetworkExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices) {
   constexpr size_t kMostCallsApart = 64;
+  constexpr size_t kMostLaunches = 1000;
+  const bool together = calls.size() > kMostCallsApart;
+  cuts_.clear();
   steps_.clear();
   for (const Call& call : calls) {
     if (team_.settings().shared.check_calls) TRUESUM_TRY(CompareCalls(call));
-    AppendSteps(plan_, call, &steps_);
-    if (calls.size() <= kMostCallsApart) TRUESUM_TRY(RunSteps(call.stream));
+    int least_bits = 0;
+    if (courier_ != nullptr) TRUESUM_TRY(courier_->lengths().NextCall(call.type, &least_bits));
+    choices->push_back(cuts_.emplace_back(CutCall(plan_, call, least_bits)).choice);
+    if (together) continue;
+    AppendSteps(plan_, cuts_.back(), &steps_);
+    TRUESUM_TRY(one_queue_ ? RunAsChain(cuts_.back(), call.stream) : RunSteps(call.stream));
+    steps_.clear();
   }
-  return steps_.empty() ? Status{} : RunSteps(calls[0].stream);
+  if (!together) return {};
+  std::stable_sort(cuts_.begin(), cuts_.end(), [](const Cut& a, const Cut& b) {
+    return std::pair(a.kind, a.call->type) < std::pair(b.kind, b.call->type);
+  });
+  for (Cut& cut : cuts_) {
+    // Only pieces of one block can share a launch.
+    if (calls.size() > kMostLaunches && cut.vectors * plan_.network.clients <= 16 * kBlockThreads)
+      cut.choice.blocks = 1;
+    AppendSteps(plan_, cut, &steps_);
+  }
+  return RunSteps(calls[0].stream);
 }
 
 Status NetworkExecutor::Run(const std::vector<Call>& calls, std::vector<Choice>* choices) {
-  for (const Call& call : calls) choices->push_back(plan_.Choose(call, false));
-  const Status status = Catching([&] { return Enqueue(calls); });
+  const Status status = Catching(
+      [&] { return workspace_.InTurn(calls[0].stream, [&] { return Enqueue(calls, choices); }); });
   if (status.ok()) return {};
   Poll();  // A kernel may know the cause better.
   const Status cause = team_.failure().Set(watch_->WithCulprit(status));

@@ -6,8 +6,11 @@
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_EXECUTOR_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NETWORK_EXECUTOR_H_
 
+#include <array>
+#include <map>
 #include <optional>
 
+#include "plugin/nccl/network/courier.h"
 #include "plugin/nccl/network/network_watch.h"
 #include "plugin/nccl/network/node_team.h"
 #include "plugin/nccl/network/private_comm.h"
@@ -17,8 +20,9 @@ namespace truesum::nccl {
 
 class NetworkExecutor final : public Executor {
  public:
+  // The last two may be null. Without a courier, no rows are coded.
   NetworkExecutor(const Library& nccl, Team& team, const Bootstrap& bootstrap, Rails rails,
-                  bool frugal);
+                  bool frugal, std::shared_ptr<SharedTransport> shared, std::shared_ptr<Courier> courier);
 
   // These three are collective. The first gets the memory, of which `spare_bytes` must stay free.
   // The second, for two levels, has each node's ranks share memory. The third connects the nodes.
@@ -34,24 +38,22 @@ class NetworkExecutor final : public Executor {
   Status Resume() override;
 
  private:
-  struct Half {
-    char* outgoing;
-    char* incoming;
-    char* sums;
-  };
-
   Progress* progress() const { return reinterpret_cast<Progress*>(progress_.get()); }
-  Half HalfOf(int64_t step) const;
+  bool InGraphs() const { return team_.device().captured() || !chains_.empty(); }
   int RowsOf(int node, RowKind kind) const;
   Status AllocateState();
   Status CompareCalls(const Call& call);
+  NetworkJob JobFor(NetworkJob::Stage stage);
   void AddJobs(NetworkJob::Stage stage, int64_t t);
   void AddRows(int64_t t);
   void AddSums(int64_t t);
   void AddPacket(const Packet& packet, size_t header_bytes);
   bool Overlaps(void* stream);
+  void AddRound(int64_t t);
+  int64_t Rounds() const { return static_cast<int64_t>(steps_.size()) + 4; }
   Status RunSteps(void* stream);
-  Status Enqueue(const std::vector<Call>& calls);
+  Status RunAsChain(const Cut& cut, void* stream);
+  Status Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices);
 
   Team& team_;
   const Bootstrap& bootstrap_;
@@ -59,13 +61,18 @@ class NetworkExecutor final : public Executor {
   const Rails::Place place_;
   const std::vector<int> clients_;
   const Plan plan_;
-  Memory scratch_;
+  Workspace workspace_;
   Memory progress_;
+  std::shared_ptr<Courier> courier_;
   NodeTeam node_;
   PrivateComm private_comm_;
   std::optional<NetworkWatch> watch_;
+  // With one hardware queue, each kind of call becomes a chain. Aborting NCCL waits for their end.
+  bool one_queue_ = false;
+  std::map<std::array<int64_t, 7>, std::unique_ptr<Chain>> chains_;
 
   // These are kept between calls, to save allocating them.
+  std::vector<Cut> cuts_;
   std::vector<Step> steps_;
   std::vector<NetworkJob> jobs_;
   std::vector<Packet> packets_;

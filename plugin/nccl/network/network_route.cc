@@ -12,19 +12,25 @@ namespace {
 constexpr size_t kSpareBytes = size_t{512} << 20;
 constexpr size_t kFrugalSpareBytes = size_t{128} << 20;
 
-// Warns where exact sums send much more between nodes than NCCL's ring would.
-void WarnOfTraffic(const Team& team) {
-  size_t most = 0;
-  for (const auto& node : team.membership().nodes())
-    most = std::max(most, node.size() * (team.size() - node.size()));
-  const double excess = static_cast<double>(most) / (team.size() - 1);
-  if (team.rank() != 0 || team.settings().shared.mode != Mode::kExact || excess <= 1) return;
-  LogOnce(
-      LogLevel::kWarn, 0,
-      fmt::format("with several ranks a node, exact sums send {:.2f} times the bytes of NCCL's "
-                  "ring between nodes in their reduce-scatter step; TRUESUM_MODE=compact gives the "
-                  "same bits in about the bytes of TRUESUM_MODE=fp32, which sends node sums",
-                  excess));
+// Collective. Leaves the courier null, with a warning, if overflow has no way to go.
+Status OpenCourier(Team& team, const Bootstrap& bootstrap, const Rails& rails,
+                   std::shared_ptr<Courier>* courier) {
+  const std::shared_ptr<Tree> tree = bootstrap.tree_for_data.lock();
+  Status obstacle;
+  TRUESUM_TRY(Agree(tree != nullptr ? Status{} : Unsupported("it would not be encrypted"),
+                    team.size(), bootstrap.allgather, &obstacle));
+  if (obstacle.ok()) {
+    *courier = std::make_shared<Courier>(team, tree);
+    TRUESUM_TRY((*courier)->Open(bootstrap, rails.ClientsOf(team.rank()), &obstacle));
+  }
+  if (obstacle.ok()) return {};
+  courier->reset();
+  if (team.rank() != 0) return {};
+  LogOnce(LogLevel::kWarn, 0,
+          fmt::format("sums between nodes send every rank's addends, up to {} times NCCL's bytes, "
+                      "since the overflow of shorter messages has no way to go: {}",
+                      rails.largest_node(), obstacle.message));
+  return {};
 }
 
 }  // namespace
@@ -35,11 +41,18 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
   const Device::Scope scope(team.device(), true);
   const bool wants_two_levels =
       facts.nodes > 1 && facts.nodes < facts.ranks && facts.settings.route != RouteWish::kNetwork;
+  // Sharing needs the calls in the program's order, and graphs in order with them.
+  const bool shares = parent.shared != nullptr && parent.config.blocking && parent.config.graph_mixing;
+  Status apart;
+  TRUESUM_TRY(Agree(shares ? Status{} : Unsupported("it shares nothing"), team.size(),
+                    bootstrap.allgather, &apart));
+  std::shared_ptr<Courier> courier;
   std::unique_ptr<NetworkExecutor> executor;
   const auto prepare = [&](const Rails& rails) -> Status {
     for (const bool frugal : {false, true}) {
       executor.reset();
-      executor = std::make_unique<NetworkExecutor>(nccl, team, bootstrap, rails, frugal);
+      executor = std::make_unique<NetworkExecutor>(nccl, team, bootstrap, rails, frugal,
+ apart.ok() && !frugal ? parent.shared : nullptr, courier);
       TRUESUM_TRY(executor->Prepare(frugal ? kFrugalSpareBytes : kSpareBytes, obstacle));
       if (obstacle->ok()) break;
     }
@@ -48,7 +61,12 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
   // Little memory is no reason for one level, whose many connections would take more of it.
   std::string why_one_level;
   if (wants_two_levels) {
-    TRUESUM_TRY(prepare(Rails(team.membership().nodes())));
+    const Rails rails(team.membership().nodes());
+    if (RouteOfSums(facts.settings.mode, Capability::kNoAtomics, Topology::kSharedNodes).route ==
+        Route::kNetworkExact) {
+      TRUESUM_TRY(OpenCourier(team, bootstrap, rails, &courier));
+    }
+    TRUESUM_TRY(prepare(rails));
     if (obstacle->ok()) TRUESUM_TRY(executor->OpenNode(obstacle));
     if (!obstacle->ok())
       why_one_level = "each rank sends to all, as a node cannot share memory: " + obstacle->message;
@@ -59,7 +77,6 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
   AnnounceRoute(team.rank(), facts, executor->plan(), Both(why, why_one_level),
                 /*setback=*/ObstacleInsideNode(facts).ok() || !why_one_level.empty());
   team.SetExecutor(std::move(executor));
-  WarnOfTraffic(team);
   return {};
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "plugin/base/log.h"
 #include "plugin/base/poll.h"
 #include "plugin/nccl/library/errors.h"
 
@@ -34,13 +33,7 @@ NetworkWatch::NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& 
       rails_(rails),
       private_comm_(private_comm),
       node_(node),
-      progress_(progress),
-      inexact_(&progress->inexact) {}
-
-NetworkWatch::~NetworkWatch() {
-  ticker_.Stop();
-  static_cast<void>(CheckKernels());  // For its warning.
-}
+      progress_(progress) {}
 
 bool NetworkWatch::IsWellFormed(const RowHeader& header) const {
   return header.leader >= 0 && header.leader < team_.size() &&
@@ -57,26 +50,16 @@ Status NetworkWatch::WithCulprit(const Status& error) const {
 }
 
 Status NetworkWatch::CheckKernels() const {
-  if (Acquire(progress_->troubled) != 0) {
-    const RowHeader& theirs = progress_->theirs;
-    if (!IsWellFormed(theirs)) {
-      return Mismatch(
-          "ranks disagree: another node has sent what belongs to no call; do all ranks make "
-          "the same calls, in the same groups?");
-    }
-    if (!SameCall(progress_->mine, theirs.signature))
-      return Disagreement(team_.rank(), progress_->mine, theirs.leader, theirs.signature);
-    return PeerLost("rank {} gave up", theirs.leader);
+  if (Acquire(progress_->troubled) == 0) return {};
+  const RowHeader& theirs = progress_->theirs;
+  if (!IsWellFormed(theirs)) {
+    return Mismatch(
+        "ranks disagree: another node has sent what belongs to no call; do all ranks make "
+        "the same calls, in the same groups?");
   }
-  if (Acquire(progress_->inexact) == 0) return {};
-  const std::string what = "a message of compact mode had too little room for its hard sums";
-  if (team_.membership().strict()) {
-    return {TRUESUM_UNSUPPORTED,
-            what + ", and TRUESUM_STRICT forbids inexact ones: use TRUESUM_MODE=exact"};
-  }
-  LogOnce(LogLevel::kWarn, team_.rank(),
-          what + ", so those got the result of fp32 mode; elements.inexact counts them");
-  return {};
+  if (!SameCall(progress_->mine, theirs.signature))
+    return Disagreement(team_.rank(), progress_->mine, theirs.leader, theirs.signature);
+  return PeerLost("rank {} gave up", theirs.leader);
 }
 
 void NetworkWatch::Poll() {

@@ -10,7 +10,6 @@
 #include <string>
 
 #include "plugin/nccl/network/private_comm.h"
-#include "plugin/report/counters.h"
 #include "plugin/team/watchdog.h"
 
 namespace truesum::nccl {
@@ -20,7 +19,6 @@ class NetworkWatch {
   // `node` is the executor of the node's team, or null.
   NetworkWatch(Team& team, const Bootstrap& bootstrap, const Rails& rails,
                PrivateComm& private_comm, Executor* node, Progress* progress);
-  ~NetworkWatch();
   NetworkWatch(const NetworkWatch&) = delete;
   NetworkWatch& operator=(const NetworkWatch&) = delete;
 
@@ -47,11 +45,10 @@ class NetworkWatch {
   PrivateComm& private_comm_;
   Executor* const node_;
   Progress* const progress_;
-  const InexactCount inexact_;
 
   // Only Tick and its thread use the rest.
   uint32_t disputed_ = 0;
-  Counts seen_ = {};
+  Counts seen_ = progress_->counts;
   Clock::time_point moved_ = Clock::now();
   Clock::time_point looked_;
   std::future<std::string> looking_;

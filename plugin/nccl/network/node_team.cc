@@ -15,10 +15,11 @@ Settings SettingsInNode(Settings settings, const Plan& plan) {
 
 }  // namespace
 
-NodeTeam::NodeTeam(Team& whole, const Rails::Node& ranks, const Plan& plan)
+NodeTeam::NodeTeam(Team& whole, const Rails::Node& ranks, const Plan& plan, const Workspace& workspace)
     : whole_(whole),
       ranks_(ranks),
       plan_(plan),
+      workspace_(workspace),
       team_(SettingsInNode(whole.settings(), plan), &whole, ranks) {}
 
 Status NodeTeam::Listen() {
@@ -35,12 +36,40 @@ Status NodeTeam::Open(Status* obstacle) {
   TRUESUM_TRY(bootstrap.Connect(team_.rank(), team_.size(), team_.size(), obstacle));
   if (obstacle->ok()) TRUESUM_TRY(team_.Join(bootstrap.AsAllgather(), {}, obstacle));
   if (!obstacle->ok()) return {};
-  return OpenNodeRoute(team_, bootstrap.AsAllgather(), no_buffers_, obstacle,
-                       plan_.network.staging_bytes);
+  TRUESUM_TRY(OpenNodeRoute(team_, bootstrap.AsAllgather(), no_buffers_, obstacle,
+                       plan_.network.staging_bytes, workspace_.arena() != nullptr));
+  return obstacle->ok() ? MapArenas(obstacle) : Status{};
+}
+
+Status NodeTeam::MapArenas(Status* obstacle) {
+  const Arena* arena = workspace_.arena().get();
+  if (arena == nullptr || executor()->plan().layout.in_host_memory) return {};
+  SharedMemory::Request request = {team_.device(), kNetworkScratchBytes};
+  request.existing = arena->memory;
+  request.existing_handle = arena->handle.number();
+  return arenas_.Share(team_, request, obstacle);
+}
+
+void NodeTeam::Suspend() {
+  arenas_.Release();
+  if (executor() != nullptr) executor()->Suspend();
+}
+
+Status NodeTeam::Resume() {
+  if (executor() == nullptr) return {};
+  TRUESUM_TRY(executor()->Resume());
+  Status obstacle;
+  if (!arenas_.held()) TRUESUM_TRY(MapArenas(&obstacle));
+  return obstacle;
 }
 
 Job NodeTeam::SyncJob(Control* own) {
-  if (executor() != nullptr) return truesum::SyncJob(*executor()->peers());
+  if (executor() != nullptr) {
+    Job job = truesum::SyncJob(*executor()->peers());
+    for (int d = 0; d < team_.size() && arenas_.held(); ++d)
+      job.staging[d] = reinterpret_cast<Vector*>(arenas_.of((team_.rank() + d) % team_.size()));
+    return job;
+  }
   Peers alone = {};
   alone.layout.ranks = 1;
   alone.scratch[0] = reinterpret_cast<char*>(own);

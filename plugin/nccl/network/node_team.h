@@ -4,6 +4,7 @@
 #ifndef TRUESUM_PLUGIN_NCCL_NETWORK_NODE_TEAM_H_
 #define TRUESUM_PLUGIN_NCCL_NETWORK_NODE_TEAM_H_
 
+#include "plugin/nccl/network/workspace.h"
 #include "plugin/peer/shared_buffers.h"
 #include "plugin/team/team.h"
 
@@ -11,12 +12,20 @@ namespace truesum::nccl {
 
 class NodeTeam {
  public:
-  NodeTeam(Team& whole, const Rails::Node& ranks, const Plan& plan);
+  NodeTeam(Team& whole, const Rails::Node& ranks, const Plan& plan, const Workspace& workspace);
 
   // Every rank of the node must have done the first before any does the second. That is collective,
   // and gives all of them the same `obstacle`.
   Status Listen();
   Status Open(Status* obstacle);
+
+  // As in Executor. The workspace must be there when it resumes.
+  void Suspend();
+  Status Resume();
+  HeldMemory held_memory() { return team_.size() > 1 ? team_.executor().held_memory() : HeldMemory{}; }
+
+  // Whether other teams use this staging memory too.
+  bool shares_staging() const { return arenas_.held(); }
 
   Device& device() { return team_.device(); }
   // It is null for a rank that is alone.
@@ -25,11 +34,15 @@ class NodeTeam {
   Job SyncJob(Control* own);
 
  private:
+  Status MapArenas(Status* obstacle);
+
   Team& whole_;
   const Rails::Node& ranks_;
   const Plan& plan_;
+  const Workspace& workspace_;
   const SharedBuffers no_buffers_;
   Team team_;
+  SharedMemory arenas_;
 };
 
 }  // namespace truesum::nccl

@@ -9,118 +9,9 @@
 
 namespace truesum::nccl {
 
-constexpr char kCreating[] = "making a communicator for the sums";
-constexpr std::chrono::milliseconds kGroupTime(100);
-
 static bool IsReady(const std::future<Status>& result) {
   return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
-
-// Nothing can safely interrupt NCCL while it creates or connects a blocking communicator, and one
-// that does not block starts a thread for every group. So set-up has a thread, which PrivateComm
-// may leave behind. Both hold this, and the last to let go of it ends the communicator.
-struct PrivateComm::Handle {
-  Handle(const Library& library, std::shared_ptr<Device> own_device, std::vector<int> ranks)
-      : nccl(library), device(std::move(own_device)), members(std::move(ranks)) {}
-  ~Handle() { End(nccl.ncclCommAbort); }
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-
-  int IndexOf(int rank) const {
-    return static_cast<int>(std::lower_bound(members.begin(), members.end(), rank) -
-                            members.begin());
-  }
-
-  Status State(ncclResult_t* state) {
-    const Inside guard(nccl);
-    const std::lock_guard lock(mutex);
-    if (comm == nullptr) return Stopped();
-    *state = StateOf(nccl, comm);
-    return {};
-  }
-
-  Status Complete(ncclResult_t result, const char* what) {
-    return Completed(nccl, result, what, [this](ncclResult_t* state) { return State(state); });
-  }
-
-  Status Transfer(const std::vector<Packet>& packets, void* stream) {
-    const std::lock_guard in_group(launching);
-    auto* queue = static_cast<cudaStream_t>(stream);
-    {
-      const std::lock_guard lock(mutex);
-      if (comm == nullptr || interrupted) return Stopped();
-      TRUESUM_TRY(FromResult(nccl, nccl.ncclGroupStart(), "ncclGroupStart"));
-      // A failure among these fails the group's end too.
-      for (const auto& [data, bytes, peer, outgoing] : packets) {
-        if (outgoing) {
-          nccl.ncclSend(data, bytes, ncclUint8, IndexOf(peer), comm, queue);
-        } else {
-          nccl.ncclRecv(data, bytes, ncclUint8, IndexOf(peer), comm, queue);
-        }
-      }
-    }
-    return Complete(nccl.ncclGroupEnd(), "sending through NCCL");
-  }
-
-  // A config makes NCCL work on another thread, whose calls to CUDA can spoil a capture. So there
-  // is none unless the parent's matters.
-  Status Init(const Config& parent, const ncclUniqueId& id, int rank) {
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    if (parent.max_ctas != kUnset) config.maxCTAs = static_cast<int>(parent.max_ctas);
-    if (!parent.graph_mixing) config.graphUsageMode = 1;
-    if (!parent.net_name.empty()) config.netName = parent.net_name.c_str();
-    config.trafficClass = parent.traffic_class;
-    const bool defaults = parent.max_ctas == kUnset && parent.graph_mixing &&
-                          parent.net_name.empty() && parent.traffic_class == NCCL_CONFIG_UNDEF_INT;
-    const int size = static_cast<int>(members.size());
-    const ncclResult_t result =
-        defaults ? nccl.ncclCommInitRank(&comm, size, id, IndexOf(rank))
-                 : nccl.ncclCommInitRankConfig(&comm, size, id, IndexOf(rank), &config);
-    return Complete(result, kCreating);
-  }
-
-  // Unlike an abort, this frees nothing, and so waits for no other kernel or graph. No other thread
-  // may end the handle meanwhile.
-  bool Revoke() {
-    const Inside guard(nccl);
-    const Device::Scope scope(*device, true);
-    return nccl.ncclCommRevoke != nullptr &&
-           Complete(nccl.ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT), "ncclCommRevoke").ok();
-  }
-
-  void End(decltype(&ncclCommAbort) end) {
-    std::unique_lock lock(mutex);
-    ncclComm_t ending = std::exchange(comm, nullptr);
-    lock.unlock();
-    if (ending == nullptr) return;
-    const Inside guard(nccl);
-    const Device::Scope scope(*device, true);
-    end(ending);
-  }
-
-  // Runs `work` on a thread that holds the handle for as long as it takes.
-  static std::future<Status> InBackground(const std::shared_ptr<Handle>& handle,
-                                          std::function<Status(Handle&)> work) {
-    const auto result = std::make_shared<std::promise<Status>>();
-    std::future<Status> future = result->get_future();
-    const Status started = StartThread("truesum comm", [handle, result, work = std::move(work)] {
-      const Inside guard(handle->nccl);
-      const Device::Scope scope(*handle->device, true);
-      result->set_value(Catching([&] { return work(*handle); }));
-    });
-    if (!started.ok()) result->set_value(started);
-    return future;
-  }
-
-  const Library& nccl;
-  const std::shared_ptr<Device> device;
-  const std::vector<int> members;
-  Memory memory;
-  std::timed_mutex launching;  // Held during a group.
-  std::mutex mutex;            // Guards `comm`, and is never held during a wait.
-  ncclComm_t comm = nullptr;
-  std::atomic<bool> interrupted{false};
-};
 
 Status PrivateComm::KeepWaiting(const KeepWaitingFor& timeout) const {
   TRUESUM_TRY(bootstrap_.CheckNobodyLeft());
@@ -135,11 +26,11 @@ Status PrivateComm::Await(const std::future<Status>& result, const KeepWaitingFo
   return stop;
 }
 
-Status PrivateComm::Split(ncclComm_t parent) {
+Status PrivateComm::Split(ncclComm_t parent, int leader) {
   const Inside guard(nccl_);
   const KeepWaitingFor timeout = team_.TimedWait();
   const ncclResult_t result =
-      nccl_.ncclCommSplit(parent, handle_->members[0], team_.rank(), &handle_->comm, nullptr);
+      nccl_.ncclCommSplit(parent, leader, team_.rank(), &handle_->comm, nullptr);
   TRUESUM_TRY(Completed(nccl_, result, kCreating, [&](ncclResult_t* state) {
     const Status waiting = KeepWaiting(timeout);
     if (waiting.ok()) *state = StateOf(nccl_, parent);
@@ -149,7 +40,7 @@ Status PrivateComm::Split(ncclComm_t parent) {
 }
 
 // NCCL leaves the other ranks waiting if one of them fails, so they ask each other every second.
-Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
+Status PrivateComm::Create(const Parent& parent, const std::vector<int>& members, Status* obstacle) {
   struct Report {
     PackedStatus status;
     ncclUniqueId id;
@@ -163,7 +54,11 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
     *obstacle = FirstFailure(all);
     return {};
   };
-  const int leader = handle_->members[0];
+  const int leader = members[0];
+  for (size_t i = 0; i < members.size(); ++i) indexes_[members[i]] = static_cast<int>(i);
+  handle_ = std::make_shared<PrivateHandle>(nccl_, team_.shared_device(), parent.config);
+  handle_->id = Mix(team_.membership().id(), leader);
+  handle_->index = indexes_[team_.rank()];
   mine.fixed_id = GlobalSettings().nccl.fixed_id ? 1 : 0;
   if (team_.rank() == leader && mine.fixed_id == 0)
     mine.status =
@@ -178,12 +73,12 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
           Unsupported("NCCL_COMM_ID and splitShare leave it no communicator of its own"));
     }
     TRUESUM_TRY(exchange());
-    return obstacle->ok() ? Split(parent.handle) : Status{};
+    return obstacle->ok() ? Split(parent.handle, leader) : Status{};
   }
 
-  std::future<Status> created = Handle::InBackground(
-      handle_, [parent, id = all[leader].id, rank = team_.rank()](Handle& handle) {
-        return handle.Init(parent.config, id, rank);
+  std::future<Status> created = PrivateHandle::InBackground(
+      handle_, [id = all[leader].id, size = static_cast<int>(members.size())](PrivateHandle& handle) {
+        return handle.Init(id, size);
       });
   const KeepWaitingFor timeout = team_.TimedWait();
   do {
@@ -195,58 +90,153 @@ Status PrivateComm::Create(const Parent& parent, Status* obstacle) {
   return {};
 }
 
-Status PrivateComm::Open(const Parent& parent, std::vector<int> members,
-                         const std::vector<Packet>& packets, const Memory& memory, uint32_t* stop,
-                         Status* obstacle) {
-  handle_ = std::make_shared<Handle>(nccl_, team_.shared_device(), std::move(members));
-  handle_->memory = memory;
-  TRUESUM_TRY(Create(parent, obstacle));
-  if (!obstacle->ok()) return {};
+// Takes a handle that all the members hold already, if every rank of the team can.
+Status PrivateComm::Reuse(const Config& config, const std::vector<int>& members,
+                          SharedTransport& shared) {
+  struct Seat {
+    uint64_t id;
+    int64_t index;
+  };
+  using Seats = std::array<Seat, 8>;
+  Seats mine = {};
+  std::vector<std::shared_ptr<PrivateHandle>> held;
+  std::unique_lock lock(shared.mutex);
+  for (const std::weak_ptr<PrivateHandle>& known : shared.handles) {
+    const std::shared_ptr<PrivateHandle> handle = known.lock();
+    if (handle == nullptr || handle->interrupted || held.size() == mine.size() ||
+        handle->config.net_name != config.net_name ||
+        handle->config.traffic_class != config.traffic_class) {
+      continue;
+    }
+    mine[held.size()] = {handle->id, handle->index};
+    held.push_back(handle);
+  }
+  lock.unlock();
+  std::vector<Seats> all(team_.size());
+  TRUESUM_TRY(bootstrap_.allgather(&mine, all.data(), sizeof mine));
 
-  std::future<Status> connected = Handle::InBackground(handle_, [packets](Handle& handle) {
-    return handle.Transfer(packets, handle.device->own_stream());
+  const auto seat_of = [&](int rank, uint64_t id) {
+    return std::find_if(all[rank].begin(), all[rank].end(), [&](auto& s) { return s.id == id; });
+  };
+  const auto common = std::find_if(all[members[0]].begin(), all[members[0]].end(), [&](auto& seat) {
+    return seat.id != 0 && std::all_of(members.begin(), members.end(), [&](int rank) {
+             return seat_of(rank, seat.id) != all[rank].end();
+           });
   });
+  Status lack;
+  TRUESUM_TRY(Agree(common != all[members[0]].end() ? Status{} : Unsupported("none is common"),
+                    team_.size(), bootstrap_.allgather, &lack));
+  if (!lack.ok()) return {};
+  for (const int rank : members) indexes_[rank] = static_cast<int>(seat_of(rank, common->id)->index);
+  handle_ = held[seat_of(team_.rank(), common->id) - all[team_.rank()].begin()];
+  return {};
+}
+
+// On a handle that is in use, the greetings follow other teams' sums, which may wait for anything.
+// So they are only enqueued.
+Status PrivateComm::Greet(const std::set<int>& peers, const Workspace& workspace) {
+  char* greetings = workspace.state()->greetings;
+  std::vector<Packet> packets;
+  for (const int peer : peers) {
+    if (!handle_->connected.insert(indexes_[peer]).second) continue;
+    packets.push_back({greetings + kMaxAddends, 1, peer, true});
+    packets.push_back({greetings + peer, 1, peer, false});
+  }
+  if (packets.empty()) return {};
+  handle_->memory.push_back(workspace.own());
+  std::future<Status> connected =
+      PrivateHandle::InBackground(handle_, [packets, indexes = indexes_](PrivateHandle& handle) {
+        return handle.Transfer(packets, indexes, handle.device->own_stream());
+      });
   const KeepWaitingFor timeout = team_.TimedWait();
   TRUESUM_TRY(Await(connected, timeout, kNoLimit));
   // The peers may be waiting in NCCL, so no agreement could follow a failure here.
   TRUESUM_TRY(connected.get());
+  if (reused_) return {};
   TRUESUM_TRY(team_.device().AwaitOwnStream([&]() -> Status {
     TRUESUM_TRY(KeepWaiting(timeout));
     return status();
   }));
-  handle_->memory.reset();
-  open_ = true;
-  team_.failure().Listen(this, [this, stop](const Status& /*cause*/) {
-    __atomic_store_n(stop, 1, __ATOMIC_SEQ_CST);
-    StartInterruption();
-  });
+  handle_->memory.clear();
   return {};
 }
 
-// Aborting waits for the GPU, and for any graph that holds the communicator.
-void PrivateComm::StartInterruption() {
-  const auto interrupt = [this] {
-    handle_->interrupted = true;
-    // A group that is under way gets a moment to end. One that NCCL has blocked needs the abort.
-    if (handle_->launching.try_lock_until(std::chrono::system_clock::now() + kGroupTime))
-      handle_->launching.unlock();
-    if (!team_.revoked() || !handle_->Revoke()) handle_->End(nccl_.ncclCommAbort);
+Status PrivateComm::Open(const Parent& parent, const std::vector<int>& members,
+                         const std::set<int>& peers, const Workspace& workspace, uint32_t* stop,
+                         Status* obstacle) {
+  const auto join = [&] {
+    const std::lock_guard lock(handle_->users_mutex);
+    if (handle_->interrupted) static_cast<void>(team_.failure().Set(Stopped()));
+    handle_->users.insert(&team_.failure());
   };
-  static_cast<void>(StartThread("truesum abort", interrupt, &aborter_));
+  const auto listen = [&] {
+    team_.failure().Listen(this, [this, stop](const Status& cause) {
+      __atomic_store_n(stop, 1, __ATOMIC_SEQ_CST);
+      handle_->StartInterruption(cause, team_.revoked());
+    });
+  };
+  SharedTransport* shared = workspace.shared().get();
+  indexes_.resize(team_.size());
+  if (shared != nullptr) TRUESUM_TRY(Reuse(parent.config, members, *shared));
+  reused_ = handle_ != nullptr;
+  if (!reused_) TRUESUM_TRY(Create(parent, members, obstacle));
+  if (!obstacle->ok()) return {};
+  join();
+  // Greetings that are left unanswered would hold up the other teams.
+  if (const Status greeted = Greet(peers, workspace); !greeted.ok()) {
+    if (reused_) listen();
+    return reused_ ? team_.failure().Set(greeted) : greeted;
+  }
+  open_ = true;
+  listen();
+  if (shared == nullptr || reused_) return {};
+  const std::lock_guard lock(shared->mutex);
+  auto& handles = shared->handles;
+  handles.erase(std::remove_if(handles.begin(), handles.end(), [](auto& h) { return h.expired(); }),
+                handles.end());
+  handles.push_back(handle_);
+  return {};
 }
 
 PrivateComm::~PrivateComm() {
   team_.failure().Unlisten(this);
-  if (aborter_.joinable()) aborter_.join();
+  if (handle_ == nullptr) return;
+  std::unique_lock lock(handle_->users_mutex);
+  handle_->users.erase(&team_.failure());
+  if (!handle_->users.empty()) return;
+  const bool interrupted = handle_->interrupted.exchange(true);
+  std::thread aborter = std::move(handle_->aborter);
+  lock.unlock();
+  if (aborter.joinable()) aborter.join();
   // Unlike an abort, this lets out what finished kernels have left for the network.
-  if (open_ && team_.failure().Get().ok() && status().ok()) handle_->End(nccl_.ncclCommDestroy);
+  if (!interrupted && open_ && team_.failure().Get().ok() && status().ok())
+    handle_->End(nccl_.ncclCommDestroy);
+}
+
+// NCCL suspends no communicator that has relatives, so no other team is using the handle. One that
+// was reused may have ranks that are not suspending.
+void PrivateComm::Suspend() {
+  const Inside guard(nccl_);
+  if (suspended_ || reused_ || !team_.failure().Get().ok()) return;
+  const ncclResult_t result = nccl_.ncclCommSuspend(handle_->comm, NCCL_SUSPEND_MEM);
+  suspended_ = handle_->Complete(result, "ncclCommSuspend").ok();
+}
+
+Status PrivateComm::Resume() {
+  const Inside guard(nccl_);
+  if (!std::exchange(suspended_, false)) return {};
+  return handle_->Complete(nccl_.ncclCommResume(handle_->comm), "ncclCommResume");
+}
+
+Status PrivateComm::CheckUsable() {
+  TRUESUM_TRY(team_.failure().Get());
+  // After a network error nothing empties NCCL's queue, and a call that finds it full never ends.
+  return status();
 }
 
 Status PrivateComm::Transfer(const std::vector<Packet>& packets, void* stream) {
-  TRUESUM_TRY(team_.failure().Get());
-  // After a network error nothing empties NCCL's queue, and a call that finds it full never ends.
-  TRUESUM_TRY(status());
-  return handle_->Transfer(packets, stream);
+  TRUESUM_TRY(CheckUsable());
+  return handle_->Transfer(packets, indexes_, stream);
 }
 
 Status PrivateComm::status() {
@@ -255,14 +245,15 @@ Status PrivateComm::status() {
   return FromResult(nccl_, state, "sending through NCCL");
 }
 
-size_t PrivateComm::gpu_bytes() {
+HeldMemory PrivateComm::held_memory() {
   const Inside guard(nccl_);
   const std::lock_guard lock(handle_->mutex);
-  uint64_t bytes = 0;
+  HeldMemory held;
   // NCCL refuses the question during a group, and keeps that as the communicator's error.
-  if (handle_->comm != nullptr && StateOf(nccl_, handle_->comm) == ncclSuccess)
-    nccl_.ncclCommMemStats(handle_->comm, ncclStatGpuMemTotal, &bytes);
-  return bytes;
+  if (handle_->comm == nullptr || StateOf(nccl_, handle_->comm) != ncclSuccess) return held;
+  nccl_.ncclCommMemStats(handle_->comm, ncclStatGpuMemSuspend, &held.suspendable);
+  nccl_.ncclCommMemStats(handle_->comm, ncclStatGpuMemPersist, &held.persistent);
+  return held;
 }
 
 }  // namespace truesum::nccl

@@ -8,31 +8,23 @@
 
 #include <future>
 #include <memory>
-#include <thread>
 #include <vector>
 
-#include "plugin/nccl/library/config.h"
-#include "plugin/nccl/library/library.h"
 #include "plugin/nccl/network/bootstrap.h"
-#include "plugin/team/team.h"
+#include "plugin/nccl/network/private_handle.h"
+#include "plugin/nccl/network/workspace.h"
 
 namespace truesum::nccl {
-
-struct Packet {
-  char* data;
-  size_t bytes;
-  int peer;  // A rank of the team.
-  bool outgoing;
-};
 
 // The program's communicator, whose config the private one inherits.
 struct Parent {
   ncclComm_t handle;
   Config config;
+  std::shared_ptr<SharedTransport> shared;  // It is null if the parent shares nothing.
 };
 
 // When the team fails, the private communicator is aborted or revoked, which ends its waiting
-// kernels.
+// kernels. Teams that share it fail with it.
 class PrivateComm {
  public:
   PrivateComm(const Library& nccl, Team& team, const Bootstrap& bootstrap)
@@ -41,35 +33,42 @@ class PrivateComm {
   PrivateComm(const PrivateComm&) = delete;
   PrivateComm& operator=(const PrivateComm&) = delete;
 
-  // Collective for the whole team. It joins the ranks in `members`, and has NCCL connect them by
-  // transferring `packets`, whose data lies in `memory`. After that, no transfer between the same
-  // ranks waits for a peer's host. `*stop` will be set before any abort.
-  Status Open(const Parent& parent, std::vector<int> members, const std::vector<Packet>& packets,
-              const Memory& memory, uint32_t* stop, Status* obstacle);
+  // Collective for the whole team. It joins the ranks in `members`, and has NCCL connect this one to
+  // its `peers`. After that, no transfer between them waits for a peer's host. `*stop` will be set
+  // before any abort.
+  Status Open(const Parent& parent, const std::vector<int>& members, const std::set<int>& peers,
+              const Workspace& workspace, uint32_t* stop, Status* obstacle);
 
+  // These are collective, and free and restore what NCCL can.
+  void Suspend();
+  Status Resume();
+
+  // Fails once no transfer may be enqueued any more.
+  Status CheckUsable();
   // Enqueues the packets as one group.
   Status Transfer(const std::vector<Packet>& packets, void* stream);
 
   // NCCL's asynchronous error, and the memory that it reports. Both are safe from any thread.
   Status status();
-  size_t gpu_bytes();
+  HeldMemory held_memory();
 
  private:
-  struct Handle;
-
-  Status Create(const Parent& parent, Status* obstacle);
+  Status Reuse(const Config& config, const std::vector<int>& members, SharedTransport& shared);
+  Status Create(const Parent& parent, const std::vector<int>& members, Status* obstacle);
+  Status Greet(const std::set<int>& peers, const Workspace& workspace);
   Status KeepWaiting(const KeepWaitingFor& timeout) const;
   Status Await(const std::future<Status>& result, const KeepWaitingFor& timeout,
                std::chrono::nanoseconds limit) const;
-  Status Split(ncclComm_t parent);
-  void StartInterruption();
+  Status Split(ncclComm_t parent, int leader);
 
   const Library& nccl_;
   Team& team_;
   const Bootstrap& bootstrap_;
-  std::shared_ptr<Handle> handle_;
+  std::shared_ptr<PrivateHandle> handle_;
+  std::vector<int> indexes_;  // By rank of the team, its rank in the handle.
+  bool reused_ = false;
   bool open_ = false;
-  std::thread aborter_;
+  bool suspended_ = false;
 };
 
 }  // namespace truesum::nccl

@@ -320,7 +320,8 @@ TEST_F(Reductions, WorkOnMemoryThatCannotBeExported) {
 
 TEST_F(Reductions, SendTheBytesOfTheModel) {
   if (!OnNetworkRoute()) GTEST_SKIP() << "needs the network route";
-  ExpectTheBytesOfTheModel(World(), Nodes(), 1 << 16);
+  // Other cases may have made the messages of the shared communicator longer.
+  ExpectTheBytesOfTheModel(Member(NewId(), WorldRank(), WorldSize()), Nodes(), 1 << 16);
 }
 
 }  // namespace

@@ -107,9 +107,11 @@ TEST(Rendezvous, UnderAPlainIdSucceedOnOneNodeOnly) {
 TEST(Rendezvous, UnderAPlainIdSucceedAcrossNodesOnTheUsersWord) {
   RunRanks(3, OnNodes("aba", {"TRUESUM_EARLY_SET_UP=1", "NCCL_ALGO=Tree"}),
            [](const Process& process) {
-             const Member member(PlainId(process), process.rank, 3);
-             ExpectTakenAndRight(member);
-             ExpectTakenAndRight(Member(Split(member, 0)));
+             std::optional<Member> member(std::in_place, PlainId(process), process.rank, 3);
+             ExpectTakenAndRight(*member);
+             ExpectTakenAndRight(Member(Split(*member, 0)));
+             EXPECT_EQ(TcpListeners(), 1);  // It is for overflow.
+             member.reset();
              ExpectNoListener();
            });
   const auto logs = RunRanks(

@@ -72,11 +72,9 @@ TEST(Logs, GiveEachReasonToForwardOnce) {
   EXPECT_THAT(LinesWith(logs[0], "products"), SizeIs(1));
 }
 
-TEST(Logs, NameFp32ModeOnceWhereExactSendsMoreThanARing) {
-  const auto logs =
-      RunMembers(4, {"NCCL_HOSTID=a", "2:NCCL_HOSTID=b", "3:NCCL_HOSTID=b"}, TakeSome);
-  if (IsSkipped()) return;
-  EXPECT_THAT(LinesWith(logs[0], "TRUESUM_MODE=fp32"), SizeIs(1));
+TEST(Logs, HaveNoWarningAboutOrdinarySumsBetweenNodes) {
+  for (const std::string& log : RunMembers(4, OnNodes("aabb"), TakeSome))
+    EXPECT_THAT(LinesWith(log, "WARN"), SizeIs(0));
 }
 
 TEST(Modes, StrictRefusesSumsThatWouldGoToNccl) {

@@ -107,7 +107,7 @@ void ExpectLongGroupsToReturn(const std::vector<std::string>& settings,
 
 TEST(SetUp, LeavesALongGroupFreeToReturnBeforeALatePeer) {
   ExpectLongGroupsToReturn({}, {1100, 5000});
-  ExpectLongGroupsToReturn(OnNodes("ab"), {1100});
+  ExpectLongGroupsToReturn(OnNodes("ab"), {1100, 5000});
 }
 
 void ExpectFirstSendToPass(const std::vector<std::string>& settings) {

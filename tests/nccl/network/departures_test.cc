@@ -63,12 +63,8 @@ TEST(Departures, GiveTheirReasonUnlessNcclEncrypts) {
   if (!OnDouble()) GTEST_SKIP() << kOnlyOnDouble;
   for (const bool encrypts : {false, true}) {
     RunRanks(2, WithoutTimeout("ab"), [&](const Process& process) {
-      const struct {
-        size_t size;
-        unsigned magic, version;
-        int mode;
-        const char* key;
-      } config = {sizeof config, NCCL_API_MAGIC, NCCL_VERSION(2, 32, 3), encrypts ? 1 : 0, "key"};
+      fake_nccl::EncryptionConfig config;
+      config.mode = encrypts ? 1 : 0;
       CHECK_NCCL(IF_PRESENT(ncclSetEncryption)(&config));
       Member member(NewId(process), process.rank, 2);
       ExpectTakenAndRight(member);

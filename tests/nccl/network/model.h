@@ -10,7 +10,8 @@
 
 namespace truesum::test {
 
-// `nodes` has a letter for each rank's node. The larger of two calls has slices of `elements`.
+// `nodes` has a letter for each rank's node. The larger of two calls has slices of `elements`,
+// which must be whole runs of 256.
 inline void ExpectTheBytesOfTheModel(const Member& member, const std::string& nodes,
                                      int64_t elements) {
   const std::string mode = Environment("TRUESUM_MODE");
@@ -41,9 +42,12 @@ inline void ExpectTheBytesOfTheModel(const Member& member, const std::string& no
       } else if (gathers && (slice == 8 || tally["calls.exchange"] == 1)) {
         EXPECT_EQ(tally["calls.exchange"], 1);
         EXPECT_EQ(sent, s * (n - m));
-      } else if (m > 2 && mode == "compact" && slice > 8) {
+      } else if (m > 1 && slice > 8) {
         EXPECT_EQ(tally["calls.compact"], 1);
-        EXPECT_EQ(sent, node_sums * 19 / 16 + gather);
+        const int64_t bits = m > 4 ? 22 : (m > 2 ? 21 : 19);
+        const int64_t spare = std::min(128 + slice * 3 / 4, std::max<int64_t>(4096 - slice / 16, 0));
+        EXPECT_EQ(sent, (slice * bits / 8 + spare) * (k - 1) + gather);
+        EXPECT_EQ(tally["calls.overflow"], 0);
       } else {
         EXPECT_EQ(tally["calls.chunked"], 1);
         EXPECT_EQ(sent, s * (n - m) / n + gather);

@@ -186,7 +186,7 @@ TEST(BetweenNodes, ARankWithLittleMemoryKeepsTwoLevels) {
 
 TEST(BetweenNodes, ASlowRankGetsOneWarningThatNamesItOrItsNode) {
   const auto logs =
-      RunMembers(4, OnNodes("abcc", {"TRUESUM_WARN_AFTER=400ms", "TRUESUM_MODE=compact"}),
+      RunMembers(4, OnNodes("abcc", {"TRUESUM_WARN_AFTER=400ms"}),
                  [](const Process& process, Member& member) {
                    ExpectTakenAndRight(member);
                    const Call call(member);
@@ -249,7 +249,7 @@ TEST(BetweenNodes, RanksThatGroupUnlikeGetAMessageWithoutGarbage) {
 
 TEST(BetweenNodes, RanksOfANodeThatCannotShareMemorySendToAll) {
   const auto logs = RunMembers(
-      3, OnNodes("aab", {"TRUESUM_MODE=compact", "0:NCCL_P2P_DISABLE=1", "1:NCCL_SHM_DISABLE=1"}),
+      3, OnNodes("aab", {"0:NCCL_P2P_DISABLE=1", "1:NCCL_SHM_DISABLE=1"}),
       [](const Process&, Member& member) { ExpectTakenAndRight(member); });
   for (const std::string& log : logs)
     EXPECT_THAT(LinesWith(log, "WARN"), ElementsAre(HasSubstr("a node cannot share memory")));

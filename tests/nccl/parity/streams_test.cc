@@ -185,5 +185,28 @@ TEST(Parity, ADependentLaunchWithoutItsWaitSeesTheResults) {
   }
 }
 
+// Megatron sets this variable, and counts on its kernels running beside its sums.
+TEST(Parity, AKernelPassesASumBetweenNodesInOneHardwareQueue) {
+  if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  for (const std::string nodes : {"ab", "aabb"}) {
+    RunMembers(static_cast<int>(nodes.size()), OnNodes(nodes, {"CUDA_DEVICE_MAX_CONNECTIONS=1"}),
+               [](const Process& process, Member& member) {
+                 const Stream other(member.device);
+                 CHECK_CUDA(KeepBusy(1, other.get()));
+                 for (const Spec& spec : {Integers(), Integers(6 << 20, kReduceScatter), Integers(1 << 20)}) {
+                   ExpectRight(Call(member, spec));
+                   const Call call(member, spec, 2);
+                   ExpectToReturnBeforeLatePeers(process, [&] {
+                     const ncclResult_t result = call.Issue();
+                     CHECK_CUDA(KeepBusy(1, other.get()));
+                     other.Synchronize();
+                     return result;
+                   });
+                   EXPECT_TRUE(call.Right());
+                 }
+               });
+  }
+}
+
 }  // namespace
 }  // namespace truesum::test

@@ -16,12 +16,12 @@ constexpr Token kToken = {0x0123456789ABCDEF, 0x1122334455667788};
 
 Frame AnyFrame(std::mt19937& random) {
   const int size = 1 + static_cast<int>(random() % kMaxAddends);
-  Frame frame = {static_cast<Kind>(random() % (static_cast<int>(Kind::kGaveUp) + 1)),
+  Frame frame = {static_cast<Kind>(random() % (static_cast<int>(Kind::kReceipt) + 1)),
                  static_cast<int>(random() % size), size, "", random()};
   const Address address = {AF_INET6, 1, 2, {3}};
   if (frame.kind == Kind::kCheckIn) frame.body = Frame::BodyOf(address);
   if (frame.kind == Kind::kNeighbours) frame.body = Frame::BodyOf(Neighbours{address, {}, address});
-  if (frame.kind == Kind::kGathered || frame.kind == Kind::kGaveUp)
+  if (frame.kind == Kind::kGathered || frame.kind == Kind::kGaveUp || frame.kind == Kind::kParcel)
     frame.body.assign(random() % kLongestReason, 'x');
   return frame;
 }
@@ -41,7 +41,7 @@ std::vector<Frame> Parse(std::string_view bytes, std::mt19937& random, bool* bro
 }
 
 void ExpectInRange(const Frame& frame) {
-  EXPECT_LE(frame.kind, Kind::kGaveUp);
+  EXPECT_LE(frame.kind, Kind::kReceipt);
   EXPECT_TRUE(frame.rank >= 0 && frame.rank < frame.size && frame.size <= kMaxAddends);
   if (frame.kind == Kind::kCheckIn || frame.kind == Kind::kNeighbours) {
     EXPECT_EQ(frame.body.size(),
@@ -51,6 +51,8 @@ void ExpectInRange(const Frame& frame) {
   } else if (frame.kind == Kind::kGaveUp) {
     EXPECT_LE(frame.body.size(), kLongestReason);
     EXPECT_TRUE(std::all_of(frame.body.begin(), frame.body.end(), isprint));
+  } else if (frame.kind == Kind::kParcel) {
+    EXPECT_LE(frame.body.size(), kLongestParcel);
   } else {
     EXPECT_LE(frame.body.size(), frame.kind == Kind::kGathered ? frame.size * size_t{1024} : 0);
   }

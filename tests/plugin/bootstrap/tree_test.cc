@@ -115,7 +115,7 @@ TEST(Listeners, AdmitOnlyTheTokenAndAreNotHeldUpByStrays) {
   const auto pester = [&](const Address& address) {
     for (int i = 0; i < 80; ++i) {
       Connection& stray = strays.emplace_back(Connection::To(address, forged.token));
-      AwaitAny({{stray.poll_request().fd, POLLOUT, 0}}, 1000);
+      AwaitAny({{stray.poll_request().fd, POLLOUT, 0}}, std::chrono::seconds(1));
       if (i % 4 == 1) stray.Send({Frame::Kind::kClose, 0, 1});
       if (i % 4 == 2) stray.Send({Frame::Kind::kLink, 1, 3});
       if (i % 8 == 3) send(stray.poll_request().fd, "GET /", 5, MSG_NOSIGNAL);

@@ -65,6 +65,11 @@ void ExpectFits(const NetworkScratch& scratch, const Step& step) {
   for (const Piece& piece : step.pieces) {
     EXPECT_EQ(std::exchange(column, column + piece.row.bytes()), piece.column);
     EXPECT_EQ(piece.row.kind, step.kind());
+    EXPECT_EQ(piece.row.bytes() % 16, 0);
+    if (piece.row.kind == RowKind::kCoded) {
+      EXPECT_EQ(piece.row.elements() % 256, 0);
+      EXPECT_LE(scratch.OverflowBytes(piece.row), scratch.overflow_bytes);
+    }
     EXPECT_TRUE(scratch.largest_node == 1 ||
                 int64_t{piece.row.vectors} * 16 * scratch.addend_rows <= scratch.staging_bytes);
   }
@@ -77,10 +82,10 @@ TEST(Steps, CoverEachCallAndFitAScratchThatNeverGrows) {
     const Rails rails = RandomRails(random, trial % 10 == 0 ? 512 : 6, trial % 4 == 0);
     TeamFacts team;
     team.ranks = static_cast<int>(rails.owners().size());
-    team.settings.mode = std::array{Mode::kExact, Mode::kFp32, Mode::kCompact}[trial % 3];
+    team.settings.mode = trial % 3 == 0 ? Mode::kFp32 : Mode::kExact;
     if (trial % 7 == 0) team.settings.chunk_bytes = 64 << 10;
     const bool frugal = trial >= 300;
-    const Plan plan = PlanNetworkRoute(team, rails, frugal);
+    const Plan plan = PlanNetworkRoute(team, rails, frugal, trial % 6 != 1);
     SCOPED_TRACE(trial);
     EXPECT_LE(plan.network.bytes() + plan.network.staging_bytes, (frugal ? 2 : 56) << 20);
 
@@ -96,20 +101,42 @@ TEST(Steps, CoverEachCallAndFitAScratchThatNeverGrows) {
               nullptr,
               nullptr,
               nullptr};
-      AppendSteps(plan, call, &steps);
+      const int least_bits = random() % 3 == 0 ? static_cast<int>(random() % 200) : 0;
+      AppendSteps(plan, CutCall(plan, call, least_bits), &steps);
     }
     std::vector<int64_t> covered(calls.size());
+    std::vector<int64_t> padding(calls.size(), 16);
     for (const Step& step : steps) {
       ExpectFits(plan.network, step);
       for (const Piece& piece : step.pieces) {
         int64_t& bytes = covered[piece.call - calls.data()];
         EXPECT_EQ(piece.first, bytes);
+        if (piece.row.kind == RowKind::kCoded)
+          padding[piece.call - calls.data()] = int64_t{256} * piece.row.element_bytes;
         bytes += int64_t{piece.row.vectors} * 16 * (piece.sums_travel() ? team.ranks : 1);
       }
     }
     for (size_t i = 0; i < calls.size(); ++i) {
       EXPECT_GE(covered[i], calls[i].output_bytes());
-      EXPECT_LT(covered[i], calls[i].output_bytes() + 16 * team.ranks);
+      EXPECT_LT(covered[i], calls[i].output_bytes() + padding[i] * team.ranks);
+    }
+  }
+}
+
+TEST(Steps, OfALongCallOnNodesOfEightHave22BitsForBf16And36ForFp32) {
+  std::vector<Rails::Node> nodes(8);
+  for (int rank = 0; rank < 64; ++rank) nodes[rank / 8].push_back(rank);
+  TeamFacts team;
+  team.ranks = 64;
+  const Plan plan = PlanNetworkRoute(team, Rails(nodes), false, true);
+  for (const auto& [type, bits] : {std::pair{Type::kBf16, 22}, {Type::kFp32, 36}}) {
+    for (const Op op : {Op::kSum, Op::kAvg, Op::kPreMulSum}) {
+      const Call call = {{Collective::kReduceScatter, 64, 1 << 22}, type, op, nullptr, nullptr, nullptr};
+      std::vector<Step> steps;
+      AppendSteps(plan, CutCall(plan, call, 0), &steps);
+      int64_t bytes = 0;
+      for (const Step& step : steps) bytes += step.stride - int64_t{sizeof(RowHeader)};
+      EXPECT_EQ(bytes, call.shape.count * bits / 8);
     }
   }
 }

@@ -32,8 +32,6 @@ std::string PromisedRoute(Line& line) {
                     mode != "audit";
   const bool narrow = !scaled && (line["type"] == "bf16" || line["type"] == "fp16");
   const bool atomic = mode == "atomic" && narrow;
-  const std::string across_nodes =
-      mode == "compact" && narrow ? "network_compact" : "network_exact";
   if (!ours) return "nccl";
   const std::map<std::string, std::string> with_atomics = {{"native_atomics", "peer_atomic_native"},
                                                            {"cas_atomics", "peer_atomic_cas"},
@@ -43,7 +41,7 @@ std::string PromisedRoute(Line& line) {
       {"peer_memory", atomic ? with_atomics.at(line["capability"]) : "peer_exact"},
       {"host_memory", "host_exact"},
       {"no_peer_memory", "network_exact"},
-      {"shared_nodes", mode == "exact" || mode == "compact" ? across_nodes : "network_fp32"},
+      {"shared_nodes", mode == "exact" ? "network_exact" : "network_fp32"},
       {"too_many_ranks", "nccl"}};
   return routes.at(topology);
 }
@@ -52,7 +50,7 @@ TEST(SupportTable, GivesEveryCaseItsPromisedRouteAndAReason) {
   const std::vector<std::string> lines = Split(SupportTable(), '\n');
   const std::vector<std::string> columns = Split(lines.at(0), '\t');
   // Collectives, ops, types, modes, capabilities and topologies.
-  ASSERT_EQ(std::set(lines.begin() + 1, lines.end()).size(), 3 * 6 * 6 * 6 * 3 * 6);
+  ASSERT_EQ(std::set(lines.begin() + 1, lines.end()).size(), 3 * 6 * 6 * 5 * 3 * 6);
   // The table has only chosen types and known scalars.
   std::set<std::string> reasons = {NotChosen().reason, Decide(kUnknownOp).reason};
   for (size_t i = 1; i < lines.size(); ++i) {
