@@ -15,23 +15,25 @@ class CodedRows {
   TRUESUM_INLINE explicit CodedRows(const Share& share)
       : share_(share),
         job_(share.job()),
-        scalars_(share) {}
+        addends_{job_.node.operation.type, share.members(), job_.position, share.items()} {
+    if (job_.node.operation.scaled) addends_.SetScalars(share.ScalarsAt(0));
+  }
 
   // A block takes the runs that its own items make up, since it has waited for no others.
   TRUESUM_INLINE void Make() const {
     // NOLINTNEXTLINE(bugprone-dynamic-static-initializers)
     TRUESUM_SHARED RunBuffer buffers[kLockstepThreads > 1 ? kBlockThreads / kWarpThreads : 1];
     const Block block = Block::Mine();
-    const uint32_t runs_at_once = kBlockThreads / RunVectors(job_.row.element_bytes);
+    const int shift = 5 - job_.row.element_bytes / 2;  // The block's next items are 2^shift runs.
+    static_assert(RunVectors(1) << 5 == kBlockThreads);
     for (uint32_t n = block.Warp();; n += block.Warps()) {
-      const uint32_t run =
-          (n / runs_at_once * block.blocks + block.index) * runs_at_once + n % runs_at_once;
+      const uint32_t run = (((n >> shift) * (block.blocks - 1) + block.index) << shift) + n;
       if (run >= share_.clients() * job_.row.runs()) return;
       Encode(run, &buffers[block.Warp()]);
     }
   }
 
-  TRUESUM_INLINE float ScalarOfRow(int /*n*/) const { return scalars_.shared; }
+  TRUESUM_INLINE float ScalarOfRow(int /*n*/) const { return addends_.shared_scalar; }
 
   TRUESUM_INLINE void Finish(uint32_t number) const {
     const Block block = Block::Mine();
@@ -48,25 +50,29 @@ class CodedRows {
  private:
   TRUESUM_INLINE void Encode(uint32_t run, RunBuffer* buffer) const {
     const uint32_t client = run / job_.row.runs();
-    const uint32_t first = run * RunVectors(job_.row.element_bytes);
-    const Cursor<> input = share_.Input(job_.position, first);
-    const auto load = [share = share_, input, first](int member, uint32_t vector) {
-      if (member != share.job().position) return share.Staged(member, first + vector);
-      return Load(At(input.address, input.bytes_left, vector * kVectorBytes));
-    };
+    const uint32_t in_row = run - client * job_.row.runs();
+    const uint32_t vectors = RunVectors(job_.row.element_bytes);
+    const Cursor<> input =
+        share_.InputAt(job_.first_turns[job_.position] + static_cast<int>(client), in_row * vectors);
+    NodeAddends addends = addends_;
+    addends.staged = job_.node.staging[0] + run * vectors;
+    addends.input = input.address;
+    addends.input_bytes = input.bytes_left;
     auto* index = reinterpret_cast<RunEntry*>(share_.Row(client) + sizeof(RowHeader));
-    const auto reserve = [&](uint32_t words, uint32_t* place) {
-      NetworkState::Words& used = job_.state->coded_words[client];
-      *place = OnceForLanes([&] {
-        const uint32_t at = AddToCount(&used.all, words);
-        if (at + words <= job_.row.room_words()) return at;
-        return AddToCount(&used.overflow, words) | RunEntry::kOverflows;
-      });
-      return RunAt(job_, index, client, *place);
+    const bool first_lane = Block::Mine().thread % kWarpThreads == 0;
+    NetworkState::Words& used = job_.state->coded_words[client];
+    const auto reserve = [&](uint32_t words) {
+      return [&, words, at = first_lane ? AddToCount(&used.all, words) : 0](uint32_t* place) {
+        *place = OnceForLanes([&] {
+          if (at + words <= job_.room_words) return at;
+          return AddToCount(&used.overflow, words) | RunEntry::kOverflows;
+        });
+        return RunAt(job_, index, client, *place);
+      };
     };
     const RunEntry entry =
-        RunEncoder(job_.node.operation.type, share_.members(), scalars_, load).Write(buffer, reserve);
-    if (Block::Mine().thread % kWarpThreads == 0) index[run % job_.row.runs()] = entry;
+        RunEncoder::Write(addends, job_.row.element_bytes, buffer, reserve);
+    if (first_lane) index[in_row] = entry;
   }
 
   // Each leader begins after its own turn, so that they do not all call one owner at once.
@@ -88,7 +94,7 @@ class CodedRows {
 
   const Share& share_;
   const NetworkJob& job_;
-  const NodeScalars scalars_;
+  NodeAddends addends_;
 };
 
 }  // namespace truesum

@@ -50,13 +50,15 @@ class CodedSums {
     return true;
   }
 
-  static TRUESUM_INLINE void Open(const NetworkJob& job, int row, uint32_t run,
+  static TRUESUM_INLINE const RunEntry* IndexOf(const NetworkJob& job, int row) {
+    return reinterpret_cast<const RunEntry*>(&IncomingHeader(job, row) + 1);
+  }
+
+  static TRUESUM_INLINE void Open(const NetworkJob& job, int row, const RunEntry& entry,
                                   PerLane<GroupDecoder>& groups) {
-    const RowHeader& header = IncomingHeader(job, row);
-    const auto* index = reinterpret_cast<const RunEntry*>(&header + 1);
-    const RunEntry entry = index[run];
-    GroupDecoder::Open(entry, RunAt(job, index, row, entry.place), job.node.operation.type,
-                       job.row.element_bytes, header.scalar, groups);
+    GroupDecoder::Open(entry, RunAt(job, IndexOf(job, row), row, entry.place),
+                       job.node.operation.type, job.row.element_bytes,
+                       IncomingHeader(job, row).scalar, groups);
   }
 
   // Returns how many warps should divide a run's rows. A merge takes about half as long as a row.
@@ -77,10 +79,12 @@ class CodedSums {
   static TRUESUM_INLINE void AddUpRuns(const NetworkJob& job, const Block& block) {
     const uint32_t runs = job.row.runs();
     const int ways = WaysFor(job, block);
-    const uint32_t at_once = block.Warps() / ways;
-    const int way = block.Warp() / static_cast<int>(at_once);
+    const int at_once = block.Warps() / ways;
+    const int way = block.Warp() / at_once;
+    const uint32_t own = block.index * at_once + (block.Warp() - way * at_once);
+    RunEntry entry = own < runs && way < job.incoming_rows ? IndexOf(job, way)[own] : RunEntry{};
     for (uint32_t first = block.index * at_once; first < runs; first += block.blocks * at_once) {
-      const uint32_t run = first + block.Warp() % at_once;
+      const uint32_t run = first + (block.Warp() - way * at_once);
       PerLane<Totals> totals;
       ForEachLane([&](int lane) {
         totals[lane].specials = {};
@@ -89,7 +93,14 @@ class CodedSums {
       });
       for (int row = way; run < runs && row < job.incoming_rows; row += ways) {
         PerLane<GroupDecoder> groups;
-        Open(job, row, run, groups);
+        // A run is found only through its entry, so both are asked for one turn ahead.
+        const bool more = row + ways < job.incoming_rows;
+        const int next_row = more ? row + ways : way;
+        const uint32_t next_run = more ? run : run + block.blocks * at_once;
+        const RunEntry next = IndexOf(job, next_row)[next_run < runs ? next_run : run];
+        Open(job, row, entry, groups);
+        Prefetch(RunAt(job, IndexOf(job, next_row), next_row, next.place) + block.thread % kWarpThreads * 8);
+        entry = next;
         ForEachLane([&](int lane) {
           groups[lane].AddTo(totals[lane].sums);
           totals[lane].specials.Add(groups[lane].specials());
@@ -185,7 +196,7 @@ class CodedSums {
       PerLane<ProductSum> sums;
       for (int row = 0; row < job.incoming_rows; ++row) {
         PerLane<GroupDecoder> groups;
-        Open(job, row, run, groups);
+        Open(job, row, IndexOf(job, row)[run], groups);
         ForEachLane([&](int lane) {
           if (unproven(lane) == 0) return;
           groups[lane].ForEachTerm(

@@ -15,20 +15,22 @@ class GroupDecoder {
   static TRUESUM_INLINE uint32_t Open(const RunEntry& entry, const uint32_t* words, Type type,
                                   int element_bytes, float scalar, PerLane<GroupDecoder>& groups) {
     ForEachLane([&](int lane) {
-      const uint64_t bits = GetBits(words, lane * entry.head_bits(), true);
+      const uint64_t bits = GetBits<uint64_t>(words, lane * entry.head_bits());
       const auto scale = static_cast<uint32_t>(bits >> kCountsAndSignsBits);
       const uint32_t width = entry.least_width + (scale >> entry.top_bits & Mask(entry.width_bits));
       groups[lane].head_ = {static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32),
                             entry.most_top - static_cast<int>(scale & Mask(entry.top_bits)),
                             Clamp(static_cast<int>(width), kLeastWidth, kPlainWidth)};
     });
+    const bool narrow = MostOverLanes([&](int lane) { return groups[lane].head_.width; }) <= 32;
     PerLane<uint32_t> before;
     const uint32_t sizes = ScanLanes([&](int lane) { return groups[lane].head_.Sizes(); }, &before);
     ForEachLane([&](int lane) {
       GroupDecoder& group = groups[lane];
-      const uint64_t specials =
-          entry.has_specials ? GetBits(words, entry.specials_at() + lane * kSpecialsBits, false) : 0;
+      const uint32_t specials =
+          entry.has_specials ? GetBits<uint32_t>(words, entry.specials_at() + lane * kSpecialsBits) : 0;
       group.specials_ = {static_cast<uint8_t>(specials), static_cast<uint8_t>(specials >> 8)};
+      group.narrow_ = narrow;
       group.type_ = type;
       group.scalar_ = scalar;
       group.members_ = static_cast<int>(entry.last_member) + 1;
@@ -46,22 +48,45 @@ class GroupDecoder {
   template <class Work>
   TRUESUM_INLINE void ForEachTerm(int i, Work work) const {
     if (head_.plain()) return ForEachAddend(i, work);
-    const uint64_t magnitude = MagnitudeAt(i, at_ + head_.BodyBits(i));
+    uint64_t magnitudes[kGroupElements];
+    ReadMagnitudes(magnitudes);
     for (int done = 0; done < head_.width; done += kTermBits)
-      work(TermOf(magnitude, i, done, UnitOf(done)), scalar_);
+      work(TermOf(magnitudes[i], i, done, UnitOf(done)), scalar_);
   }
 
   // Adds the terms of all sums.
   TRUESUM_INLINE_ON_GPU void AddTo(Compensated (&sums)[kGroupElements]) const {
-    if (head_.plain()) {
-      TRUESUM_UNROLL
-      for (int i = 0; i < kGroupElements; ++i)
-        ForEachAddend(i, [&](float value, float scalar) { sums[i].Add(value, scalar); });
-      return;
-    }
-    uint64_t magnitudes[kGroupElements];
+    if (narrow_) return AddCoded<uint32_t>(sums);
+    if (!head_.plain()) return AddCoded<uint64_t>(sums);
     TRUESUM_UNROLL
-    for (int i = 0; i < kGroupElements; ++i) magnitudes[i] = MagnitudeAt(i, at_ + head_.BodyBits(i));
+    for (int i = 0; i < kGroupElements; ++i)
+      ForEachAddend(i, [&](float value, float scalar) { sums[i].Add(value, scalar); });
+  }
+
+ private:
+  static constexpr int kTermBits = 24;
+
+  static TRUESUM_INLINE uint32_t Mask(uint32_t bits) { return (1U << bits) - 1; }
+  static TRUESUM_INLINE int Clamp(int value, int least, int most) {
+    return value < least ? least : (value > most ? most : value);
+  }
+
+  template <class Word>
+  TRUESUM_INLINE void ReadMagnitudes(Word (&magnitudes)[kGroupElements]) const {
+    const uint32_t firsts = head_.FirstBits();
+    const uint32_t lasts = head_.LastBits();
+    uint32_t at = at_;
+    head_.ForEachBody([&](int i, int length, int below) {
+      const Word body = GetBits<Word>(words_, at) & ~(~Word{0} << length);
+      magnitudes[i] = Word{firsts >> 4 * i & 7} << (head_.width - 3) | body << below | (lasts >> 4 * i & 7);
+      at += length;
+    });
+  }
+
+  template <class Word>
+  TRUESUM_INLINE void AddCoded(Compensated (&sums)[kGroupElements]) const {
+    Word magnitudes[kGroupElements];
+    ReadMagnitudes(magnitudes);
     TRUESUM_NO_UNROLL
     for (int done = 0; done < head_.width; done += kTermBits) {
       const float unit = UnitOf(done);
@@ -78,28 +103,12 @@ class GroupDecoder {
     }
   }
 
- private:
-  static constexpr int kTermBits = 24;
-
-  static TRUESUM_INLINE uint32_t Mask(uint32_t bits) { return (1U << bits) - 1; }
-  static TRUESUM_INLINE int Clamp(int value, int least, int most) {
-    return value < least ? least : (value > most ? most : value);
-  }
-
-  TRUESUM_INLINE uint64_t MagnitudeAt(int i, uint32_t at) const {
-    const uint32_t leading = head_.LeadingZeros(i);
-    const uint32_t trailing = head_.TrailingZeros(i);
-    const int below = BitsOfCount(trailing);
-    const int length = head_.width - BitsOfCount(leading) - below;
-    const uint64_t body = GetBits(words_, at, head_.width > 34) & ~(~uint64_t{0} << length);
-    return (uint64_t{leading < 3 ? 1U : 0U} << length | body) << below | (1U << trailing & 7);
-  }
-
   // A term has kTermBits of a magnitude, from bit `done` on.
   TRUESUM_INLINE float UnitOf(int done) const {
     return PowerOfTwo(Clamp(head_.top - head_.width + done, -149, 127));
   }
-  TRUESUM_INLINE float TermOf(uint64_t magnitude, int i, int done, float unit) const {
+  template <class Word>
+  TRUESUM_INLINE float TermOf(Word magnitude, int i, int done, float unit) const {
     const uint32_t sign = head_.signs << (31 - i) & kFloatSignBit;
     const uint32_t bits = static_cast<uint32_t>(magnitude >> done) & Mask(kTermBits);
     return MultiplyNearest(static_cast<float>(bits), FloatOfBits(BitsOfFloat(unit) | sign));
@@ -124,6 +133,7 @@ class GroupDecoder {
 
   GroupHead head_;
   Specials specials_;
+  bool narrow_;  // So are all groups of the run, so that a warp takes one path.
   Type type_;
   float scalar_;
   int members_;

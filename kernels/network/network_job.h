@@ -38,11 +38,11 @@ struct alignas(16) RowHeader {
 
 struct RowLayout {
   RowKind kind;
-  int element_bytes;
+  int element_bytes;  // This is 1, 2 or 4.
   int bits;          // A coded row has so many for each element.
   uint32_t vectors;  // Of a slice. A coded one is whole runs.
 
-  constexpr int64_t elements() const { return int64_t{vectors} * kVectorBytes / element_bytes; }
+  constexpr int64_t elements() const { return int64_t{vectors} * kVectorBytes >> element_bytes / 2; }
   constexpr int64_t data_bytes() const {
     if (kind == RowKind::kCoded) return elements() * bits / 8 + spare_bytes();
     return elements() * (kind == RowKind::kAddends ? element_bytes : 4);
@@ -50,7 +50,7 @@ struct RowLayout {
   constexpr int64_t bytes() const { return int64_t{sizeof(RowHeader)} + data_bytes(); }
 
   // The rest is for coded rows.
-  constexpr uint32_t runs() const { return vectors / RunVectors(element_bytes); }
+  constexpr uint32_t runs() const { return elements() / kRunElements; }
   constexpr uint32_t index_words() const { return runs() * sizeof(RunEntry) / 4; }
   // The sums of a short row vary more, so one of under 256 runs has up to 4 KiB to spare.
   constexpr uint32_t spare_bytes() const {
@@ -142,6 +142,7 @@ struct NetworkJob {
   int64_t rank_step;
 
   RowLayout row;
+  uint32_t room_words;  // As `row` gives them.
   int64_t stride;  // Between rows.
   char* outgoing;  // Each client in turn has the rows of this node here.
   char* incoming;  // The rows of all nodes for this rank.

@@ -46,7 +46,7 @@ TRUESUM_INLINE Cursor<> SumAt(const NetworkJob& job, int64_t offset) {
 TRUESUM_INLINE uint32_t* RunAt(const NetworkJob& job, const RunEntry* index, uint32_t n,
                                uint32_t place) {
   const bool overflows = (place & RunEntry::kOverflows) != 0;
-  const uint32_t words = overflows ? job.overflow_stride / 4 : job.row.room_words();
+  const uint32_t words = overflows ? job.overflow_stride / 4 : job.room_words;
   void* first = overflows ? static_cast<void*>(job.overflow + n * job.overflow_stride)
                           : const_cast<RunEntry*>(index + job.row.runs());
   place &= ~RunEntry::kOverflows;

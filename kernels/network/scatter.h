@@ -44,7 +44,7 @@ class Scatter {
       const uint32_t items = ItemsOf(job, leader);
       Vector* part = job.node.staging[d] + job.position * items;
       CopyItems(
-          Block::Mine(), items, [&](uint32_t item) { return Load(share.Input(leader, item)); },
+          Block::Mine(), items, [&](uint32_t item) { return share.Input(leader, item); },
           [&](uint32_t item, const Vector& v) { StoreAnyStaging(part + item, v); });
     }
   }

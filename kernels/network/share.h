@@ -17,20 +17,21 @@ class Share {
   TRUESUM_INLINE uint32_t clients() const { return ClientsOf(job_, job_.position); }
   TRUESUM_INLINE uint32_t items() const { return items_; }
 
-  // Returns where this rank's addends for an item of any leader lie in its input.
-  TRUESUM_INLINE Cursor<> Input(int leader, uint32_t item) const {
-    const int turn = job_.first_turns[leader] + static_cast<int>(item / job_.row.vectors);
+  // Returns where this rank's addends for a vector of a turn's slice lie in its input.
+  TRUESUM_INLINE Cursor<> InputAt(int turn, uint32_t vector) const {
     const char* part = job_.node.operands.input;
     if (job_.rank_step != 0) part += job_.state->owners[turn] * job_.rank_step;
-    return At(part, job_.node.operands.bytes, OffsetOf(job_, turn, item % job_.row.vectors));
+    return At(part, job_.node.operands.bytes, OffsetOf(job_, turn, vector));
+  }
+  TRUESUM_INLINE Vector Input(int leader, uint32_t item) const {
+    const int turn = job_.first_turns[leader] + static_cast<int>(item / job_.row.vectors);
+    return Load(InputAt(turn, item % job_.row.vectors));
   }
 
   // Another rank's addends are there once the node has exchanged them.
-  TRUESUM_INLINE Vector Staged(int member, uint32_t item) const {
-    return LoadAnyStaging(job_.node.staging[0] + (member * items_ + item));
-  }
   TRUESUM_INLINE Vector Addend(int member, uint32_t item) const {
-    return member == job_.position ? Load(Input(member, item)) : Staged(member, item);
+    if (member == job_.position) return Input(member, item);
+    return LoadAnyStaging(job_.node.staging[0] + (member * items_ + item));
   }
 
   // Each block has a copy of the node's scalars, by position.

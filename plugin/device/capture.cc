@@ -48,7 +48,7 @@ Status MoveNode(cudaGraph_t graph, cudaGraphNode_t node, const Nodes& before, co
   return {};
 }
 
-Status TakeApart(cudaGraph_t graph, Nodes* in_order) {
+Status SortNodes(cudaGraph_t graph, Nodes* in_order) {
   size_t count = 0;
   TRUESUM_CUDA(cudaGraphGetNodes(graph, nullptr, &count));
   Nodes all(count);
@@ -57,10 +57,7 @@ Status TakeApart(cudaGraph_t graph, Nodes* in_order) {
   Nodes from(count);
   Nodes to(count);
   std::vector<cudaGraphEdgeData> kinds(count);
-  if (count > 0) {
-    TRUESUM_CUDA(cudaGraphGetEdges_v2(graph, from.data(), to.data(), kinds.data(), &count));
-    TRUESUM_CUDA(cudaGraphRemoveDependencies_v2(graph, from.data(), to.data(), kinds.data(), count));
-  }
+  if (count > 0) TRUESUM_CUDA(cudaGraphGetEdges_v2(graph, from.data(), to.data(), kinds.data(), &count));
   std::map<cudaGraphNode_t, Nodes> followers;
   std::map<cudaGraphNode_t, int> waits;
   for (size_t i = 0; i < count; ++i) {

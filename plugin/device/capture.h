@@ -31,8 +31,8 @@ Status FollowNodes(cudaStream_t stream, Nodes nodes, unsigned flags);
 // Makes `node` follow the nodes `now`, and no longer the nodes `before`.
 Status MoveNode(cudaGraph_t graph, cudaGraphNode_t node, const Nodes& before, const Nodes& now);
 
-// Removes all of a graph's edges, and gives its nodes in an order that those allowed.
-Status TakeApart(cudaGraph_t graph, Nodes* in_order);
+// Gives a graph's nodes in an order that its edges allow.
+Status SortNodes(cudaGraph_t graph, Nodes* in_order);
 
 // Captures what `enqueue` puts on a stream.
 Status Capture(const std::function<Status(cudaStream_t)>& enqueue, std::shared_ptr<CUgraph_st>* graph);

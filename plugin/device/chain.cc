@@ -1,5 +1,6 @@
 #include "plugin/device/chain.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "plugin/device/cuda_driver.h"
@@ -7,9 +8,9 @@
 namespace truesum {
 
 Status CudaChain::Record(const std::function<Status(cudaStream_t)>& work) {
-  TRUESUM_TRY(Capture(work, &graph_));
-  TRUESUM_TRY(Straighten());
-  return Instantiate(graph_.get(), &executable_);
+  TRUESUM_TRY(Capture(work, &captured_));
+  TRUESUM_TRY(Copy());
+  return Instantiate(line_.get(), &executable_);
 }
 
 Status CudaChain::Note(const NetworkJob& job, cudaStream_t recorder) {
@@ -20,31 +21,52 @@ Status CudaChain::Note(const NetworkJob& job, cudaStream_t recorder) {
   return {};
 }
 
-Status CudaChain::Straighten() {
+// Only the driver knows NCCL's kernels, since NCCL has a CUDA runtime of its own.
+Status CudaChain::CopyKernel(cudaGraphNode_t node, Nodes* last) {
+  CUDA_KERNEL_NODE_PARAMS parameters = {};
+  TRUESUM_CUDA(Cu().cuGraphKernelNodeGetParams(node, &parameters));
+  cudaGraphNode_t copy = nullptr;
+  TRUESUM_CUDA(Cu().cuGraphAddKernelNode(&copy, line_.get(), last->data(), last->size(), &parameters));
+  TRUESUM_CUDA(Cu().cuGraphKernelNodeCopyAttributes(copy, node));
+  std::replace(nodes_.begin(), nodes_.end(), node, copy);
+  *last = {copy};
+  return {};
+}
+
+Status CudaChain::Copy() {
+  cudaGraph_t line = nullptr;
+  TRUESUM_CUDA(cudaGraphCreate(&line, 0));
+  line_.reset(line, cudaGraphDestroy);
   Nodes all;
-  TRUESUM_TRY(TakeApart(graph_.get(), &all));
-  Nodes line;
-  Nodes others;
+  TRUESUM_TRY(SortNodes(captured_.get(), &all));
+  Nodes kernels;
+  Nodes last;
   for (cudaGraphNode_t node : all) {
     cudaGraphNodeType type = {};
     TRUESUM_CUDA(cudaGraphNodeGetType(node, &type));
     cudaEvent_t event = nullptr;
-    if (type == cudaGraphNodeTypeWaitEvent) {
+    if (type == cudaGraphNodeTypeKernel) {
+      kernels.push_back(node);
+    } else if (type == cudaGraphNodeTypeHost) {
+      cudaHostNodeParams parameters = {};
+      TRUESUM_CUDA(cudaGraphHostNodeGetParams(node, &parameters));
+      cudaGraphNode_t copy = nullptr;
+      TRUESUM_CUDA(cudaGraphAddHostNode(&copy, line, last.data(), last.size(), &parameters));
+      last = {copy};
+    } else if (type == cudaGraphNodeTypeWaitEvent) {
       TRUESUM_CUDA(cudaGraphEventWaitNodeGetEvent(node, &event));
       awaited_.insert(event);
     } else if (type == cudaGraphNodeTypeEventRecord) {
       TRUESUM_CUDA(cudaGraphEventRecordNodeGetEvent(node, &event));
       recorded_.insert(event);
-    } else if (type == cudaGraphNodeTypeHost && getenv("CHAIN")) {
-      TRUESUM_CUDA(cudaGraphHostNodeGetParams(node, &hosts_.emplace_back()));
-      TRUESUM_CUDA(cudaGraphDestroyNode(node));
-    } else {
-      (type == cudaGraphNodeTypeHost ? line : others).push_back(node);
+    } else if (type != cudaGraphNodeTypeEmpty) {
+      // The captured graph gives the same sums, and only holds up the queue.
+      line_ = captured_;
+      awaited_ = recorded_ = {};
+      return {};
     }
-    if (event != nullptr) TRUESUM_CUDA(cudaGraphDestroyNode(node));
   }
-  line.insert(line.end(), others.begin(), others.end());
-  for (size_t i = 1; i < line.size(); ++i) TRUESUM_TRY(MoveNode(graph_.get(), line[i], {}, {line[i - 1]}));
+  for (cudaGraphNode_t node : kernels) TRUESUM_TRY(CopyKernel(node, &last));
   return {};
 }
 
@@ -53,14 +75,14 @@ Status CudaChain::Launch(const std::vector<NetworkJob>& jobs, void* stream) {
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): padding only costs an update.
     if (memcmp(&jobs[i], &jobs_.at(i), sizeof(NetworkJob)) == 0) continue;
     jobs_[i] = jobs[i];
-    cudaKernelNodeParams parameters = {};
-    TRUESUM_CUDA(cudaGraphKernelNodeGetParams(nodes_[i], &parameters));
+    CUDA_KERNEL_NODE_PARAMS parameters = {};
+    TRUESUM_CUDA(Cu().cuGraphKernelNodeGetParams(nodes_[i], &parameters));
     void* arguments[] = {&jobs_[i]};
     parameters.kernelParams = arguments;
-    TRUESUM_CUDA(cudaGraphExecKernelNodeSetParams(executable_.get(), nodes_[i], &parameters));
+    parameters.extra = nullptr;
+    TRUESUM_CUDA(Cu().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[i], &parameters));
   }
   auto* queue = static_cast<cudaStream_t>(stream);
-  for (auto& host : hosts_) host.fn(host.userData);
   for (cudaEvent_t event : awaited_) TRUESUM_CUDA(cudaStreamWaitEvent(queue, event, 0));
   TRUESUM_CUDA(cudaGraphLaunch(executable_.get(), queue));
   for (cudaEvent_t event : recorded_) TRUESUM_CUDA(cudaEventRecord(event, queue));

@@ -1,9 +1,10 @@
 // Kernels that follow each other, ours and NCCL's, as a graph that can be launched again and again.
 //
 // A launch that must follow another puts a wait into its hardware queue, and so holds up all later
-// work in that queue, whatever its stream. A graph that is one line of kernels puts no wait there.
-// NCCL's other nodes would break the line. Those for the host depend on no kernel, and move to its
-// start. Its events are awaited before the graph, and recorded after it.
+// work in that queue, whatever its stream. A graph that is one line of kernels puts no wait there,
+// unless it owns a user object, as NCCL's graphs do. So the captured graph is only kept, and a copy
+// is launched. NCCL's host nodes depend on no kernel, and come first in it. NCCL's events are awaited
+// before it, and recorded after it.
 
 #ifndef TRUESUM_PLUGIN_DEVICE_CHAIN_H_
 #define TRUESUM_PLUGIN_DEVICE_CHAIN_H_
@@ -15,6 +16,7 @@
 
 namespace truesum {
 
+// It must outlive its launches.
 class CudaChain final : public Chain {
  public:
   // Captures `work`, which calls Note after each of its launches of a job.
@@ -24,15 +26,16 @@ class CudaChain final : public Chain {
   Status Launch(const std::vector<NetworkJob>& jobs, void* stream) override;
 
  private:
-  Status Straighten();
+  Status Copy();
+  Status CopyKernel(cudaGraphNode_t node, Nodes* last);
 
-  std::shared_ptr<CUgraph_st> graph_;
+  std::shared_ptr<CUgraph_st> captured_;
+  std::shared_ptr<CUgraph_st> line_;
   std::shared_ptr<CUgraphExec_st> executable_;
   Nodes nodes_;  // Those of the jobs.
   std::vector<NetworkJob> jobs_;
   std::set<cudaEvent_t> awaited_;
   std::set<cudaEvent_t> recorded_;
-  std::vector<cudaHostNodeParams> hosts_;
 };
 
 }  // namespace truesum

@@ -19,6 +19,10 @@ namespace truesum {
   X(cuDevicePrimaryCtxRetain)       \
   X(cuDriverGetVersion)             \
   X(cuGetErrorString)               \
+  X(cuGraphAddKernelNode)           \
+  X(cuGraphExecKernelNodeSetParams) \
+  X(cuGraphKernelNodeCopyAttributes) \
+  X(cuGraphKernelNodeGetParams)     \
   X(cuMemAddressFree)               \
   X(cuMemAddressReserve)            \
   X(cuMemCreate)                    \

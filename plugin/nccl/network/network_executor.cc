@@ -163,6 +163,7 @@ void NetworkExecutor::AddJobs(NetworkJob::Stage stage, int64_t t) {
     job.awaited = piece.column == 0 ? &progress()->awaited[t % 2] : nullptr;
     job.last = stage == NetworkJob::Stage::kGather || !piece.sums_travel();
     if (piece.row.kind == RowKind::kCoded) {
+      job.room_words = piece.row.room_words();
       job.overflow_stride = piece.row.most_overflow_bytes(
           stage == NetworkJob::Stage::kScatter ? job.node.ranks : rails_.largest_node());
     }

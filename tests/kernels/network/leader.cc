@@ -14,6 +14,7 @@ Leader::Leader(const Spec& spec, const Addends& addends) : spec_(spec) {
   const int bytes = InfoOf(spec.type).element_bytes;
   const auto bits = static_cast<int>(DivideUp(LongestRunBytes(bytes, spec.members) + 8, 32));
   job_.row = {RowKind::kCoded, bytes, bits, spec.runs * RunVectors(bytes)};
+  job_.room_words = job_.row.room_words();
   const size_t elements = job_.row.elements();
 
   // The leader is the first member, so its part of the staging memory can serve as its input.

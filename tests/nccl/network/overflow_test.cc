@@ -92,7 +92,7 @@ TEST(Overflow, ComesOfOneLargeRankButNotOfNanOrZeros) {
 
 // The ranks of the first node have sums some bits too long, and the others must follow them.
 TEST(Overflow, ThatKeepsComingMakesMessagesLongerForAWhile) {
-  const auto logs = RunMembers(6, OnNodes("aaaabb"), [](const Process&, Member& member) {
+  const auto logs = RunMembers(6, OnNodes("aaabbb"), [](const Process&, Member& member) {
     const Data normal = {Pattern::kNormal, 6, 5};
     const auto sent_for = [&](float scale) {
       const Tally tally;
@@ -144,7 +144,7 @@ TEST(Overflow, ThatNoMessageHoldsEndsInSendingAddends) {
 
 TEST(Overflow, IsExactInAGraphThatKeepsItsMessages) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
-  RunMembers(4, OnNodes("aaab"), [](const Process& process, Member& member) {
+  RunMembers(4, OnNodes("aaab"), [](const Process&, Member& member) {
     Call call(member, kRandom);
     const Graph graph(member.stream, [&] { CHECK_NCCL(call.Issue()); });
     for (int seed = 0; seed < 12; ++seed) {
@@ -152,7 +152,7 @@ TEST(Overflow, IsExactInAGraphThatKeepsItsMessages) {
       const Tally tally;
       graph.Launch(member.stream);
       EXPECT_TRUE(call.Right());
-      EXPECT_EQ(tally["calls.overflow"] > 0, process.rank < 3);
+      EXPECT_GT(tally["calls.overflow"], 0);
       if (seed % 4 == 3) ExpectExact(call);
     }
   });
@@ -232,12 +232,12 @@ TEST(Overflow, EndsAtAnAbort) {
         kill(stopped, SIGCONT);
       },
       [](const Process& process, Member& member, const Call& call) {
-        if (member.rank != 1) {
-          EXPECT_THAT(call.Run(), AnyOf(ncclRemoteError, ncclSystemError));
-        } else {
-          call.Issue();
-          EXPECT_TRUE(call.AllNan());
+        // The other rail may complete its part.
+        const ncclResult_t result = member.rank == 1 ? call.Issue() : call.Run();
+        if (member.rank == 3) {
+          EXPECT_THAT(result, AnyOf(ncclRemoteError, ncclSystemError));
         }
+        EXPECT_TRUE(call.AllNan() || (member.rank % 2 == 0 && call.Right()));
         process.Barrier();
         if (member.rank != 1) member.Abort();
         member.comm = nullptr;

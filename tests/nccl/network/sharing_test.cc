@@ -36,7 +36,15 @@ size_t UsedBytes(const Process& process) {
 TEST(Sharing, LeavesAChildLittleMemoryOfItsOwn) {
   RunMembers(4, OnNodes("aabb", {kShare}), [](const Process& process, Member& parent) {
     ExpectExactSum(parent);
-    const size_t used = UsedBytes(process);
+    size_t used = UsedBytes(process);
+    ncclComm_t plain = nullptr;
+    CHECK_NCCL(pncclCommSplit(parent.comm, 0, -parent.rank, &plain, nullptr));
+    const GuardedBuffer buffer(parent.device, kLong.count);
+    CHECK_NCCL(pncclAllReduce(buffer.data(), buffer.data(), buffer.size(), ncclBfloat16, ncclSum, plain, parent.stream.get()));
+    parent.stream.Synchronize();
+    const size_t plain_bytes = (UsedBytes(process) - used) / process.size;
+    CHECK_NCCL(pncclCommDestroy(plain));
+    used = UsedBytes(process);
     const Tally tally;
     const auto creations = [] {
       return OnDouble() ? IF_PRESENT(FakeNcclCalls)("ncclCommInitRankConfig") : 0;
@@ -45,8 +53,8 @@ TEST(Sharing, LeavesAChildLittleMemoryOfItsOwn) {
     const Member whole(Split(parent, 0, -parent.rank));
     ExpectExactSum(whole);
     const size_t child_bytes = (UsedBytes(process) - used) / process.size;
-    if (process.rank == 0) printf("a child takes %zu MiB a rank\n", child_bytes >> 20);
-    EXPECT_LT(child_bytes, 24U << 20);
+    if (process.rank == 0) printf("a child takes %zu MiB a rank, and %zu in NCCL\n", child_bytes >> 20, plain_bytes >> 20);
+    EXPECT_LE(child_bytes, plain_bytes + (12U << 20));
     const Member rail(Split(parent, parent.rank % 2));
     ExpectExactSum(rail);
     EXPECT_LE(tally["bytes.scratch"], 8 << 20);

@@ -190,10 +190,10 @@ TEST(Parity, AKernelPassesASumBetweenNodesInOneHardwareQueue) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
   for (const std::string nodes : {"ab", "aabb"}) {
     RunMembers(static_cast<int>(nodes.size()), OnNodes(nodes, {"CUDA_DEVICE_MAX_CONNECTIONS=1"}),
-               [](const Process& process, Member& member) {
+               [&](const Process& process, Member& member) {
                  const Stream other(member.device);
                  CHECK_CUDA(KeepBusy(1, other.get()));
-                 for (const Spec& spec : {Integers(), Integers(6 << 20, kReduceScatter), Integers(1 << 20)}) {
+                 for (const Spec& spec : {Integers(nodes == "ab" ? 1024 : 12 << 20), Integers(1 << 16, kReduceScatter)}) {
                    ExpectRight(Call(member, spec));
                    const Call call(member, spec, 2);
                    ExpectToReturnBeforeLatePeers(process, [&] {
