@@ -1,7 +1,7 @@
 // Adds up rows of coded node sums, and rounds once.
 //
-// A warp takes one run of every row. With many nodes there are few runs and many rows, so several
-// warps then divide a run's rows, and merge their totals.
+// A warp takes one run of every row. Where a block has fewer runs left than warps, as it soon has
+// with many nodes, several warps divide a run's rows and merge their totals.
 
 #ifndef TRUESUM_KERNELS_NETWORK_CODED_SUMS_H_
 #define TRUESUM_KERNELS_NETWORK_CODED_SUMS_H_
@@ -50,64 +50,41 @@ class CodedSums {
     return true;
   }
 
-  static TRUESUM_INLINE const RunEntry* IndexOf(const NetworkJob& job, int row) {
-    return reinterpret_cast<const RunEntry*>(&IncomingHeader(job, row) + 1);
-  }
-
-  static TRUESUM_INLINE void Open(const NetworkJob& job, int row, const RunEntry& entry,
+  static TRUESUM_INLINE void Open(const NetworkJob& job, int row, uint32_t run,
                                   PerLane<GroupDecoder>& groups) {
-    GroupDecoder::Open(entry, RunAt(job, IndexOf(job, row), row, entry.place),
-                       job.node.operation.type, job.row.element_bytes,
-                       IncomingHeader(job, row).scalar, groups);
-  }
-
-  // Returns how many warps should divide a run's rows. A merge takes about half as long as a row.
-  static TRUESUM_INLINE int WaysFor(const NetworkJob& job, const Block& block) {
-    const uint32_t warps = block.blocks * block.Warps();
-    int best = 0;
-    uint32_t least_time = UINT32_MAX;
-    for (int merges = 0; 1 << merges <= block.Warps(); ++merges) {
-      const uint32_t rounds = ((job.row.runs() << merges) + warps - 1) / warps;
-      const uint32_t time = rounds * (2 * ((job.incoming_rows - 1) >> merges) + 3 + merges);
-      if (time >= least_time) continue;
-      least_time = time;
-      best = merges;
-    }
-    return 1 << best;
+    const RowHeader& header = IncomingHeader(job, row);
+    const auto* index = reinterpret_cast<const RunEntry*>(&header + 1);
+    const RunEntry entry = index[run];
+    GroupDecoder::Open(entry, RunAt(job, index, row, entry.place), job.node.operation.type,
+                       job.row.element_bytes, header.scalar, groups);
   }
 
   static TRUESUM_INLINE void AddUpRuns(const NetworkJob& job, const Block& block) {
-    const uint32_t runs = job.row.runs();
-    const int ways = WaysFor(job, block);
-    const int at_once = block.Warps() / ways;
-    const int way = block.Warp() / at_once;
-    const uint32_t own = block.index * at_once + (block.Warp() - way * at_once);
-    RunEntry entry = own < runs && way < job.incoming_rows ? IndexOf(job, way)[own] : RunEntry{};
-    for (uint32_t first = block.index * at_once; first < runs; first += block.blocks * at_once) {
-      const uint32_t run = first + (block.Warp() - way * at_once);
+    const uint32_t share = (job.row.runs() + block.blocks - 1) / block.blocks;
+    const uint32_t wanted_end = (block.index + 1) * share;
+    const uint32_t end = wanted_end < job.row.runs() ? wanted_end : job.row.runs();
+    int ways = 1;  // So many warps divide a run's rows.
+    uint32_t at_once = block.Warps();
+    for (uint32_t first = block.index * share; first < end; first += at_once) {
+      for (; at_once > end - first && 2 * ways <= job.incoming_rows; at_once /= 2) ways *= 2;
+      const int way = block.Warp() >> (63 - CountLeadingZeros(at_once));
+      const uint32_t run = first + (block.Warp() & (at_once - 1));
       PerLane<Totals> totals;
       ForEachLane([&](int lane) {
         totals[lane].specials = {};
         TRUESUM_UNROLL
         for (Compensated& sum : totals[lane].sums) sum = {-0.0F, {0, 0}};
       });
-      for (int row = way; run < runs && row < job.incoming_rows; row += ways) {
+      for (int row = way; run < end && row < job.incoming_rows; row += ways) {
         PerLane<GroupDecoder> groups;
-        // A run is found only through its entry, so both are asked for one turn ahead.
-        const bool more = row + ways < job.incoming_rows;
-        const int next_row = more ? row + ways : way;
-        const uint32_t next_run = more ? run : run + block.blocks * at_once;
-        const RunEntry next = IndexOf(job, next_row)[next_run < runs ? next_run : run];
-        Open(job, row, entry, groups);
-        Prefetch(RunAt(job, IndexOf(job, next_row), next_row, next.place) + block.thread % kWarpThreads * 8);
-        entry = next;
+        Open(job, row, run, groups);
         ForEachLane([&](int lane) {
           groups[lane].AddTo(totals[lane].sums);
           totals[lane].specials.Add(groups[lane].specials());
         });
       }
       if constexpr (kLockstepThreads > 1) Merge(block, ways, totals[0]);
-      if (way == 0 && run < runs)
+      if (way == 0 && run < end)
         WithFormat(job.node.operation.type,
                    [&](auto format) { Finish<decltype(format)>(job, run, totals); });
     }
@@ -196,7 +173,7 @@ class CodedSums {
       PerLane<ProductSum> sums;
       for (int row = 0; row < job.incoming_rows; ++row) {
         PerLane<GroupDecoder> groups;
-        Open(job, row, IndexOf(job, row)[run], groups);
+        Open(job, row, run, groups);
         ForEachLane([&](int lane) {
           if (unproven(lane) == 0) return;
           groups[lane].ForEachTerm(

@@ -34,9 +34,11 @@ class SumOfRows {
              header.signature.words[0] == mine.words[0] &&
              header.signature.words[1] == mine.words[1];
     };
-    const bool going = !SeesStop(job) && LoadRelaxed(&job.state->troubled) == 0;
+    const bool troubled = LoadRelaxed(&job.state->troubled) != 0;
+    const bool going = !SeesStop(job) && !troubled;
     bool sound = going;
-    for (int n = block.thread; n < job.incoming_rows; n += block.threads) sound &= right(n);
+    // The first thread is busy with the stop word, which crosses the bus.
+    for (int n = block.threads - 1 - block.thread; n < job.incoming_rows; n += block.threads) sound &= right(n);
     if (Block::Sync(sound)) return true;
     for (int n = 0; going && block.index == 0 && block.thread == 0 && n < job.incoming_rows; ++n) {
       if (right(n)) continue;

@@ -63,7 +63,7 @@ TEST_P(Codes, KeepSumsOfEveryWidthAndSize) {
     SCOPED_TRACE(seed);
     const FloatType& type = kFloatTypes[seed % 5];
     const int nodes = std::array{2, 7, 33}[seed % 3];
-    const uint32_t runs = 72 / nodes;
+    const uint32_t runs = 77 / nodes;
     const Values32 scalars(seed % 2 == 0 ? 0 : 4, type.Nearest(0.3));
     ExpectExact({device(), static_cast<Type>(seed % 5), nodes, 4, runs, {}, seed % 4 == 0 ? 4 * nodes : 1, 1 + seed % 4},
                 scalars, [&](int node, int member, size_t i) {
