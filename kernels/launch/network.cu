@@ -36,11 +36,13 @@ const void* NetworkEntryOf([[maybe_unused]] bool several) {
 }  // namespace
 
 template <>
-const void* NetworkEntry<kThisBackend>(NetworkJob::Stage stage, RowKind kind, Type type, bool several) {
+const void* NetworkEntry<kThisBackend>(NetworkJob::Stage stage, RowKind kind, Type type,
+                                       bool several) {
   const bool coded = kind == RowKind::kCoded;
   if (stage == NetworkJob::Stage::kGather) return NetworkEntryOf<Gather>(several);
   if (stage == NetworkJob::Stage::kScatter)
-    return coded ? NetworkEntryOf<Scatter<CodedRows>>(several) : NetworkEntryOf<Scatter<PlainRows>>(several);
+    return coded ? NetworkEntryOf<Scatter<CodedRows>>(several)
+                 : NetworkEntryOf<Scatter<PlainRows>>(several);
   if (coded) return NetworkEntryOf<SumOfRows<CodedSums>>(several);
   return WithConstant<kTypeCount>(type, [&](auto t) {
     return NetworkEntryOf<SumOfRows<PlainSums<FormatOf<decltype(t)::value>>>>(several);

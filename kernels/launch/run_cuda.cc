@@ -26,10 +26,11 @@ cudaError_t LoadKernels(KernelFacts* facts) {
   for (int type = 0; type < kTypeCount; ++type) {
     load(LocalEntry<Backend::kCuda>(static_cast<Type>(type)));
     for (const Stage stage : {Stage::kScatter, Stage::kSum, Stage::kGather}) {
-      for (const RowKind kind : {RowKind::kAddends, RowKind::kCoded})
-{ for (const bool several : {false, true})
-      load(NetworkEntry<Backend::kCuda>(stage, kind, static_cast<Type>(type), several)); }
-}
+      for (const RowKind kind : {RowKind::kAddends, RowKind::kCoded}) {
+        for (const bool several : {false, true})
+          load(NetworkEntry<Backend::kCuda>(stage, kind, static_cast<Type>(type), several));
+      }
+    }
   }
   facts->native_atomics = attributes.ptxVersion >= 90;
   return error;
@@ -43,8 +44,7 @@ cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream) {
 
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {
   options.overlap = false;
-  return LaunchKernel(EntryFor(job, false), &job,
-                      job.node.blocks, kBlockThreads, options, stream);
+  return LaunchKernel(EntryFor(job, false), &job, job.node.blocks, kBlockThreads, options, stream);
 }
 
 std::vector<Several<NetworkJob>> Bundle(const std::vector<NetworkJob>& jobs) {

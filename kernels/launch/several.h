@@ -40,7 +40,8 @@ class Several {
   // them, and it calls meet() before and after.
   template <class Meet, class Run>
   TRUESUM_INLINE void ForEach(uint32_t* words, bool writes, Meet meet, Run run) const {
-    for (int i = 0; writes && i < kWords; ++i) words[i] = reinterpret_cast<const uint32_t*>(&first_)[i];
+    for (int i = 0; writes && i < kWords; ++i)
+      words[i] = reinterpret_cast<const uint32_t*>(&first_)[i];
     for (int next = 0;;) {
       meet();
       run();

@@ -63,7 +63,8 @@ constexpr int RunVectors(int element_bytes) { return kRunElements * element_byte
 // Returns the bits that a row has for each element, if the largest node has so many ranks.
 constexpr int CodedBits(Type type, int members) {
   constexpr int kForEight[kTypeCount] = {22, 25, 36, 17, 17};
-  return kForEight[static_cast<int>(type)] + (members > 8 ? 2 : (members > 4 ? 0 : (members > 2 ? -1 : -3)));
+  return kForEight[static_cast<int>(type)] +
+         (members > 8 ? 2 : (members > 4 ? 0 : (members > 2 ? -1 : -3)));
 }
 
 // No run takes more, not counting its entry.

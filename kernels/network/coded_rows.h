@@ -52,8 +52,8 @@ class CodedRows {
     const uint32_t client = run / job_.row.runs();
     const uint32_t in_row = run - client * job_.row.runs();
     const uint32_t vectors = RunVectors(job_.row.element_bytes);
-    const Cursor<> input =
-        share_.InputAt(job_.first_turns[job_.position] + static_cast<int>(client), in_row * vectors);
+    const Cursor<> input = share_.InputAt(
+        job_.first_turns[job_.position] + static_cast<int>(client), in_row * vectors);
     NodeAddends addends = addends_;
     addends.staged = job_.node.staging[0] + run * vectors;
     addends.input = input.address;
@@ -70,8 +70,7 @@ class CodedRows {
         return RunAt(job_, index, client, *place);
       };
     };
-    const RunEntry entry =
-        RunEncoder::Write(addends, job_.row.element_bytes, buffer, reserve);
+    const RunEntry entry = RunEncoder::Write(addends, job_.row.element_bytes, buffer, reserve);
     if (first_lane) index[in_row] = entry;
   }
 

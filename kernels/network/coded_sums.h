@@ -45,7 +45,8 @@ class CodedSums {
   static TRUESUM_RARE bool FetchOverflow(const NetworkJob& job) {
     for (int n = 0; n < job.incoming_rows; ++n) {
       const RowHeader& header = IncomingHeader(job, n);
-      if (!Overflow(job, header.number).Fetch(header.leader, n, header.overflow_words)) return false;
+      if (!Overflow(job, header.number).Fetch(header.leader, n, header.overflow_words))
+        return false;
     }
     return true;
   }
@@ -92,7 +93,8 @@ class CodedSums {
 
   // Leaves the totals in the first of the ways.
   static TRUESUM_INLINE void Merge(const Block& block, int ways, Totals& totals) {
-    TRUESUM_SHARED Totals passed[kBlockThreads / 2];  // NOLINT(bugprone-dynamic-static-initializers)
+    TRUESUM_SHARED Totals
+        passed[kBlockThreads / 2];  // NOLINT(bugprone-dynamic-static-initializers)
     for (int half = block.threads / 2; ways > 1; ways /= 2, half /= 2) {
       if (block.thread >= half && block.thread < 2 * half) passed[block.thread - half] = totals;
       Block::Sync(true);
@@ -155,7 +157,8 @@ class CodedSums {
 
   // Sets the results that are special, and computes the unproven ones again in integers.
   static TRUESUM_RARE PerLane<Rounded> Settle(const NetworkJob& job, uint32_t run,
-                                              PerLane<Rounded> rounded, PerLane<Specials> specials) {
+                                              PerLane<Rounded> rounded,
+                                              PerLane<Specials> specials) {
     const auto set = [&](int lane, int i, auto element_of) {
       WithFormat(job.node.operation.type, [&](auto format) {
         using Element = typename decltype(format)::Element;

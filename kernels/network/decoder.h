@@ -11,9 +11,11 @@ namespace truesum {
 
 class GroupDecoder {
  public:
-  // A whole warp calls this. Every coded sum counts `scalar` times. Returns the sum of the groups' Sizes.
+  // A whole warp calls this. Every coded sum counts `scalar` times. Returns the sum of the groups'
+  // Sizes.
   static TRUESUM_INLINE uint32_t Open(const RunEntry& entry, const uint32_t* words, Type type,
-                                  int element_bytes, float scalar, PerLane<GroupDecoder>& groups) {
+                                      int element_bytes, float scalar,
+                                      PerLane<GroupDecoder>& groups) {
     ForEachLane([&](int lane) {
       const uint64_t bits = GetBits<uint64_t>(words, lane * entry.head_bits());
       const auto scale = static_cast<uint32_t>(bits >> kCountsAndSignsBits);
@@ -28,7 +30,8 @@ class GroupDecoder {
     ForEachLane([&](int lane) {
       GroupDecoder& group = groups[lane];
       const uint32_t specials =
-          entry.has_specials ? GetBits<uint32_t>(words, entry.specials_at() + lane * kSpecialsBits) : 0;
+          entry.has_specials ? GetBits<uint32_t>(words, entry.specials_at() + lane * kSpecialsBits)
+                             : 0;
       group.specials_ = {static_cast<uint8_t>(specials), static_cast<uint8_t>(specials >> 8)};
       group.narrow_ = narrow;
       group.type_ = type;
@@ -36,7 +39,8 @@ class GroupDecoder {
       group.members_ = static_cast<int>(entry.last_member) + 1;
       const bool plain = group.head_.plain();
       group.words_ = plain ? words + PackedWords(entry, sizes) : words;
-      group.at_ = plain ? AddendsAt(entry, element_bytes, before[lane]) : BodyAt(entry, before[lane]);
+      group.at_ =
+          plain ? AddendsAt(entry, element_bytes, before[lane]) : BodyAt(entry, before[lane]);
     });
     return sizes;
   }
@@ -78,7 +82,8 @@ class GroupDecoder {
     uint32_t at = at_;
     head_.ForEachBody([&](int i, int length, int below) {
       const Word body = GetBits<Word>(words_, at) & ~(~Word{0} << length);
-      magnitudes[i] = Word{firsts >> 4 * i & 7} << (head_.width - 3) | body << below | (lasts >> 4 * i & 7);
+      magnitudes[i] =
+          Word{firsts >> 4 * i & 7} << (head_.width - 3) | body << below | (lasts >> 4 * i & 7);
       at += length;
     });
   }

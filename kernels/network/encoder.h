@@ -14,8 +14,8 @@ struct RunBuffer {
 
 class RunEncoder {
  public:
-  // A whole warp calls this. It has `reserve` find a place for so many words, and asks where that is
-  // only once they are packed.
+  // A whole warp calls this. It has `reserve` find a place for so many words, and asks where that
+  // is only once they are packed.
   template <class Reserve>
   static TRUESUM_INLINE RunEntry Write(const NodeAddends& addends, int element_bytes,
                                        RunBuffer* buffer, Reserve reserve) {
@@ -137,8 +137,8 @@ class RunEncoder {
   static TRUESUM_INLINE void PackHead(const RunEntry& entry, const Group& group, int lane,
                                       uint32_t* words) {
     const GroupHead& head = group.head;
-    const uint32_t scale =
-        (entry.most_top - head.top) | (head.width - entry.least_width) << entry.top_bits;
+    const uint32_t scale = (entry.most_top - head.top) | (head.width - entry.least_width)
+                                                             << entry.top_bits;
     PutBits(words, lane * entry.head_bits(),
             uint64_t{head.signs | scale << kGroupElements} << 32 | head.counts);
     if (entry.has_specials) {

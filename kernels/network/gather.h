@@ -20,9 +20,9 @@ struct Gather {
     };
     const bool exchanged = ExchangeInNode(job, [&] {
       if (job.node.ranks == 1) return;
-      CopyItems(Block::Mine(), ItemsOf(job, job.position), own, [&](uint32_t item, const Vector& v) {
-        StoreAnyStaging(job.node.staging[0] + item, v);
-      });
+      CopyItems(
+          Block::Mine(), ItemsOf(job, job.position), own,
+          [&](uint32_t item, const Vector& v) { StoreAnyStaging(job.node.staging[0] + item, v); });
     });
     for (int d = 0; d < job.node.ranks && job.node.receives; ++d) {
       const int leader = PositionAt(job, d);
@@ -35,7 +35,8 @@ struct Gather {
         StoreResult(job.node.sum(), OffsetOf(job, turn, item % vectors), v);
       });
     }
-    if (Block::Mine().index == 0 && Block::Mine().thread == 0 && job.last) Count(job, &Counts::ended);
+    if (Block::Mine().index == 0 && Block::Mine().thread == 0 && job.last)
+      Count(job, &Counts::ended);
   }
 };
 

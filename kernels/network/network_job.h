@@ -39,10 +39,12 @@ struct alignas(16) RowHeader {
 struct RowLayout {
   RowKind kind;
   int element_bytes;  // This is 1, 2 or 4.
-  int bits;          // A coded row has so many for each element.
-  uint32_t vectors;  // Of a slice. A coded one is whole runs.
+  int bits;           // A coded row has so many for each element.
+  uint32_t vectors;   // Of a slice. A coded one is whole runs.
 
-  constexpr int64_t elements() const { return int64_t{vectors} * kVectorBytes >> element_bytes / 2; }
+  constexpr int64_t elements() const {
+    return int64_t{vectors} * kVectorBytes >> element_bytes / 2;
+  }
   constexpr int64_t data_bytes() const {
     if (kind == RowKind::kCoded) return elements() * bits / 8 + spare_bytes();
     return elements() * (kind == RowKind::kAddends ? element_bytes : 4);
@@ -79,9 +81,9 @@ struct alignas(128) NetworkState {
     uint32_t all;
     uint32_t overflow;
   } coded_words[kMaxAddends];
-  int32_t owners[kMaxAddends];  // The rank of each turn.
+  int32_t owners[kMaxAddends];      // The rank of each turn.
   char greetings[kMaxAddends + 1];  // Set-up sends the last of these, and receives the others.
-  Control control;              // For a rank that is alone in its node.
+  Control control;                  // For a rank that is alone in its node.
 };
 
 // Host memory, through which the kernels and the host tell each other how the calls are doing.
@@ -143,9 +145,9 @@ struct NetworkJob {
 
   RowLayout row;
   uint32_t room_words;  // As `row` gives them.
-  int64_t stride;  // Between rows.
-  char* outgoing;  // Each client in turn has the rows of this node here.
-  char* incoming;  // The rows of all nodes for this rank.
+  int64_t stride;       // Between rows.
+  char* outgoing;       // Each client in turn has the rows of this node here.
+  char* incoming;       // The rows of all nodes for this rank.
   int incoming_rows;
   int first_own_row;
   char* sums;  // Each client's, `sums_stride` apart. It is null unless the sums travel.

@@ -35,7 +35,8 @@ TRUESUM_INLINE const RowHeader& IncomingHeader(const NetworkJob& job, int n) {
 // Returns where the sums go that lie so many bytes into this rank's slice.
 TRUESUM_INLINE Cursor<> SumAt(const NetworkJob& job, int64_t offset) {
   if (job.sums == nullptr)
-    return At(job.node.operands.output, job.node.operands.bytes, OffsetOf(job, job.turn, 0) + offset);
+    return At(job.node.operands.output, job.node.operands.bytes,
+              OffsetOf(job, job.turn, 0) + offset);
   const char* own = job.sums + (job.turn - job.first_turns[job.position]) * job.sums_stride;
   Cursor<> cursor = At(own, job.turn_step, offset);
   cursor.stays_cached = true;

@@ -1,5 +1,5 @@
-// A node's addends for one run, and their exact sums as integers. Only rare sums need fp64, which is
-// slow on most GPUs.
+// A node's addends for one run, and their exact sums as integers. Only rare sums need fp64, which
+// is slow on most GPUs.
 
 #ifndef TRUESUM_KERNELS_NETWORK_NODE_ADDENDS_H_
 #define TRUESUM_KERNELS_NETWORK_NODE_ADDENDS_H_
@@ -43,8 +43,9 @@ struct NodeAddends {
     for (int first = 0; first < group.kWords; first += 4) {
       const uint32_t offset = PartOffset(sizeof(typename Format::Element), lane, first / 4);
       const uint32_t vector = offset / kVectorBytes;
-      const Vector v = member == 0 ? Load(At(input, input_bytes, vector * kVectorBytes))
-                                   : LoadAnyStaging(staged + (PositionOf(member) * stride + vector));
+      const Vector v = member == 0
+                           ? Load(At(input, input_bytes, vector * kVectorBytes))
+                           : LoadAnyStaging(staged + (PositionOf(member) * stride + vector));
       TRUESUM_UNROLL
       for (int i = 0; i < 4 && i < group.kWords; ++i) {
         const bool second_half = group.kWords == 2 && offset % kVectorBytes != 0;
@@ -58,7 +59,8 @@ struct NodeAddends {
     WithFormat(type, [&](auto format) { GroupOf<decltype(format)>(member, lane).Unpack(values); });
   }
 
-  // A magnitude that all the node's scalars share need not lengthen its sums. It travels once a row.
+  // A magnitude that all the node's scalars share need not lengthen its sums. It travels once a
+  // row.
   TRUESUM_INLINE void SetScalars(const uint64_t* by_position) {
     scalars = by_position;
     const float first = fabsf(ScalarOf(0));
@@ -72,7 +74,8 @@ struct NodeAddends {
   // This is what remains beside the shared one.
   TRUESUM_INLINE float ScalarOf(int member) const {
     if (scalars == nullptr) return 1;
-    const float whole = FloatOfBits(static_cast<uint32_t>(LoadRelaxed(scalars + PositionOf(member))));
+    const float whole =
+        FloatOfBits(static_cast<uint32_t>(LoadRelaxed(scalars + PositionOf(member))));
     return shared_scalar != 1 ? copysignf(1, whole) : whole;
   }
 
@@ -88,8 +91,8 @@ struct NodeAddends {
 };
 
 // Adds floats in fixed point. Each level starts at a large constant, and so keeps only an addend's
-// bits from its unit upwards. What it loses is exactly a float, and goes to the next level. The last
-// is rounded both ways, which shows whether it has lost anything.
+// bits from its unit upwards. What it loses is exactly a float, and goes to the next level. The
+// last is rounded both ways, which shows whether it has lost anything.
 template <int kLevels>
 class FixedPointSums {
  public:
@@ -133,7 +136,8 @@ class FixedPointSums {
       TRUESUM_UNROLL
       for (int level = 0; level < kLevels; ++level) {
         const auto units = static_cast<int32_t>(BitsOfFloat(levels_[i][level]) - StartOf(level));
-        all.sums[i] = static_cast<int64_t>(static_cast<uint64_t>(all.sums[i]) * (1U << step_) + units);
+        all.sums[i] =
+            static_cast<int64_t>(static_cast<uint64_t>(all.sums[i]) * (1U << step_) + units);
       }
     }
     return all;

@@ -1,6 +1,6 @@
 // The arithmetic of node sums in fp32. A node's addends are added in fp64 by their position in it,
-// and rounded to fp32. The owner adds those in fp64 in the order of the nodes, and rounds once more. So
-// the bits depend on where the ranks are, and on nothing else.
+// and rounded to fp32. The owner adds those in fp64 in the order of the nodes, and rounds once
+// more. So the bits depend on where the ranks are, and on nothing else.
 
 #ifndef TRUESUM_KERNELS_NETWORK_NODE_SUM_H_
 #define TRUESUM_KERNELS_NETWORK_NODE_SUM_H_

@@ -76,7 +76,8 @@ class PlainRows {
     for (int i = 0; i < kPerVector<Element>; ++i) {
       if ((hard >> i & 1) == 0) continue;
       const Element* first = reinterpret_cast<const Element*>(addends) + i;
-      sums[i] = BitsOfFloat(NodeSum<Format>(first, kPerVector<Element>, share.members(), {scalars}));
+      sums[i] =
+          BitsOfFloat(NodeSum<Format>(first, kPerVector<Element>, share.members(), {scalars}));
     }
   }
 

@@ -38,7 +38,8 @@ class SumOfRows {
     const bool going = !SeesStop(job) && !troubled;
     bool sound = going;
     // The first thread is busy with the stop word, which crosses the bus.
-    for (int n = block.threads - 1 - block.thread; n < job.incoming_rows; n += block.threads) sound &= right(n);
+    for (int n = block.threads - 1 - block.thread; n < job.incoming_rows; n += block.threads)
+      sound &= right(n);
     if (Block::Sync(sound)) return true;
     for (int n = 0; going && block.index == 0 && block.thread == 0 && n < job.incoming_rows; ++n) {
       if (right(n)) continue;

@@ -77,7 +77,7 @@ struct NcclVariables {
   bool fixed_id = false;           // NCCL_COMM_ID is set.
   std::string interfaces;          // NCCL_SOCKET_IFNAME.
   bool blocking_launches = false;  // CUDA_LAUNCH_BLOCKING is set.
-  bool one_queue = false;  // CUDA_DEVICE_MAX_CONNECTIONS is 1.
+  bool one_queue = false;          // CUDA_DEVICE_MAX_CONNECTIONS is 1.
 };
 
 struct Settings {

@@ -50,7 +50,8 @@ class Connection {
 };
 
 // Sleeps until one of the requests is met, or for so long at most.
-void AwaitAny(std::vector<pollfd> requests, std::chrono::microseconds limit = std::chrono::milliseconds(10));
+void AwaitAny(std::vector<pollfd> requests,
+              std::chrono::microseconds limit = std::chrono::milliseconds(10));
 
 }  // namespace truesum
 

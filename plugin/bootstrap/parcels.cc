@@ -55,7 +55,8 @@ Status Parcels::Poll(Clock::duration patience) {
   }
 
   int under_way = 0;
-  for (auto next = outgoing_.begin(); next != outgoing_.end() && under_way < kMostParcelsUnderWay;) {
+  for (auto next = outgoing_.begin();
+       next != outgoing_.end() && under_way < kMostParcelsUnderWay;) {
     if (Advance(*next)) {
       next = outgoing_.erase(next);
       continue;
@@ -83,7 +84,7 @@ std::optional<std::string> Parcels::Take(int peer, uint64_t tag) {
 }
 
 void Parcels::Drop(const std::function<bool(uint64_t tag)>& stale) {
-  for (auto next = arrived_.begin(); next != arrived_.end();) 
+  for (auto next = arrived_.begin(); next != arrived_.end();)
     next = stale(next->first.second) ? arrived_.erase(next) : std::next(next);
 }
 

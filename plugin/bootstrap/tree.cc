@@ -122,7 +122,8 @@ void Tree::Read(Link& link) {
   while (!link.broken) {
     std::optional<Frame> frame = link.connection.Receive();
     if (!frame) break;
-    const bool news = frame->kind == Frame::Kind::kLost || frame->kind == Frame::Kind::kGaveUp || frame->kind == Frame::Kind::kSummons;
+    const bool news = frame->kind == Frame::Kind::kLost || frame->kind == Frame::Kind::kGaveUp ||
+                      frame->kind == Frame::Kind::kSummons;
     if (frame->size == size_ && news) {
       Spread(*frame, &link);
     } else if (frame->size == size_ && frame->kind == Frame::Kind::kGathered &&

@@ -57,7 +57,8 @@ Status SortNodes(cudaGraph_t graph, Nodes* in_order) {
   Nodes from(count);
   Nodes to(count);
   std::vector<cudaGraphEdgeData> kinds(count);
-  if (count > 0) TRUESUM_CUDA(cudaGraphGetEdges_v2(graph, from.data(), to.data(), kinds.data(), &count));
+  if (count > 0)
+    TRUESUM_CUDA(cudaGraphGetEdges_v2(graph, from.data(), to.data(), kinds.data(), &count));
   std::map<cudaGraphNode_t, Nodes> followers;
   std::map<cudaGraphNode_t, int> waits;
   for (size_t i = 0; i < count; ++i) {
@@ -75,7 +76,8 @@ Status SortNodes(cudaGraph_t graph, Nodes* in_order) {
   return {};
 }
 
-Status Capture(const std::function<Status(cudaStream_t)>& enqueue, std::shared_ptr<CUgraph_st>* graph) {
+Status Capture(const std::function<Status(cudaStream_t)>& enqueue,
+               std::shared_ptr<CUgraph_st>* graph) {
   cudaStream_t recorder = nullptr;
   TRUESUM_CUDA(cudaStreamCreateWithFlags(&recorder, cudaStreamNonBlocking));
   const std::shared_ptr<void> held_recorder(recorder, cudaStreamDestroy);

@@ -35,7 +35,8 @@ Status MoveNode(cudaGraph_t graph, cudaGraphNode_t node, const Nodes& before, co
 Status SortNodes(cudaGraph_t graph, Nodes* in_order);
 
 // Captures what `enqueue` puts on a stream.
-Status Capture(const std::function<Status(cudaStream_t)>& enqueue, std::shared_ptr<CUgraph_st>* graph);
+Status Capture(const std::function<Status(cudaStream_t)>& enqueue,
+               std::shared_ptr<CUgraph_st>* graph);
 Status Instantiate(cudaGraph_t graph, std::shared_ptr<CUgraphExec_st>* executable);
 
 // Captures what `enqueue` puts on a stream, and launches that on `stream` as one graph.

@@ -26,7 +26,8 @@ Status CudaChain::CopyKernel(cudaGraphNode_t node, Nodes* last) {
   CUDA_KERNEL_NODE_PARAMS parameters = {};
   TRUESUM_CUDA(Cu().cuGraphKernelNodeGetParams(node, &parameters));
   cudaGraphNode_t copy = nullptr;
-  TRUESUM_CUDA(Cu().cuGraphAddKernelNode(&copy, line_.get(), last->data(), last->size(), &parameters));
+  TRUESUM_CUDA(
+      Cu().cuGraphAddKernelNode(&copy, line_.get(), last->data(), last->size(), &parameters));
   TRUESUM_CUDA(Cu().cuGraphKernelNodeCopyAttributes(copy, node));
   std::replace(nodes_.begin(), nodes_.end(), node, copy);
   *last = {copy};

@@ -3,8 +3,8 @@
 // A launch that must follow another puts a wait into its hardware queue, and so holds up all later
 // work in that queue, whatever its stream. A graph that is one line of kernels puts no wait there,
 // unless it owns a user object, as NCCL's graphs do. So the captured graph is only kept, and a copy
-// is launched. NCCL's host nodes depend on no kernel, and come first in it. NCCL's events are awaited
-// before it, and recorded after it.
+// is launched. NCCL's host nodes depend on no kernel, and come first in it. NCCL's events are
+// awaited before it, and recorded after it.
 
 #ifndef TRUESUM_PLUGIN_DEVICE_CHAIN_H_
 #define TRUESUM_PLUGIN_DEVICE_CHAIN_H_

@@ -11,29 +11,29 @@
 
 namespace truesum {
 
-#define TRUESUM_DRIVER_FUNCTIONS(X) \
-  X(cuCtxGetCurrent)                \
-  X(cuCtxSetCurrent)                \
-  X(cuDeviceGet)                    \
-  X(cuDeviceGetAttribute)           \
-  X(cuDevicePrimaryCtxRetain)       \
-  X(cuDriverGetVersion)             \
-  X(cuGetErrorString)               \
-  X(cuGraphAddKernelNode)           \
-  X(cuGraphExecKernelNodeSetParams) \
+#define TRUESUM_DRIVER_FUNCTIONS(X)  \
+  X(cuCtxGetCurrent)                 \
+  X(cuCtxSetCurrent)                 \
+  X(cuDeviceGet)                     \
+  X(cuDeviceGetAttribute)            \
+  X(cuDevicePrimaryCtxRetain)        \
+  X(cuDriverGetVersion)              \
+  X(cuGetErrorString)                \
+  X(cuGraphAddKernelNode)            \
+  X(cuGraphExecKernelNodeSetParams)  \
   X(cuGraphKernelNodeCopyAttributes) \
-  X(cuGraphKernelNodeGetParams)     \
-  X(cuMemAddressFree)               \
-  X(cuMemAddressReserve)            \
-  X(cuMemCreate)                    \
-  X(cuMemExportToShareableHandle)   \
-  X(cuMemGetAllocationGranularity)  \
-  X(cuMemHostRegister)              \
-  X(cuMemImportFromShareableHandle) \
-  X(cuMemMap)                       \
-  X(cuMemRelease)                   \
-  X(cuMemSetAccess)                 \
-  X(cuMemUnmap)                     \
+  X(cuGraphKernelNodeGetParams)      \
+  X(cuMemAddressFree)                \
+  X(cuMemAddressReserve)             \
+  X(cuMemCreate)                     \
+  X(cuMemExportToShareableHandle)    \
+  X(cuMemGetAllocationGranularity)   \
+  X(cuMemHostRegister)               \
+  X(cuMemImportFromShareableHandle)  \
+  X(cuMemMap)                        \
+  X(cuMemRelease)                    \
+  X(cuMemSetAccess)                  \
+  X(cuMemUnmap)                      \
   X(cuMemsetD32Async)
 
 struct Driver {

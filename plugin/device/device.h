@@ -45,7 +45,8 @@ using Enqueue = std::function<Status(void* stream)>;
 class Chain {
  public:
   virtual ~Chain() = default;
-  // The jobs, if there are any, replace those of the last launch, and need the same kernels and blocks.
+  // The jobs, if there are any, replace those of the last launch, and need the same kernels and
+  // blocks.
   virtual Status Launch(const std::vector<NetworkJob>& jobs, void* stream) = 0;
 };
 

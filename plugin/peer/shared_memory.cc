@@ -47,7 +47,8 @@ Status SharedMemory::Share(Team& team, const Request& request, Status* outcome) 
   std::vector<Message> offers;
   UnixBootstrap& bootstrap = team.bootstrap();
   TRUESUM_TRY(bootstrap.Gather(UnixBootstrap::Channel::kSetUp, &offer, sizeof offer,
-                               handle.valid() ? handle.number() : request.existing_handle, nullptr, &offers));
+                               handle.valid() ? handle.number() : request.existing_handle, nullptr,
+                               &offers));
   *outcome = Compare(rank, request.bytes, offers);
   const auto map_peers = [&] { return ImportAll(rank, request, offers); };
   if (outcome->ok()) TRUESUM_TRY(bootstrap.Agree(Catching(map_peers), outcome));

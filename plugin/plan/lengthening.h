@@ -19,7 +19,7 @@ class Lengthening {
 
   // This is plain data, since it travels between ranks.
   struct Vote {
-    uint64_t calls;  // The rank has issued so many.
+    uint64_t calls;                             // The rank has issued so many.
     std::array<uint32_t, kTypeCount + 1> bits;  // By type, what it wishes for, or 0.
   };
 

@@ -52,7 +52,7 @@ struct TeamFacts {
   bool over_pcie = false;              // Whether some two of the GPUs have no NVLink.
   int64_t staging_bytes = 0;           // This is set for a team that is one node of a larger one.
   bool staging_elsewhere = false;  // In peer memory, that team needs no staging buffer of its own.
-  bool several_addends = false;        // Whether a rank may have those in a call.
+  bool several_addends = false;    // Whether a rank may have those in a call.
   SharedSettings settings;
 };
 
@@ -86,8 +86,8 @@ struct NetworkScratch {
   int64_t incoming_bytes = 0;
   int64_t sums_bytes = 0;
   int64_t overflow_bytes = 0;  // This is 0 if no rows are coded.
-  int64_t staging_bytes = 0;  // This lies apart, where the node's other ranks reach it.
-  int64_t slice_vectors = 0;  // No slice of a piece has more.
+  int64_t staging_bytes = 0;   // This lies apart, where the node's other ranks reach it.
+  int64_t slice_vectors = 0;   // No slice of a piece has more.
   // These are what the busiest rank has, as Rails gives them.
   int ranks = 0;
   int nodes = 0;
@@ -96,7 +96,9 @@ struct NetworkScratch {
   int largest_node = 0;
 
   int64_t half_bytes() const { return outgoing_bytes + incoming_bytes + sums_bytes; }
-  int64_t bytes() const { return int64_t{sizeof(NetworkState)} + 2 * half_bytes() + overflow_bytes; }
+  int64_t bytes() const {
+    return int64_t{sizeof(NetworkState)} + 2 * half_bytes() + overflow_bytes;
+  }
   RowLayout RowOf(RowKind kind, Type type, int64_t vectors, int least_bits = 0) const {
     return {kind, InfoOf(type).element_bytes, std::max(CodedBits(type, largest_node), least_bits),
             static_cast<uint32_t>(vectors)};

@@ -137,7 +137,8 @@ std::vector<Section> Sections(const SharedSettings& shared) {
       sections.push_back(AuditSection(type));
   }
   if (counters.overflow.calls != 0) {
-    sections.push_back({"overflow", "messages between nodes that were too short for their sums", {}});
+    sections.push_back(
+        {"overflow", "messages between nodes that were too short for their sums", {}});
     sections.back().Add("messages", std::to_string(counters.overflow.calls));
     sections.back().Add("bytes", std::to_string(counters.overflow.bytes), " went over TCP instead");
   }

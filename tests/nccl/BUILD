@@ -186,7 +186,12 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ),
     ("2x4", "aaaabbbb", {}, []),
     ("3_and_1", "aaab", SMALL_CHUNKS, []),
-    ("2x2_sharing", "aabb", {"NCCL_COMM_SPLIT_SHARE_RESOURCES": "1"}, []),
+    (
+        "2x2_sharing",
+        "aabb",
+        {"NCCL_COMM_SPLIT_SHARE_RESOURCES": "1"},
+        [],
+    ),
     (
         "2x3_on_host_memory",
         "aabbab",

@@ -18,8 +18,8 @@ uint64_t Counter(const std::string& name) {
 Tally::Tally() {
   for (const std::string kind :
        {"taken", "all_reduce", "reduce_scatter", "one_shot", "two_shot", "pipeline", "direct",
-        "atomic_native", "atomic_cas", "exchange", "chunked", "node_sums", "compact", "overflow", "copy",
-        "forwarded", "audited", "reduce", "fp8_e4m3"}) {
+        "atomic_native", "atomic_cas", "exchange", "chunked", "node_sums", "compact", "overflow",
+        "copy", "forwarded", "audited", "reduce", "fp8_e4m3"}) {
     start_["calls." + kind] = start_["bytes." + kind] = 0;
   }
   for (const std::string kind : {"sent", "sent_between_nodes", "scratch"}) {

@@ -214,8 +214,7 @@ testing::AssertionResult Call::Right() const {
   const Elements result = Result();
   Elements expected =
       data_.Expected(mean ? Reduction::kAvg : Reduction::kSum, spec_.count, First());
-  if (const std::string mode = Environment("TRUESUM_MODE");
-      mode == "fp32" || mode == "atomic") {
+  if (const std::string mode = Environment("TRUESUM_MODE"); mode == "fp32" || mode == "atomic") {
     for (size_t i = 0; i < result.size(); ++i) {
       if (result[i] == expected[i] || result[i] == kPoison) continue;
       if (WithinFp32Bound(result[i], data_, First() + i, mean)) expected[i] = result[i];

@@ -72,7 +72,8 @@ void Measure(const char* path, int all_members) {
   file.exceptions(std::ios::failbit);
   std::vector<float> values(all_members * kWindows * kWindow);
   for (size_t i = 0; i < all_members * kWindows; ++i) {
-    file.seekg(static_cast<int64_t>(4 * (i / kWindows * count + i % kWindows * (count / kWindows))));
+    file.seekg(
+        static_cast<int64_t>(4 * (i / kWindows * count + i % kWindows * (count / kWindows))));
     file.read(reinterpret_cast<char*>(&values[i * kWindow]), 4 * kWindow);
   }
   const auto by_size = [](float a, float b) { return fabsf(a) < fabsf(b); };
@@ -81,7 +82,8 @@ void Measure(const char* path, int all_members) {
   for (int t = 0; t < kTypeCount; ++t) {
     const auto type = static_cast<Type>(t);
     const int exponent_bits = InfoOf(type).exponent_bits;
-    const float scale = exponent_bits == 8 ? 1 : std::ldexp(1.0F, (1 << (exponent_bits - 1)) - 1) / most;
+    const float scale =
+        exponent_bits == 8 ? 1 : std::ldexp(1.0F, (1 << (exponent_bits - 1)) - 1) / most;
     for (int members = 2; members <= all_members; members *= 2) {
       for (const size_t row : {kWindow, kWindow / 4, kWindow / 32}) {
         const auto rows = static_cast<int>(kWindow / row);
@@ -95,9 +97,10 @@ void Measure(const char* path, int all_members) {
           leader.Encode();
           for (const double one : leader.Bits()) bits.push_back(one);
         }
-        fmt::print("| {} | {} | {} | {:.1f} | {:.1f} | {} |\n", Name(type), members, row,
-                   std::accumulate(bits.begin(), bits.end(), 0.0) / static_cast<double>(bits.size()),
-                   *std::max_element(bits.begin(), bits.end()), CodedBits(type, members));
+        fmt::print(
+            "| {} | {} | {} | {:.1f} | {:.1f} | {} |\n", Name(type), members, row,
+            std::accumulate(bits.begin(), bits.end(), 0.0) / static_cast<double>(bits.size()),
+            *std::max_element(bits.begin(), bits.end()), CodedBits(type, members));
       }
     }
   }

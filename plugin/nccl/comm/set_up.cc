@@ -129,8 +129,8 @@ Status SetUp::OpenNetwork() {
   Status obstacle;
   const bool shares = family_.shares_with_parent() || config_.split_shares || config_.shrink_shares;
   const Parent parent = {handle_, config_, shares ? family_.resources() : nullptr};
-  TRUESUM_TRY(OpenNetworkRoute(nccl_, parent, team_, rendezvous_.bootstrap(),
-                               reason_.message, &obstacle));
+  TRUESUM_TRY(
+      OpenNetworkRoute(nccl_, parent, team_, rendezvous_.bootstrap(), reason_.message, &obstacle));
   on_network_ = obstacle.ok();
   if (!obstacle.ok()) Decline(obstacle, team_.membership().strict());
   return {};

@@ -31,8 +31,8 @@ enum class Stage : uint8_t {
 class SetUp {
  public:
   // A `handle` that is set already shows that truesum has missed the communicator's creation.
-  SetUp(const Library& nccl, const ncclComm_t& handle, const Config& config, const Family& family, Team& team,
-        Lifecycle& lifecycle, const SharedBuffers& buffers)
+  SetUp(const Library& nccl, const ncclComm_t& handle, const Config& config, const Family& family,
+        Team& team, Lifecycle& lifecycle, const SharedBuffers& buffers)
       : nccl_(nccl),
         handle_(handle),
         config_(config),

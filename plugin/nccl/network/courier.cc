@@ -50,8 +50,9 @@ Status Courier::Open(const Bootstrap& bootstrap, const std::vector<int>& clients
   const size_t own = std::find(clients.begin(), clients.end(), team_.rank()) - clients.begin();
   for (size_t n = 1; n < clients.size(); ++n)
     parcels_.Send(clients[(own + n) % clients.size()], kGreetingTag, {});
-  TRUESUM_TRY(Agree(StartThread("truesum overflow", [this] { Run(); }, &thread_), team_.size(),
-                    bootstrap.allgather, obstacle));
+  TRUESUM_TRY(Agree(StartThread(
+                        "truesum overflow", [this] { Run(); }, &thread_),
+                    team_.size(), bootstrap.allgather, obstacle));
   if (!obstacle->ok()) return {};
 
   const KeepWaitingFor timeout = team_.TimedWait();

@@ -18,7 +18,10 @@ namespace truesum::nccl {
 class Courier {
  public:
   Courier(Team& team, std::shared_ptr<Tree> tree)
-      : team_(team), tree_(tree), parcels_(team.rank(), team.size()), lengths_(team, std::move(tree)) {}
+      : team_(team),
+        tree_(tree),
+        parcels_(team.rank(), team.size()),
+        lengths_(team, std::move(tree)) {}
   ~Courier();
   Courier(const Courier&) = delete;
   Courier& operator=(const Courier&) = delete;

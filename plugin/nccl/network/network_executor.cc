@@ -10,7 +10,8 @@
 namespace truesum::nccl {
 
 NetworkExecutor::NetworkExecutor(const Library& nccl, Team& team, const Bootstrap& bootstrap,
-                                 Rails rails, bool frugal, std::shared_ptr<SharedTransport> shared, std::shared_ptr<Courier> courier)
+                                 Rails rails, bool frugal, std::shared_ptr<SharedTransport> shared,
+                                 std::shared_ptr<Courier> courier)
     : team_(team),
       bootstrap_(bootstrap),
       rails_(std::move(rails)),
@@ -263,10 +264,13 @@ Status NetworkExecutor::RunSteps(void* stream) {
 Status NetworkExecutor::RunAsChain(const Cut& cut, void* stream) {
   constexpr size_t kMostChains = 512;
   const Call& call = *cut.call;
-  const std::array<int64_t, 7> key = {call.shape.count, static_cast<int>(call.shape.collective),
+  const std::array<int64_t, 7> key = {call.shape.count,
+                                      static_cast<int>(call.shape.collective),
                                       call.shape.rooted() ? call.shape.root : 0,
-                                      static_cast<int>(call.type), static_cast<int>(cut.kind),
-                                      steps_[0].pieces[0].row.bits, cut.choice.blocks};
+                                      static_cast<int>(call.type),
+                                      static_cast<int>(cut.kind),
+                                      steps_[0].pieces[0].row.bits,
+                                      cut.choice.blocks};
   Device& device = node_.device();
   auto chain = chains_.find(key);
   if (device.IsCapturing(stream) || (chain == chains_.end() && chains_.size() == kMostChains))

@@ -22,7 +22,8 @@ class NetworkExecutor final : public Executor {
  public:
   // The last two may be null. Without a courier, no rows are coded.
   NetworkExecutor(const Library& nccl, Team& team, const Bootstrap& bootstrap, Rails rails,
-                  bool frugal, std::shared_ptr<SharedTransport> shared, std::shared_ptr<Courier> courier);
+                  bool frugal, std::shared_ptr<SharedTransport> shared,
+                  std::shared_ptr<Courier> courier);
 
   // These three are collective. The first gets the memory, of which `spare_bytes` must stay free.
   // The second, for two levels, has each node's ranks share memory. The third connects the nodes.

@@ -42,7 +42,8 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
   const bool wants_two_levels =
       facts.nodes > 1 && facts.nodes < facts.ranks && facts.settings.route != RouteWish::kNetwork;
   // Sharing needs the calls in the program's order, and graphs in order with them.
-  const bool shares = parent.shared != nullptr && parent.config.blocking && parent.config.graph_mixing;
+  const bool shares =
+      parent.shared != nullptr && parent.config.blocking && parent.config.graph_mixing;
   Status apart;
   TRUESUM_TRY(Agree(shares ? Status{} : Unsupported("it shares nothing"), team.size(),
                     bootstrap.allgather, &apart));
@@ -52,7 +53,8 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
     for (const bool frugal : {false, true}) {
       executor.reset();
       executor = std::make_unique<NetworkExecutor>(nccl, team, bootstrap, rails, frugal,
- apart.ok() && !frugal ? parent.shared : nullptr, courier);
+                                                   apart.ok() && !frugal ? parent.shared : nullptr,
+                                                   courier);
       TRUESUM_TRY(executor->Prepare(frugal ? kFrugalSpareBytes : kSpareBytes, obstacle));
       if (obstacle->ok()) break;
     }

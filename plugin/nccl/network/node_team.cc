@@ -15,7 +15,8 @@ Settings SettingsInNode(Settings settings, const Plan& plan) {
 
 }  // namespace
 
-NodeTeam::NodeTeam(Team& whole, const Rails::Node& ranks, const Plan& plan, const Workspace& workspace)
+NodeTeam::NodeTeam(Team& whole, const Rails::Node& ranks, const Plan& plan,
+                   const Workspace& workspace)
     : whole_(whole),
       ranks_(ranks),
       plan_(plan),
@@ -37,7 +38,7 @@ Status NodeTeam::Open(Status* obstacle) {
   if (obstacle->ok()) TRUESUM_TRY(team_.Join(bootstrap.AsAllgather(), {}, obstacle));
   if (!obstacle->ok()) return {};
   TRUESUM_TRY(OpenNodeRoute(team_, bootstrap.AsAllgather(), no_buffers_, obstacle,
-                       plan_.network.staging_bytes, workspace_.arena() != nullptr));
+                            plan_.network.staging_bytes, workspace_.arena() != nullptr));
   return obstacle->ok() ? MapArenas(obstacle) : Status{};
 }
 

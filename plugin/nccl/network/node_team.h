@@ -22,7 +22,9 @@ class NodeTeam {
   // As in Executor. The workspace must be there when it resumes.
   void Suspend();
   Status Resume();
-  HeldMemory held_memory() { return team_.size() > 1 ? team_.executor().held_memory() : HeldMemory{}; }
+  HeldMemory held_memory() {
+    return team_.size() > 1 ? team_.executor().held_memory() : HeldMemory{};
+  }
 
   // Whether other teams use this staging memory too.
   bool shares_staging() const { return arenas_.held(); }

@@ -40,7 +40,8 @@ Status PrivateComm::Split(ncclComm_t parent, int leader) {
 }
 
 // NCCL leaves the other ranks waiting if one of them fails, so they ask each other every second.
-Status PrivateComm::Create(const Parent& parent, const std::vector<int>& members, Status* obstacle) {
+Status PrivateComm::Create(const Parent& parent, const std::vector<int>& members,
+                           Status* obstacle) {
   struct Report {
     PackedStatus status;
     ncclUniqueId id;
@@ -77,9 +78,8 @@ Status PrivateComm::Create(const Parent& parent, const std::vector<int>& members
   }
 
   std::future<Status> created = PrivateHandle::InBackground(
-      handle_, [id = all[leader].id, size = static_cast<int>(members.size())](PrivateHandle& handle) {
-        return handle.Init(id, size);
-      });
+      handle_, [id = all[leader].id, size = static_cast<int>(members.size())](
+                   PrivateHandle& handle) { return handle.Init(id, size); });
   const KeepWaitingFor timeout = team_.TimedWait();
   do {
     if (mine.done == 0) TRUESUM_TRY(Await(created, timeout, std::chrono::seconds(1)));
@@ -127,7 +127,8 @@ Status PrivateComm::Reuse(const Config& config, const std::vector<int>& members,
   TRUESUM_TRY(Agree(common != all[members[0]].end() ? Status{} : Unsupported("none is common"),
                     team_.size(), bootstrap_.allgather, &lack));
   if (!lack.ok()) return {};
-  for (const int rank : members) indexes_[rank] = static_cast<int>(seat_of(rank, common->id)->index);
+  for (const int rank : members)
+    indexes_[rank] = static_cast<int>(seat_of(rank, common->id)->index);
   handle_ = held[seat_of(team_.rank(), common->id) - all[team_.rank()].begin()];
   return {};
 }

@@ -33,9 +33,9 @@ class PrivateComm {
   PrivateComm(const PrivateComm&) = delete;
   PrivateComm& operator=(const PrivateComm&) = delete;
 
-  // Collective for the whole team. It joins the ranks in `members`, and has NCCL connect this one to
-  // its `peers`. After that, no transfer between them waits for a peer's host. `*stop` will be set
-  // before any abort.
+  // Collective for the whole team. It joins the ranks in `members`, and has NCCL connect this one
+  // to its `peers`. After that, no transfer between them waits for a peer's host. `*stop` will be
+  // set before any abort.
   Status Open(const Parent& parent, const std::vector<int>& members, const std::set<int>& peers,
               const Workspace& workspace, uint32_t* stop, Status* obstacle);
 

@@ -39,9 +39,10 @@ Status PrivateHandle::Init(const ncclUniqueId& unique_id, int size) {
   own.trafficClass = config.traffic_class;
   const bool defaults = config.max_ctas == kUnset && config.graph_mixing &&
                         config.net_name.empty() && config.traffic_class == NCCL_CONFIG_UNDEF_INT;
-  const ncclResult_t result = defaults && !TakesConfigInPlace(nccl)
-                                  ? nccl.ncclCommInitRank(&comm, size, unique_id, index)
-                                  : nccl.ncclCommInitRankConfig(&comm, size, unique_id, index, &own);
+  const ncclResult_t result =
+      defaults && !TakesConfigInPlace(nccl)
+          ? nccl.ncclCommInitRank(&comm, size, unique_id, index)
+          : nccl.ncclCommInitRankConfig(&comm, size, unique_id, index, &own);
   return Complete(result, kCreating);
 }
 

@@ -42,7 +42,8 @@ struct PrivateHandle {
   Status State(ncclResult_t* state);
   Status Complete(ncclResult_t result, const char* what);
   // `indexes` has the rank here of each of the team's.
-  Status Transfer(const std::vector<Packet>& packets, const std::vector<int>& indexes, void* stream);
+  Status Transfer(const std::vector<Packet>& packets, const std::vector<int>& indexes,
+                  void* stream);
   // Fails the teams that use it, and ends its waiting kernels. That may take long, so it
   // has a thread, which the last user must join.
   void StartInterruption(const Status& cause, bool revoke);

@@ -25,7 +25,8 @@ Status Workspace::JoinArena() {
   } else {
     arena->device = OpenHost();
   }
-  TRUESUM_TRY(AllocateScratch(*arena->device, kNetworkScratchBytes, &arena->memory, &arena->handle));
+  TRUESUM_TRY(
+      AllocateScratch(*arena->device, kNetworkScratchBytes, &arena->memory, &arena->handle));
   shared_->arena = arena_ = std::move(arena);
   return {};
 }

@@ -17,7 +17,8 @@ class Codes : public DeviceTest {
   static void ExpectExact(Leader::Spec spec, const Values32& scalars, const Leader::Addends& at) {
     const FloatType& type = kFloatTypes[static_cast<int>(spec.type)];
     Values32 all_scalars;
-    for (const uint32_t bits : scalars) spec.scalars.push_back(static_cast<float>(type.ValueOf(bits)));
+    for (const uint32_t bits : scalars)
+      spec.scalars.push_back(static_cast<float>(type.ValueOf(bits)));
     for (int node = 0; node < spec.nodes; ++node)
       all_scalars.insert(all_scalars.end(), scalars.begin(), scalars.end());
     Leader leader(spec, at);
@@ -52,7 +53,8 @@ TEST_P(Codes, KeepEverySumOfAnyData) {
                   const int rank = node * members + member;
                   if (i % 4 == 1) return Hash(seed, 1, i) % 2 == 0 ? 0 : type.sign();
                   if (i % 4 == 2) return data.At(rank, i / 8 % 8 + i / 64 * 8) ^ (i & 4 ? 1 : 0);
-                  return data.At(rank, i >= 640 ? i : (type.bytes == 4 ? i / 4 % 8 : i / 8 % 8) + i / 64 * 8);
+                  return data.At(
+                      rank, i >= 640 ? i : (type.bytes == 4 ? i / 4 % 8 : i / 8 % 8) + i / 64 * 8);
                 });
   }
 }
@@ -65,7 +67,14 @@ TEST_P(Codes, KeepSumsOfEveryWidthAndSize) {
     const int nodes = std::array{2, 7, 33}[seed % 3];
     const uint32_t runs = 77 / nodes;
     const Values32 scalars(seed % 2 == 0 ? 0 : 4, type.Nearest(0.3));
-    ExpectExact({device(), static_cast<Type>(seed % 5), nodes, 4, runs, {}, seed % 4 == 0 ? 4 * nodes : 1, 1 + seed % 4},
+    ExpectExact({device(),
+                 static_cast<Type>(seed % 5),
+                 nodes,
+                 4,
+                 runs,
+                 {},
+                 seed % 4 == 0 ? 4 * nodes : 1,
+                 1 + seed % 4},
                 scalars, [&](int node, int member, size_t i) {
                   const uint64_t own = Hash(seed, node * 4 + member, i);
                   const uint64_t shared = Hash(seed, 1000, i / 64);
@@ -80,14 +89,17 @@ TEST_P(Codes, KeepSumsOfEveryWidthAndSize) {
 // Each mean lies on a tie or a hair off it, where the tie times 4,095 takes all of a float's bits.
 TEST_P(Codes, AverageTheMostRanks) {
   const FloatType& type = kFloatTypes[1];
-  ExpectExact({device(), Type::kFp16, 273, 15, 1, {}, 4095}, {}, [&](int node, int member, size_t i) {
-    const uint32_t below = type.one() + 900 + static_cast<uint32_t>(i / 3);
-    const double half_step = 0x1p-11;
-    const double firsts[] = {2 * type.ValueOf(below), (static_cast<double>(i % 3) - 1) * 0x1p-24,
-                             2 * type.ValueOf(below), 2047 * half_step, 4 * half_step, 2 * type.ValueOf(below)};
-    const int rank = node * 15 + member;
-    return rank < 6 ? type.Nearest(firsts[rank]) : below + (rank < 6 + 1022 ? 1 : 0);
-  });
+  ExpectExact({device(), Type::kFp16, 273, 15, 1, {}, 4095}, {},
+              [&](int node, int member, size_t i) {
+                const uint32_t below = type.one() + 900 + static_cast<uint32_t>(i / 3);
+                const double half_step = 0x1p-11;
+                const double firsts[] = {
+                    2 * type.ValueOf(below), (static_cast<double>(i % 3) - 1) * 0x1p-24,
+                    2 * type.ValueOf(below), 2047 * half_step,
+                    4 * half_step,           2 * type.ValueOf(below)};
+                const int rank = node * 15 + member;
+                return rank < 6 ? type.Nearest(firsts[rank]) : below + (rank < 6 + 1022 ? 1 : 0);
+              });
 }
 
 double MostBits(int device, Type type, const std::vector<float>& scalars,

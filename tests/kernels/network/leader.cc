@@ -35,7 +35,8 @@ Leader::Leader(const Spec& spec, const Addends& addends) : spec_(spec) {
   job_.turn_step = static_cast<int64_t>(elements * bytes);
   job_.first_turns[1] = job_.incoming_rows = spec.nodes;
   job_.stride = job_.row.bytes();
-  job_.outgoing = job_.incoming = job_.overflow = Reserve(spec.nodes * job_.stride + kOverreadBytes);
+  job_.outgoing = job_.incoming = job_.overflow =
+      Reserve(spec.nodes * job_.stride + kOverreadBytes);
   job_.progress = reinterpret_cast<Progress*>(Reserve(sizeof(Progress)));
   job_.state = reinterpret_cast<NetworkState*>(Reserve(sizeof(NetworkState)));
   job_.node.inbox = job_.node.slices[0].scratch = reinterpret_cast<char*>(&job_.state->control);
@@ -95,7 +96,8 @@ std::vector<double> Leader::Bits() const {
     const uint32_t sizes =
         GroupDecoder::Open(last, words, spec_.type, job_.row.element_bytes, 1, groups);
     const uint32_t end = last.place + RunWords(last, job_.row.element_bytes, sizes);
-    bits.push_back(32.0 * (job_.row.index_words() + end) / static_cast<double>(job_.row.elements()));
+    bits.push_back(32.0 * (job_.row.index_words() + end) /
+                   static_cast<double>(job_.row.elements()));
   }
   return bits;
 }

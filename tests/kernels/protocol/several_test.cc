@@ -16,7 +16,8 @@ TEST(Several, GivesBackTheJobsThatItTook) {
     Several<Work> several(taken[0]);
     static_assert(sizeof several <= 4096);
     for (Work next = taken[0];; taken.push_back(next)) {
-      for (uint32_t n = random() % most_changes; n > 0; --n) next[random() % next.size()] = random();
+      for (uint32_t n = random() % most_changes; n > 0; --n)
+        next[random() % next.size()] = random();
       if (!several.Add(taken.back(), next)) break;
     }
     std::vector<Work> given;

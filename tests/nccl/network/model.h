@@ -45,7 +45,8 @@ inline void ExpectTheBytesOfTheModel(const Member& member, const std::string& no
       } else if (m > 1 && slice > 8) {
         EXPECT_EQ(tally["calls.compact"], 1);
         const int64_t bits = m > 4 ? 22 : (m > 2 ? 21 : 19);
-        const int64_t spare = std::min(128 + slice * 3 / 4, std::max<int64_t>(4096 - slice / 16, 0));
+        const int64_t spare =
+            std::min(128 + slice * 3 / 4, std::max<int64_t>(4096 - slice / 16, 0));
         EXPECT_EQ(sent, (slice * bits / 8 + spare) * (k - 1) + gather);
         EXPECT_EQ(tally["calls.overflow"], 0);
       } else {

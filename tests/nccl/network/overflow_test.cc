@@ -41,7 +41,8 @@ void ExpectExactMean(const Member& member, size_t count,
 TEST(Overflow, OfRandomBitsIsExactAndCounted) {
   for (const std::string nodes : {"aaabbb", "abaca"}) {
     const auto logs = RunMembers(
-        static_cast<int>(nodes.size()), OnNodes(nodes, {kJson}), [](const Process&, Member& member) {
+        static_cast<int>(nodes.size()), OnNodes(nodes, {kJson}),
+        [](const Process&, Member& member) {
           ExpectExact(Call(member, kRandom));
           ExpectExact(Call(member, {kAllReduce, 300'007, ncclAvg, Pattern::kRandomBits, true, 3}));
           EXPECT_EQ(Counter("calls.compact"), 2U);
@@ -64,7 +65,8 @@ TEST(Overflow, IsExactForEveryTypeOpAndCollective) {
           const auto seed = static_cast<uint64_t>(3 * type + collective);
           const size_t count = collective == kScattered ? 70'001 : 350'001;
           EXPECT_TRUE(
-              Completed(member, {type, collective, op, count, 1, seed % 2 == 0, seed % 5, seed}).Right());
+              Completed(member, {type, collective, op, count, 1, seed % 2 == 0, seed % 5, seed})
+                  .Right());
         }
       }
     }
@@ -175,8 +177,8 @@ TEST(Overflow, PassesAConcurrentCudaFree) {
   });
 }
 
-// Rank 3 is stopped, so its leader, rank 1, waits for the receipts of its overflow. `interrupt` then
-// runs on a thread of rank 1, and gets that process.
+// Rank 3 is stopped, so its leader, rank 1, waits for the receipts of its overflow. `interrupt`
+// then runs on a thread of rank 1, and gets that process.
 void InMidOverflow(const std::function<void(pid_t, Member&)>& interrupt,
                    const std::function<void(const Process&, Member&, const Call&)>& finish,
                    int killed = -1) {

@@ -185,16 +185,15 @@ TEST(BetweenNodes, ARankWithLittleMemoryKeepsTwoLevels) {
 }
 
 TEST(BetweenNodes, ASlowRankGetsOneWarningThatNamesItOrItsNode) {
-  const auto logs =
-      RunMembers(4, OnNodes("abcc", {"TRUESUM_WARN_AFTER=400ms"}),
-                 [](const Process& process, Member& member) {
-                   ExpectTakenAndRight(member);
-                   const Call call(member);
-                   process.Barrier();
-                   if (process.rank == 3) SleepMilliseconds(1600);
-                   CHECK_NCCL(call.Run());
-                   EXPECT_TRUE(call.Right());
-                 });
+  const auto logs = RunMembers(4, OnNodes("abcc", {"TRUESUM_WARN_AFTER=400ms"}),
+                               [](const Process& process, Member& member) {
+                                 ExpectTakenAndRight(member);
+                                 const Call call(member);
+                                 process.Barrier();
+                                 if (process.rank == 3) SleepMilliseconds(1600);
+                                 CHECK_NCCL(call.Run());
+                                 EXPECT_TRUE(call.Right());
+                               });
   if (IsSkipped()) return;
   EXPECT_THAT(LinesWith(logs[0], "WARN"),
               testing::Contains(HasSubstr("one of ranks 2, 3")).Times(1));
@@ -248,9 +247,8 @@ TEST(BetweenNodes, RanksThatGroupUnlikeGetAMessageWithoutGarbage) {
 }
 
 TEST(BetweenNodes, RanksOfANodeThatCannotShareMemorySendToAll) {
-  const auto logs = RunMembers(
-      3, OnNodes("aab", {"0:NCCL_P2P_DISABLE=1", "1:NCCL_SHM_DISABLE=1"}),
-      [](const Process&, Member& member) { ExpectTakenAndRight(member); });
+  const auto logs = RunMembers(3, OnNodes("aab", {"0:NCCL_P2P_DISABLE=1", "1:NCCL_SHM_DISABLE=1"}),
+                               [](const Process&, Member& member) { ExpectTakenAndRight(member); });
   for (const std::string& log : logs)
     EXPECT_THAT(LinesWith(log, "WARN"), ElementsAre(HasSubstr("a node cannot share memory")));
 }

@@ -40,7 +40,8 @@ TEST(Sharing, LeavesAChildLittleMemoryOfItsOwn) {
     ncclComm_t plain = nullptr;
     CHECK_NCCL(pncclCommSplit(parent.comm, 0, -parent.rank, &plain, nullptr));
     const GuardedBuffer buffer(parent.device, kLong.count);
-    CHECK_NCCL(pncclAllReduce(buffer.data(), buffer.data(), buffer.size(), ncclBfloat16, ncclSum, plain, parent.stream.get()));
+    CHECK_NCCL(pncclAllReduce(buffer.data(), buffer.data(), buffer.size(), ncclBfloat16, ncclSum,
+                              plain, parent.stream.get()));
     parent.stream.Synchronize();
     const size_t plain_bytes = (UsedBytes(process) - used) / process.size;
     CHECK_NCCL(pncclCommDestroy(plain));
@@ -53,7 +54,9 @@ TEST(Sharing, LeavesAChildLittleMemoryOfItsOwn) {
     const Member whole(Split(parent, 0, -parent.rank));
     ExpectExactSum(whole);
     const size_t child_bytes = (UsedBytes(process) - used) / process.size;
-    if (process.rank == 0) printf("a child takes %zu MiB a rank, and %zu in NCCL\n", child_bytes >> 20, plain_bytes >> 20);
+    if (process.rank == 0)
+      printf("a child takes %zu MiB a rank, and %zu in NCCL\n", child_bytes >> 20,
+             plain_bytes >> 20);
     EXPECT_LE(child_bytes, plain_bytes + (12U << 20));
     const Member rail(Split(parent, parent.rank % 2));
     ExpectExactSum(rail);
@@ -125,19 +128,20 @@ TEST(Sharing, OutlastsTheParentAndEndsWithTheLastChild) {
 }
 
 TEST(Sharing, FailsTheRelativesOfACommunicatorThatTimesOut) {
-  RunMembers(2, OnNodes("ab", {kShare, "TRUESUM_TIMEOUT=1s"}), [](const Process& process, Member& parent) {
-    ExpectExactSum(parent);
-    Member child(Split(parent, 0));
-    ExpectExactSum(child);
-    if (process.rank == 0) {
-      EXPECT_EQ(Call(child).Run(), ncclRemoteError);
-      EXPECT_EQ(Call(parent).Run(), ncclRemoteError);
-      EXPECT_THAT(ncclGetLastError(parent.comm), HasSubstr("TRUESUM_TIMEOUT"));
-    }
-    process.Barrier();
-    child.Abort();
-    parent.Abort();
-  });
+  RunMembers(2, OnNodes("ab", {kShare, "TRUESUM_TIMEOUT=1s"}),
+             [](const Process& process, Member& parent) {
+               ExpectExactSum(parent);
+               Member child(Split(parent, 0));
+               ExpectExactSum(child);
+               if (process.rank == 0) {
+                 EXPECT_EQ(Call(child).Run(), ncclRemoteError);
+                 EXPECT_EQ(Call(parent).Run(), ncclRemoteError);
+                 EXPECT_THAT(ncclGetLastError(parent.comm), HasSubstr("TRUESUM_TIMEOUT"));
+               }
+               process.Barrier();
+               child.Abort();
+               parent.Abort();
+             });
 }
 
 TEST(BetweenNodes, ThePrivateCommunicatorIsSuspendedToo) {

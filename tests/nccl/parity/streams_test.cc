@@ -193,7 +193,8 @@ TEST(Parity, AKernelPassesASumBetweenNodesInOneHardwareQueue) {
                [&](const Process& process, Member& member) {
                  const Stream other(member.device);
                  CHECK_CUDA(KeepBusy(1, other.get()));
-                 for (const Spec& spec : {Integers(nodes == "ab" ? 1024 : 12 << 20), Integers(1 << 16, kReduceScatter)}) {
+                 for (const Spec& spec : {Integers(nodes == "ab" ? 1024 : 12 << 20),
+                                          Integers(1 << 16, kReduceScatter)}) {
                    ExpectRight(Call(member, spec));
                    const Call call(member, spec, 2);
                    ExpectToReturnBeforeLatePeers(process, [&] {

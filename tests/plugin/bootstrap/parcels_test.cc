@@ -71,7 +71,8 @@ TEST(Parcels, AreNotTakenFromAStranger) {
   Connection stranger = Connection::To(ranks[1].address(), {7, 9});
   stranger.Send({Frame::Kind::kParcel, 0, 2, "forged", 1});
   EXPECT_TRUE(PollUntil(
-      [&] { return ranks[1].Poll(50ms).ok() && !stranger.Receive() && stranger.closed(); }, 5000ms));
+      [&] { return ranks[1].Poll(50ms).ok() && !stranger.Receive() && stranger.closed(); },
+      5000ms));
   EXPECT_FALSE(ranks[1].Take(0, 1));
 }
 

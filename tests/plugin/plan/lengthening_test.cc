@@ -57,7 +57,8 @@ TEST(Lengthening, GivesEveryCallTheSameBitsOnRanksThatAreFarApart) {
     for (size_t calls = random() % 300; calls > 0; --calls)
       bits[rank].push_back(ranks[rank].NextCall(static_cast<Type>(bits[rank].size() % 2)));
     if (random() % 4 == 0)
-      ranks[rank].NoteOverflow(static_cast<Type>(random() % 2), static_cast<int>(random() % 99), turn);
+      ranks[rank].NoteOverflow(static_cast<Type>(random() % 2), static_cast<int>(random() % 99),
+                               turn);
     if (ranks[rank].wishes()) Agree(ranks);
   }
   const size_t calls = std::min({bits[0].size(), bits[1].size(), bits[2].size()});

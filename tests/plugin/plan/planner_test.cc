@@ -63,8 +63,9 @@ TEST(Planner, ChoosesWhatFitsAndGrowsWithTheCount) {
     team.settings.one_shot_bytes = setting(10);
     team.settings.two_shot_bytes = setting(20);
     team.settings.exchange_bytes = setting(30);
-    const Plan plan = network ? PlanNetworkRoute(team, Rails::Flat(team.ranks), draw(7, 2) == 0, true)
-                              : (trial % 3 == 0 ? PlanHostRoute : PlanPeerRoute)(team);
+    const Plan plan = network
+                          ? PlanNetworkRoute(team, Rails::Flat(team.ranks), draw(7, 2) == 0, true)
+                          : (trial % 3 == 0 ? PlanHostRoute : PlanPeerRoute)(team);
     SCOPED_TRACE(trial);
     // This is all that a communicator holds until it reduces.
     ASSERT_LE(plan.layout.bytes, size_t{14} << 20);

@@ -131,7 +131,8 @@ TEST(Steps, OfALongCallOnNodesOfEightHave22BitsForBf16And36ForFp32) {
   const Plan plan = PlanNetworkRoute(team, Rails(nodes), false, true);
   for (const auto& [type, bits] : {std::pair{Type::kBf16, 22}, {Type::kFp32, 36}}) {
     for (const Op op : {Op::kSum, Op::kAvg, Op::kPreMulSum}) {
-      const Call call = {{Collective::kReduceScatter, 64, 1 << 22}, type, op, nullptr, nullptr, nullptr};
+      const Call call = {
+          {Collective::kReduceScatter, 64, 1 << 22}, type, op, nullptr, nullptr, nullptr};
       std::vector<Step> steps;
       AppendSteps(plan, CutCall(plan, call, 0), &steps);
       int64_t bytes = 0;
