@@ -47,7 +47,7 @@ struct NodeAddends {
                            ? Load(At(input, input_bytes, vector * kVectorBytes))
                            : LoadAnyStaging(staged + (PositionOf(member) * stride + vector));
       TRUESUM_UNROLL
-      for (int i = 0; i < 4 && i < group.kWords; ++i) {
+      for (int i = 0; i < (group.kWords == 2 ? 2 : 4); ++i) {
         const bool second_half = group.kWords == 2 && offset % kVectorBytes != 0;
         group.words[first + i] = second_half ? v.words[i % 2 + 2] : v.words[i];
       }

@@ -34,6 +34,12 @@ Status CudaChain::CopyKernel(cudaGraphNode_t node, Nodes* last) {
   return {};
 }
 
+// After an abort nothing empties NCCL's queue of operations, and a call that finds it full never ends.
+void CudaChain::CallUnlessStopped(void* call) {
+  const auto& [parameters, stop] = *static_cast<const HostCall*>(call);
+  if (__atomic_load_n(stop, __ATOMIC_ACQUIRE) == 0) parameters.fn(parameters.userData);
+}
+
 Status CudaChain::Copy() {
   cudaGraph_t line = nullptr;
   TRUESUM_CUDA(cudaGraphCreate(&line, 0));
@@ -49,8 +55,9 @@ Status CudaChain::Copy() {
     if (type == cudaGraphNodeTypeKernel) {
       kernels.push_back(node);
     } else if (type == cudaGraphNodeTypeHost) {
-      cudaHostNodeParams parameters = {};
-      TRUESUM_CUDA(cudaGraphHostNodeGetParams(node, &parameters));
+      HostCall& call = host_calls_.emplace_back(HostCall{{}, stop_});
+      TRUESUM_CUDA(cudaGraphHostNodeGetParams(node, &call.parameters));
+      const cudaHostNodeParams parameters = {CallUnlessStopped, &call};
       cudaGraphNode_t copy = nullptr;
       TRUESUM_CUDA(cudaGraphAddHostNode(&copy, line, last.data(), last.size(), &parameters));
       last = {copy};

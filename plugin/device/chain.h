@@ -9,6 +9,7 @@
 #ifndef TRUESUM_PLUGIN_DEVICE_CHAIN_H_
 #define TRUESUM_PLUGIN_DEVICE_CHAIN_H_
 
+#include <list>
 #include <set>
 
 #include "plugin/device/capture.h"
@@ -19,6 +20,9 @@ namespace truesum {
 // It must outlive its launches.
 class CudaChain final : public Chain {
  public:
+  // Once `*stop` is set, the launches that are queued no longer call NCCL on the host.
+  explicit CudaChain(const uint32_t* stop) : stop_(stop) {}
+
   // Captures `work`, which calls Note after each of its launches of a job.
   Status Record(const std::function<Status(cudaStream_t)>& work);
   Status Note(const NetworkJob& job, cudaStream_t recorder);
@@ -26,9 +30,17 @@ class CudaChain final : public Chain {
   Status Launch(const std::vector<NetworkJob>& jobs, void* stream) override;
 
  private:
+  struct HostCall {
+    cudaHostNodeParams parameters;
+    const uint32_t* stop;
+  };
+
+  static void CallUnlessStopped(void* call);
   Status Copy();
   Status CopyKernel(cudaGraphNode_t node, Nodes* last);
 
+  const uint32_t* const stop_;
+  std::list<HostCall> host_calls_;
   std::shared_ptr<CUgraph_st> captured_;
   std::shared_ptr<CUgraph_st> line_;
   std::shared_ptr<CUgraphExec_st> executable_;

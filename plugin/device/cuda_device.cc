@@ -227,9 +227,9 @@ class CudaDevice final : public Device {
     return LaunchAsGraph(Stream(stream), work);
   }
 
-  Status RecordChain(const Enqueue& work, std::unique_ptr<Chain>* chain) override {
+  Status RecordChain(const Enqueue& work, const uint32_t* stop, std::unique_ptr<Chain>* chain) override {
     const Scope scope(*this, true);
-    auto recorded = std::make_unique<CudaChain>();
+    auto recorded = std::make_unique<CudaChain>(stop);
     recording_ = recorded.get();
     Status status = Catching([&] { return recorded->Record(work); });
     recording_ = nullptr;

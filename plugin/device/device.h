@@ -118,8 +118,9 @@ class Device {
   virtual Status Join(void* /*stream*/) { return {}; }
   // Captures what `work` enqueues on the stream that it is given, and launches that on `stream`.
   virtual Status AsOneGraph(void* stream, const Enqueue& work) { return work(stream); }
-  // The same for later launches. `work` runs only network jobs, and NCCL.
-  virtual Status RecordChain(const Enqueue& /*work*/, std::unique_ptr<Chain>* /*chain*/) {
+  // The same for later launches. `work` runs only network jobs, and NCCL. `*stop` must be
+  // set before NCCL is aborted.
+  virtual Status RecordChain(const Enqueue& /*work*/, const uint32_t* /*stop*/, std::unique_ptr<Chain>* /*chain*/) {
     return Unsupported("the host has no graphs");
   }
   virtual bool IsCapturing(void* /*stream*/) { return false; }

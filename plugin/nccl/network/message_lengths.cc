@@ -11,12 +11,14 @@ MessageLengths::~MessageLengths() {
 }
 
 Status MessageLengths::NextCall(Type type, int* least_bits) {
+  Status lost;
   PollUntil([&] {
     const std::lock_guard lock(mutex_);
     if (!frozen_) *least_bits = lengthening_.NextCall(type);
+    lost = lost_;
     return !frozen_;
   });
-  return team_.failure().Get();
+  return team_.failure().Set(lost);
 }
 
 void MessageLengths::NoteOverflow(Type type, int needed_bits, uint32_t piece) {
@@ -41,10 +43,9 @@ Status MessageLengths::Poll() {
   const auto run = [this] {
     const Status status = Catching([&] { return HoldRound(); });
     if (!status.ok()) stopping_ = true;
-    // A rank that has left issues no more calls, so the others end only those that it has issued.
-    // Any other failure may have kept this rank alone from a change.
-    if (status.code != TRUESUM_PEER_LOST) static_cast<void>(team_.failure().Set(status));
     const std::lock_guard lock(mutex_);
+    // Other ranks may have adopted a change. If one has just done its part and left, no call follows.
+    if (frozen_) lost_ = status;
     frozen_ = false;
     in_round_ = false;
   };
@@ -53,8 +54,10 @@ Status MessageLengths::Poll() {
 
 Status MessageLengths::HoldRound() {
   constexpr uint64_t kTag = 1;  // Set-up has 0, and the children their keys.
-  const auto keep_waiting = [&](const std::string& /*whom*/) {
-    return stopping_ ? PeerLost("rank {} has left", team_.rank()) : team_.failure().Get();
+  const auto keep_waiting = [&](const std::string& /*whom*/) -> Status {
+    if (stopping_) return PeerLost("rank {} has left", team_.rank());
+    const std::optional<Departure> news = tree_->Poll();
+    return news ? news->AsFailure() : team_.failure().Get();
   };
   // The summons spreads slowly, so no rank stops counting before all have heard it.
   std::vector<Lengthening::Vote> votes(team_.size());

@@ -37,9 +37,10 @@ class MessageLengths {
 
   Team& team_;
   const std::shared_ptr<Tree> tree_;
-  std::mutex mutex_;  // Guards the next two.
+  std::mutex mutex_;  // Guards the next three.
   Lengthening lengthening_;
   bool frozen_ = false;
+  Status lost_;  // Why this rank may have missed a change.
   uint64_t rounds_ = 0;
   std::atomic<bool> in_round_{false};
   std::atomic<bool> stopping_{false};  // No round can end any more.

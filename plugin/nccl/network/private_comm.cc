@@ -147,7 +147,7 @@ Status PrivateComm::Greet(const std::set<int>& peers, const Workspace& workspace
   handle_->memory.push_back(workspace.own());
   std::future<Status> connected =
       PrivateHandle::InBackground(handle_, [packets, indexes = indexes_](PrivateHandle& handle) {
-        return handle.Transfer(packets, indexes, handle.device->own_stream());
+        return handle.Launch([&] { return handle.Transfer(packets, indexes, handle.device->own_stream()); });
       });
   const KeepWaitingFor timeout = team_.TimedWait();
   TRUESUM_TRY(Await(connected, timeout, kNoLimit));
@@ -215,10 +215,10 @@ PrivateComm::~PrivateComm() {
 }
 
 // NCCL suspends no communicator that has relatives, so no other team is using the handle. One that
-// was reused may have ranks that are not suspending.
+// was reused may have ranks that are not suspending. Nor would a rank that has failed come.
 void PrivateComm::Suspend() {
   const Inside guard(nccl_);
-  if (suspended_ || reused_ || !team_.failure().Get().ok()) return;
+  if (suspended_ || reused_ || !team_.failure().Get().ok() || bootstrap_.departure()) return;
   const ncclResult_t result = nccl_.ncclCommSuspend(handle_->comm, NCCL_SUSPEND_MEM);
   suspended_ = handle_->Complete(result, "ncclCommSuspend").ok();
 }
@@ -229,15 +229,15 @@ Status PrivateComm::Resume() {
   return handle_->Complete(nccl_.ncclCommResume(handle_->comm), "ncclCommResume");
 }
 
-Status PrivateComm::CheckUsable() {
+Status PrivateComm::Launch(const std::function<Status()>& launch) {
   TRUESUM_TRY(team_.failure().Get());
   // After a network error nothing empties NCCL's queue, and a call that finds it full never ends.
-  return status();
+  TRUESUM_TRY(status());
+  return handle_->Launch(launch);
 }
 
 Status PrivateComm::Transfer(const std::vector<Packet>& packets, void* stream) {
-  TRUESUM_TRY(CheckUsable());
-  return handle_->Transfer(packets, indexes_, stream);
+  return Launch([&] { return handle_->Transfer(packets, indexes_, stream); });
 }
 
 Status PrivateComm::status() {

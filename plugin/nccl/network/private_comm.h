@@ -43,8 +43,8 @@ class PrivateComm {
   void Suspend();
   Status Resume();
 
-  // Fails once no transfer may be enqueued any more.
-  Status CheckUsable();
+  // Runs `launch`, which enqueues transfers, unless the communicator has failed or is interrupted.
+  Status Launch(const std::function<Status()>& launch);
   // Enqueues the packets as one group.
   Status Transfer(const std::vector<Packet>& packets, void* stream);
 

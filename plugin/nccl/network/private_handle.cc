@@ -58,13 +58,17 @@ Status PrivateHandle::Complete(ncclResult_t result, const char* what) {
   return Completed(nccl, result, what, [this](ncclResult_t* state) { return State(state); });
 }
 
+Status PrivateHandle::Launch(const std::function<Status()>& launch) {
+  const std::lock_guard lock(launching);
+  return interrupted ? Stopped() : launch();
+}
+
 Status PrivateHandle::Transfer(const std::vector<Packet>& packets, const std::vector<int>& indexes,
                                void* stream) {
-  const std::lock_guard in_group(launching);
   auto* queue = static_cast<cudaStream_t>(stream);
   {
     const std::lock_guard lock(mutex);
-    if (comm == nullptr || interrupted) return Stopped();
+    if (comm == nullptr) return Stopped();
     TRUESUM_TRY(FromResult(nccl, nccl.ncclGroupStart(), "ncclGroupStart"));
     // A failure among these fails the group's end too.
     for (const auto& [data, bytes, peer, outgoing] : packets) {
@@ -93,8 +97,9 @@ void PrivateHandle::Interrupt(const Status& cause, bool revoke) {
     for (Failure* user : users) static_cast<void>(user->Set(cause));
   }
   // A group that is under way gets a moment to end. One that NCCL has blocked needs the abort.
-  if (launching.try_lock_until(std::chrono::system_clock::now() + kGroupTime)) launching.unlock();
-  if (revoke && nccl.ncclCommRevoke != nullptr) {
+  const bool quiet = launching.try_lock_until(std::chrono::system_clock::now() + kGroupTime);
+  if (quiet) launching.unlock();
+  if (revoke && quiet && nccl.ncclCommRevoke != nullptr) {
     const Inside guard(nccl);
     const Device::Scope scope(*device, true);
     if (Complete(nccl.ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT), "ncclCommRevoke").ok()) return;

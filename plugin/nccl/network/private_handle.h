@@ -41,7 +41,9 @@ struct PrivateHandle {
   Status Init(const ncclUniqueId& unique_id, int size);
   Status State(ncclResult_t* state);
   Status Complete(ncclResult_t result, const char* what);
-  // `indexes` has the rank here of each of the team's.
+  // Runs `launch`, unless the handle is interrupted. An interruption gives it a moment to end.
+  Status Launch(const std::function<Status()>& launch);
+  // Call this within Launch. `indexes` has the rank here of each of the team's.
   Status Transfer(const std::vector<Packet>& packets, const std::vector<int>& indexes,
                   void* stream);
   // Fails the teams that use it, and ends its waiting kernels. That may take long, so it
@@ -57,7 +59,7 @@ struct PrivateHandle {
   int index = 0;    // This rank's.
   std::set<int> connected;
   std::vector<Memory> memory;  // Transfers of set-up may be using it.
-  std::timed_mutex launching;  // Held during a group.
+  std::timed_mutex launching;  // Held during Launch.
   std::mutex mutex;            // Guards `comm`, and is never held during a wait.
   ncclComm_t comm = nullptr;
   std::atomic<bool> interrupted{false};

@@ -62,7 +62,7 @@ TEST(Overflow, IsExactForEveryTypeOpAndCollective) {
         if (!OnDouble() && op != type % 3) continue;
         const Member member(NewId(process), process.rank, process.size);
         for (const TypedCollective collective : {kToAll, kScattered, kToRoot}) {
-          const auto seed = static_cast<uint64_t>(3 * type + collective);
+          const uint64_t seed = uint64_t{3} * type + collective;
           const size_t count = collective == kScattered ? 70'001 : 350'001;
           EXPECT_TRUE(
               Completed(member, {type, collective, op, count, 1, seed % 2 == 0, seed % 5, seed})

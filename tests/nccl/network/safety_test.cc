@@ -119,6 +119,23 @@ TEST(BetweenNodes, ARankThatNeverCallsIsNamedByTheTimeout) {
   }
 }
 
+// In one hardware queue, the sums tell NCCL's proxy of their transfers only when they start.
+TEST(BetweenNodes, ManySumsBehindOneThatTimesOutAllEnd) {
+  if (OnDouble()) GTEST_SKIP() << kNoGpu;
+  RunMembers(4, OnNodes("abcd", {"TRUESUM_TIMEOUT=2s", "CUDA_DEVICE_MAX_CONNECTIONS=1"}),
+             [](const Process& process, Member& member) {
+               const Call call(member, {kAllReduce, 1 << 20});
+               CHECK_NCCL(call.Run());
+               for (int i = 0; process.rank == 0 && i < 500 && call.Issue() == ncclSuccess;) ++i;
+               if (process.rank == 0) {
+                 EXPECT_TRUE(call.AllNan());
+                 EXPECT_EQ(member.AsyncError(), ncclRemoteError);
+               }
+               process.Barrier();
+               member.Abort();
+             });
+}
+
 TEST(BetweenNodes, ARankThatNeverMakesAFirstCollectiveIsNamedByTheTimeout) {
   RunMembers(2, OnNodes("ab", {"TRUESUM_TIMEOUT=1s"}), [](const Process& process, Member& member) {
     if (process.rank == 0) {
