@@ -73,6 +73,7 @@ struct Call {
   uint32_t scalar = 0;  // Of a scaled sum, the same on all ranks.
   int addends = 1;
   int norm_columns = 0;  // If this is not 0, the residual is added to in place.
+  int group = 1;         // The call is made in so many parts, as one of NCCL's groups.
   const void* weight = nullptr;
   void* residual = nullptr;
 };

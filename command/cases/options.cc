@@ -202,6 +202,8 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
   app.add_option("--norm", options.norm_columns,
                  "Add a residual and an RMSNorm, on rows of this length; the results go unchecked")
       ->check(CLI::Range(1, 1 << 20));
+  app.add_option("--group", options.group, "Split each call into a group of so many, on a GPU")
+      ->check(CLI::Range(1, 100000));
   AddTimingFlags(app, options);
   AddSideFlags(app, options);
   std::string nodes;
@@ -223,7 +225,11 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
   if (options.stress_seconds > 0 && (!options.check || options.thresholds))
     throw UsageError(
         "--stress verifies plain sums, and so excludes -c 0, --addends, --norm and --thresholds");
-  if (options.norm_columns > 0 && app.count("--collective") == 0) collectives.Choose("all_reduce");
+  if ((options.norm_columns > 0 || options.group > 1) && app.count("--collective") == 0)
+    collectives.Choose("all_reduce");
+  if (const auto chosen = collectives.values();
+      options.group > 1 && std::count(chosen.begin(), chosen.end(), Collective::kReduceScatter) > 0)
+    throw UsageError("--group splits only all_reduce and reduce");
   if (options.between_products) options.eager = false;
   if (!options.eager && options.graph_launches == 0) {
     throw UsageError(std::string(options.between_products ? "--between_products" : "--no_eager") +

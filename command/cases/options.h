@@ -25,6 +25,7 @@ struct Options {
   int iterations = 0;             // 0: scaled to the size.
   int addends = 1;
   int norm_columns = 0;  // 0: no norm.
+  int group = 1;
   int warmup_iterations = 2;
   int graph_launches = 1;
   int repeats = 5;

@@ -61,7 +61,8 @@ class Measurement {
              series.type,
              ScalarOf(series.type),
              options.addends,
-             options.norm_columns};
+             options.norm_columns,
+             options.group};
     if (options.norm_columns == 0) return;
     call_.weight = Filled(options.norm_columns, element_bytes);
     call_.residual = Filled(row.count, element_bytes);

@@ -80,6 +80,8 @@ std::vector<std::string> Sides::DefaultNames() const {
 }
 
 Side Sides::MakeSide(const std::string& name) {
+  if (options_.group > 1 && (!device_.is_gpu() || (name != "truesum" && name != "nccl")))
+    throw UsageError("--group needs a GPU, and the sides truesum and nccl");
   if (const auto found = kTeamSides.find(name); found != kTeamSides.end()) {
     return MakeTeamSide(name, found->second.settings, found->second.on_team_buffers);
   }

@@ -59,6 +59,7 @@ std::string RunAsJson(const Options& options, const Machine& machine,
               {"block_cap", nullptr},       {"results", Json::array()}};
   run["route"] = truesum_last_route();
   run["addends"] = options.addends;
+  run["group"] = options.group;
   run["norm_columns"] = options.norm_columns;
   Json& hardware = run["hardware"] = {{"cpu", machine.cpu},
                                       {"cpu_threads", std::thread::hardware_concurrency()},

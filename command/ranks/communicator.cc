@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "command/cases/element.h"
+
 #define CALL_NCCL(name, ...) Check(TRUESUM_NCCL(library_, name)(__VA_ARGS__), #name)
 
 namespace truesum::bench {
@@ -45,9 +47,11 @@ Communicator::Communicator(const NcclLibrary& library, World& world, void* strea
     : library_(library),
       stream_(static_cast<cudaStream_t>(stream)),
       in_front_{TRUESUM_NCCL(library, ncclAllReduce), TRUESUM_NCCL(library, ncclReduceScatter),
-                TRUESUM_NCCL(library, ncclReduce)},
+                TRUESUM_NCCL(library, ncclReduce), TRUESUM_NCCL(library, ncclGroupStart),
+                TRUESUM_NCCL(library, ncclGroupEnd)},
       real_{TRUESUM_REAL_NCCL(library, ncclAllReduce),
-            TRUESUM_REAL_NCCL(library, ncclReduceScatter), TRUESUM_REAL_NCCL(library, ncclReduce)} {
+            TRUESUM_REAL_NCCL(library, ncclReduceScatter), TRUESUM_REAL_NCCL(library, ncclReduce),
+            TRUESUM_REAL_NCCL(library, ncclGroupStart), TRUESUM_REAL_NCCL(library, ncclGroupEnd)} {
   ncclUniqueId id{};
   if (world.rank() == 0) CALL_NCCL(ncclGetUniqueId, &id);
   id = world.AllGather(id).front();
@@ -98,10 +102,19 @@ void Communicator::Reduce(const Entries& entries, const Call& call, const void* 
   const auto entry =
       call.collective == Collective::kAllReduce ? entries.all_reduce : entries.reduce_scatter;
   const ncclRedOp_t op = OpFor(call);
-  Check(call.collective == Collective::kReduce
-            ? entries.reduce(send, recv, call.count, type, op, /*root=*/0, comm_, stream_)
-            : entry(send, recv, call.count, type, op, comm_, stream_),
-        "a reduction");
+  const size_t part = (call.count + call.group - 1) / call.group;
+  if (call.group > 1) Check(entries.group_start(), "a group");
+  for (size_t first = 0; first < call.count; first += part) {
+    const size_t offset = first * Encoding::Of(call.type).bytes;
+    const void* from = static_cast<const char*>(send) + offset;
+    void* to = static_cast<char*>(recv) + offset;
+    const size_t count = std::min(part, call.count - first);
+    Check(call.collective == Collective::kReduce
+              ? entries.reduce(from, to, count, type, op, /*root=*/0, comm_, stream_)
+              : entry(from, to, count, type, op, comm_, stream_),
+          "a reduction");
+  }
+  if (call.group > 1) Check(entries.group_end(), "a group");
 }
 
 ncclRedOp_t Communicator::OpFor(const Call& call) const {

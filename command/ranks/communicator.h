@@ -66,6 +66,8 @@ class Communicator {
     decltype(&ncclAllReduce) all_reduce;
     decltype(&ncclReduceScatter) reduce_scatter;
     decltype(&ncclReduce) reduce;
+    decltype(&ncclGroupStart) group_start;
+    decltype(&ncclGroupEnd) group_end;
   };
 
   void Reduce(const Entries& entries, const Call& call, const void* send, void* recv,

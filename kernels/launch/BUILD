@@ -7,6 +7,7 @@ CODE = {
     source.removesuffix(".cu"): "//kernels/algorithms:" + source.removesuffix(".cu")
     for source in glob(["*.cu"])
 } | {
+    "group": ":group",
     "layer_one_shot": "//kernels/algorithms:layer_shots",
     "layer_two_shot": "//kernels/algorithms:layer_shots",
     "local": "//kernels/local",
@@ -34,6 +35,15 @@ cc_library(
     deps = [
         ":job",
         "//kernels/protocol",
+    ],
+)
+
+cc_library(
+    name = "group",
+    hdrs = ["group.h"],
+    deps = [
+        ":instantiate",
+        "//kernels/group",
     ],
 )
 
@@ -76,6 +86,7 @@ cc_library(
     ],
     hdrs = ["run_%s.h" % backend],
     deps = [
+        ":group",
         ":job",
         "//kernels/machine:default_rounding",
         "//kernels/norm:" + backend,

@@ -1,6 +1,6 @@
 #include "kernels/launch/run_cuda.h"
 
-#include "kernels/launch/entries.h"
+#include "kernels/launch/group.h"
 
 namespace truesum {
 
@@ -16,6 +16,7 @@ cudaError_t LoadKernels(KernelFacts* facts) {
     facts->stack_bytes = std::max(facts->stack_bytes, attributes.localSizeBytes);
   };
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
+    load(GroupEntry<Backend::kCuda>(ranks));
     for (int kernel = 0; kernel < kKernelCount; ++kernel) {
       for (int variant = 0; variant < kVariantCount; ++variant)
         load(FindEntry<Backend::kCuda>(static_cast<Kernel>(kernel), variant, ranks));
@@ -40,6 +41,11 @@ cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream) {
   options.cluster_blocks = job.layer.cluster_blocks;
   return LaunchKernel(FindEntry<Backend::kCuda>(job), &job, job.blocks, job.block_threads, options,
                       stream);
+}
+
+cudaError_t Launch(const GroupJob& job, LaunchOptions options, cudaStream_t stream) {
+  return LaunchKernel(GroupEntry<Backend::kCuda>(job.whole.ranks), &job, job.whole.blocks,
+                      job.whole.block_threads, options, stream);
 }
 
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {

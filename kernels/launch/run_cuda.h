@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "kernels/group/group_job.h"
 #include "kernels/launch/several.h"
 #include "kernels/local/local_job.h"
 #include "kernels/network/network_job.h"
@@ -25,6 +26,7 @@ struct KernelFacts {
 cudaError_t LoadKernels(KernelFacts* facts);
 
 cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream);
+cudaError_t Launch(const GroupJob& job, LaunchOptions options, cudaStream_t stream);
 // Such a launch never overlaps.
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream);
 // Puts jobs together that follow each other, and that one block of the same kernel runs.

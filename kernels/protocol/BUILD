@@ -2,6 +2,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = [
     "//kernels/algorithms:__pkg__",
+    "//kernels/group:__pkg__",
     "//kernels/launch:__pkg__",
     "//kernels/local:__pkg__",
     "//kernels/network:__pkg__",

@@ -34,7 +34,8 @@ Status CudaChain::CopyKernel(cudaGraphNode_t node, Nodes* last) {
   return {};
 }
 
-// After an abort nothing empties NCCL's queue of operations, and a call that finds it full never ends.
+// After an abort nothing empties NCCL's queue of operations, and a call that finds it full never
+// ends.
 void CudaChain::CallUnlessStopped(void* call) {
   const auto& [parameters, stop] = *static_cast<const HostCall*>(call);
   if (__atomic_load_n(stop, __ATOMIC_ACQUIRE) == 0) parameters.fn(parameters.userData);

@@ -189,6 +189,10 @@ class CudaDevice final : public Device {
     return LaunchAll(jobs, stream, started);
   }
 
+  Status Run(const std::vector<GroupJob>& jobs, void* stream, bool* started) override {
+    return LaunchAll(jobs, stream, started);
+  }
+
   Status Run(const std::vector<NetworkJob>& jobs, void* stream) override {
     if (recording_ != nullptr) {
       for (const NetworkJob& job : jobs) {
@@ -227,7 +231,8 @@ class CudaDevice final : public Device {
     return LaunchAsGraph(Stream(stream), work);
   }
 
-  Status RecordChain(const Enqueue& work, const uint32_t* stop, std::unique_ptr<Chain>* chain) override {
+  Status RecordChain(const Enqueue& work, const uint32_t* stop,
+                     std::unique_ptr<Chain>* chain) override {
     const Scope scope(*this, true);
     auto recorded = std::make_unique<CudaChain>(stop);
     recording_ = recorded.get();

@@ -10,6 +10,7 @@
 #include <memory>
 #include <vector>
 
+#include "kernels/group/group_job.h"
 #include "kernels/local/local_job.h"
 #include "kernels/network/network_job.h"
 #include "kernels/protocol/job.h"
@@ -106,6 +107,7 @@ class Device {
 
   // Runs the jobs in order, and sets `*started` once any of them has been enqueued.
   virtual Status Run(const std::vector<Job>& jobs, void* stream, bool* started) = 0;
+  virtual Status Run(const std::vector<GroupJob>& jobs, void* stream, bool* started) = 0;
   virtual Status Run(const std::vector<NetworkJob>& jobs, void* stream) = 0;
   virtual Status Run(const LocalJob& job, int max_blocks, void* stream) = 0;
   virtual Status Run(const NormJob& job, bool releases_next_kernel, void* stream) = 0;
@@ -120,7 +122,8 @@ class Device {
   virtual Status AsOneGraph(void* stream, const Enqueue& work) { return work(stream); }
   // The same for later launches. `work` runs only network jobs, and NCCL. `*stop` must be
   // set before NCCL is aborted.
-  virtual Status RecordChain(const Enqueue& /*work*/, const uint32_t* /*stop*/, std::unique_ptr<Chain>* /*chain*/) {
+  virtual Status RecordChain(const Enqueue& /*work*/, const uint32_t* /*stop*/,
+                             std::unique_ptr<Chain>* /*chain*/) {
     return Unsupported("the host has no graphs");
   }
   virtual bool IsCapturing(void* /*stream*/) { return false; }

@@ -102,6 +102,12 @@ class HostDevice final : public Device {
     return {};
   }
 
+  Status Run(const std::vector<GroupJob>& jobs, void* /*stream*/, bool* started) override {
+    *started = true;
+    for (const GroupJob& job : jobs) RunOnHost(job);
+    return {};
+  }
+
   Status Run(const std::vector<NetworkJob>& jobs, void* /*stream*/) override {
     for (const NetworkJob& job : jobs) RunOnHost(job);
     return {};

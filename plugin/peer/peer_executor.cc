@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "plugin/base/log.h"
+#include "plugin/peer/grouping.h"
 
 namespace truesum {
 namespace {
@@ -116,6 +117,7 @@ Status PeerExecutor::Reset(char* scratch) {
   const Layout& layout = plan_.layout;
   Device& home = in_host_memory() ? *host_ : device_;
   TRUESUM_TRY(ResetControl(home, scratch));
+  TRUESUM_TRY(home.Fill(scratch + kGroupWordsOffset, 0, sizeof(GroupWords)));
   TRUESUM_TRY(
       home.Fill(scratch + kLamportOffset, kSentinel, layout.staging_offset - kLamportOffset));
   if (in_host_memory()) TRUESUM_TRY(ResetControl(device_, control_.get()));
@@ -204,14 +206,14 @@ Status PeerExecutor::CheckRoomForAddends(const Call& call) const {
       has_large_staging_ ? "it has so many blocks" : "a GPU was nearly full when it was created");
 }
 
-Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices,
-                             bool* started) {
+Status PeerExecutor::EnqueueAlone(const Call* calls, Choice* choices, size_t count, bool* started) {
   void* stream = calls[0].stream;
   jobs_.clear();
-  for (const Call& call : calls) {
+  for (size_t n = 0; n < count; ++n) {
+    const Call& call = calls[n];
     Reduction reduction = {};
     const uint32_t place = in_host_memory() ? 0 : buffers_.Locate(call, peers_.rank, &reduction);
-    Choice& choice = choices->emplace_back(plan_.Choose(call, place != 0));
+    Choice& choice = choices[n] = plan_.Choose(call, place != 0);
     const bool direct = choice.kernel == Kernel::kDirect;
     if (!direct || !call.Overlaps() || call.InPlaceOf(peers_.rank)) {
       const bool large_staging = choice.kernel == Kernel::kPipeline && has_large_staging_;
@@ -233,6 +235,31 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>
     }));
   }
   return device_.Run(jobs_, stream, started);
+}
+
+Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices,
+                             bool* started) {
+  choices->resize(calls.size());
+  if (calls.size() == 1) return EnqueueAlone(calls.data(), choices->data(), 1, started);
+  Reduction unused = {};
+  for (size_t n = 0; n < calls.size(); ++n) {
+    const bool shared = !in_host_memory() && buffers_.Locate(calls[n], peers_.rank, &unused) != 0;
+    (*choices)[n] = plan_.Choose(calls[n], shared);
+  }
+  size_t done = 0;
+  group_jobs_.clear();
+  const auto catch_up = [&](size_t end) -> Status {
+    if (!group_jobs_.empty()) TRUESUM_TRY(device_.Run(group_jobs_, calls[0].stream, started));
+    group_jobs_.clear();
+    return done == end ? Status{}
+                       : EnqueueAlone(&calls[done], &(*choices)[done], end - done, started);
+  };
+  for (const auto& [first, count] : FindStretches(plan_, calls, *choices, peers_.rank)) {
+    if (first != done) TRUESUM_TRY(catch_up(first));
+    MakeGroupJob(peers_, &calls[first], &(*choices)[first], count, &group_jobs_.emplace_back());
+    done = first + count;
+  }
+  return catch_up(calls.size());
 }
 
 Status PeerExecutor::Run(const std::vector<Call>& calls, std::vector<Choice>* choices) {

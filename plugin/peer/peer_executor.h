@@ -60,6 +60,7 @@ class PeerExecutor final : public Executor {
   Job Prepare(const Call& call, Choice& choice, uint32_t place, bool large_staging,
               Reduction* reduction);
   Status CheckRoomForAddends(const Call& call) const;
+  Status EnqueueAlone(const Call* calls, Choice* choices, size_t count, bool* started);
   Status Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices, bool* started);
 
   Team& team_;
@@ -75,6 +76,7 @@ class PeerExecutor final : public Executor {
   SharedMemory large_staging_;
   std::atomic<bool> has_large_staging_{false};  // It stays set during a suspension.
   std::vector<Job> jobs_;                       // Kept between calls, to save allocating it.
+  std::vector<GroupJob> group_jobs_;
   std::optional<Watch> watch_;
 };
 

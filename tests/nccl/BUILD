@@ -65,6 +65,7 @@ cc_library(
     srcs = [
         "calls/groups_test.cc",
         "calls/reductions_test.cc",
+        "calls/short_sums_test.cc",
         "calls/streams_test.cc",
         "calls/types_test.cc",
         "comm/communicators_test.cc",

@@ -50,6 +50,13 @@ suite_nccl_few_blocks() {
   short_contract aaab NCCL_P2P_DISABLE=1
 }
 
+suite_nccl_short_sums() {
+  local nodes
+  for nodes in aa aaa aaaaaaaa; do cases='ShortSums.*' contract "$nodes"; done
+  cases='ShortSums.*' contract aaa NCCL_MAX_CTAS=2
+  scenarios "short sums" '*ShortSums*'
+}
+
 suite_nccl_overflow() { NCCL_MAX_CTAS=8 time_limit=240 scenarios overflow 'Overflow.*'; }
 
 suite_nccl_sharing() { NCCL_MAX_CTAS=8 scenarios sharing 'Sharing.*'; }

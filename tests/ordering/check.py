@@ -46,6 +46,7 @@ BUILT_IN = {
 QUALIFIERS = {
     "__ATOMIC_RELAXED": "relaxed.sys",
     "__ATOMIC_ACQUIRE": "acquire.sys",
+    "__ATOMIC_RELEASE": "release.sys",
     **dict.fromkeys(["kSystem", "sys"], "relaxed.sys"),
     **dict.fromkeys(["kDevice", "gpu"], "relaxed.gpu"),
 }
@@ -56,6 +57,9 @@ SPARE = {
     "CloseFence": {"fence.release.sys"},
     "HostFence": {"fence.release.sys", "fence.acq_rel.sys"},
     "WithdrawFence": {"fence.release.sys", "fence.acq_rel.sys"},
+    "TurnRelease": {"fence.release.sys", "fence.acq_rel.sys"},
+    # And this one only acquires.
+    "TurnAcquire": {"fence.acquire.sys", "fence.acq_rel.sys"},
     # A sentinel is restored while no peer uses the slot, given what the tests assume.
     **{site: {"st", "st.relaxed.gpu"} for site in ("Empty", "LayerEmpty", "HostEmpty")},
     # A tile passes in one direction only.

@@ -107,6 +107,8 @@ def _load(options: Options, directory: Path) -> list[Json]:
                         unusual.append("between products")
                     if run.get("addends", 1) > 1:
                         unusual.append(f"{run['addends']} addends")
+                    if run.get("group", 1) > 1:
+                        unusual.append(f"{run['group']} sums")
                     result["ranks"] = str(run["ranks"])
                     result["nodes"] = str(run["simulated_nodes"] or run["hardware"]["hosts"])
                     result["collective"] = raw["collective"].replace("_", "-")

@@ -44,7 +44,8 @@ Status MessageLengths::Poll() {
     const Status status = Catching([&] { return HoldRound(); });
     if (!status.ok()) stopping_ = true;
     const std::lock_guard lock(mutex_);
-    // Other ranks may have adopted a change. If one has just done its part and left, no call follows.
+    // Other ranks may have adopted a change. If one has just done its part and left, no call
+    // follows.
     if (frozen_) lost_ = status;
     frozen_ = false;
     in_round_ = false;

@@ -55,12 +55,13 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
   TRUESUM_TRY(private_comm_.Open(parent, rails_.CommRanksOf(team_.rank()), peers, workspace_,
                                  &progress()->stop, obstacle));
   if (!obstacle->ok()) return {};
-  // Without mixing, NCCL keeps no order between graphs and eager transfers. It may register only one
-  // end of a captured transfer between nodes that are not alike. And its abort of one rank may wait
-  // for the graphs of others in the process.
+  // Without mixing, NCCL keeps no order between graphs and eager transfers. It may register only
+  // one end of a captured transfer between nodes that are not alike. And its abort of one rank may
+  // wait for the graphs of others in the process.
   const int nodes = team_.membership().facts().nodes;
   const bool wants_chains = GlobalSettings().nccl.one_queue && team_.device().facts().gpu &&
-                            parent.config.graph_mixing && nodes * rails_.largest_node() == team_.size();
+                            parent.config.graph_mixing &&
+                            nodes * rails_.largest_node() == team_.size();
   Status many_queues;
   TRUESUM_TRY(Agree(wants_chains ? Status{} : Unsupported("it has no use for chains"), team_.size(),
                     bootstrap_.allgather, &many_queues));
@@ -281,7 +282,8 @@ Status NetworkExecutor::RunAsChain(const Cut& cut, void* stream) {
   std::vector<NetworkJob> jobs;
   if (chain == chains_.end()) {
     std::unique_ptr<Chain> recorded;
-    TRUESUM_TRY(device.RecordChain([this](void* on) { return RunSteps(on); }, &progress()->stop, &recorded));
+    TRUESUM_TRY(device.RecordChain([this](void* on) { return RunSteps(on); }, &progress()->stop,
+                                   &recorded));
     chain = chains_.emplace(key, std::move(recorded)).first;
   } else {
     for (int64_t t = 0; t < Rounds(); ++t) {

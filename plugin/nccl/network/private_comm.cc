@@ -147,7 +147,8 @@ Status PrivateComm::Greet(const std::set<int>& peers, const Workspace& workspace
   handle_->memory.push_back(workspace.own());
   std::future<Status> connected =
       PrivateHandle::InBackground(handle_, [packets, indexes = indexes_](PrivateHandle& handle) {
-        return handle.Launch([&] { return handle.Transfer(packets, indexes, handle.device->own_stream()); });
+        return handle.Launch(
+            [&] { return handle.Transfer(packets, indexes, handle.device->own_stream()); });
       });
   const KeepWaitingFor timeout = team_.TimedWait();
   TRUESUM_TRY(Await(connected, timeout, kNoLimit));

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <future>
 #include <thread>
 
@@ -347,6 +348,44 @@ TEST(Failures, ATimeoutTurnsASlowRankIntoAnError) {
       EXPECT_THAT(ncclGetLastError(member.comm), HasSubstr("rank 1"));
       EXPECT_TRUE(call.AllNan());
     }
+    process.Barrier();
+    member.Abort();
+  });
+}
+
+// Returns the group's error, which on a GPU shows only once the stream has ended.
+ncclResult_t RunAsGroup(const Member& member, const std::array<Call, 4>& calls) {
+  CHECK_NCCL(ncclGroupStart());
+  for (const Call& call : calls) EXPECT_EQ(call.Issue(), ncclSuccess);
+  const ncclResult_t result = ncclGroupEnd();
+  member.stream.Synchronize();
+  return result == ncclSuccess ? member.AsyncError() : result;
+}
+
+TEST(Failures, ShortSumsAllBecomeNanIfARankNeverComes) {
+  RunMembers(2, {"TRUESUM_TIMEOUT=1s"}, [](const Process& process, Member& member) {
+    ExpectTakenAndRight(member);
+    if (process.rank == 0) {
+      const std::array<Call, 4> calls = {Call(member), Call(member), Call(member), Call(member)};
+      EXPECT_EQ(RunAsGroup(member, calls), ncclRemoteError);
+      EXPECT_THAT(ncclGetLastError(member.comm), HasSubstr("rank 1"));
+      for (const Call& call : calls) EXPECT_TRUE(call.AllNan());
+    }
+    process.Barrier();
+    member.Abort();
+  });
+}
+
+TEST(Failures, ShortSumsShowADisagreementOnOneOfThem) {
+  RunMembers(3, {}, [](const Process& process, Member& member) {
+    ExpectTakenAndRight(member);
+    const Spec middle = {kAllReduce, process.rank == 1 ? 1233U : 1234U};
+    const std::array<Call, 4> calls = {Call(member), Call(member, middle), Call(member),
+                                       Call(member)};
+    EXPECT_EQ(RunAsGroup(member, calls), ncclInvalidUsage);
+    EXPECT_THAT(ncclGetLastError(member.comm), AllOf(HasSubstr("1233"), HasSubstr("1234")));
+    EXPECT_TRUE(calls[1].AllNan());
+    EXPECT_TRUE(calls[2].AllNan());
     process.Barrier();
     member.Abort();
   });

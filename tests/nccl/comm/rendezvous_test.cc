@@ -224,6 +224,7 @@ TEST(Rendezvous, MakeNoPrivateCommunicatorWithoutACollective) {
     EXPECT_EQ(Counter("bytes.scratch"), 0U);
     if (OnDouble()) {
       EXPECT_EQ(IF_PRESENT(FakeNcclCalls)("ncclCommInitRank"), 1U);
+      EXPECT_EQ(IF_PRESENT(FakeNcclCalls)("ncclCommInitRankConfig"), 0U);
     }
     CHECK_NCCL(ncclBroadcast(message.data(), message.data(), 8, ncclUint8, 0, member.comm, stream));
     EXPECT_GT(Counter("bytes.scratch"), 0U);

@@ -93,7 +93,7 @@ TEST(Parity, AfterAnyCollectiveASumWaitsForNoPeer) {
       ExpectSumOfOnes<int32_t>(member, ncclInt32);
       if (OnDouble()) {
         // On the host a sum itself waits, so there the private communicator shows the set-up.
-        EXPECT_EQ(IF_PRESENT(FakeNcclCalls)("ncclCommInitRank"), nodes[1] == 'b' ? 2U : 1U);
+        EXPECT_EQ(IF_PRESENT(FakeNcclCalls)("ncclCommInitRankConfig"), nodes[1] == 'b' ? 1U : 0U);
         CHECK_NCCL(call.Issue());
       } else {
         ExpectToReturnBeforeLatePeers(process, [&] { return call.Issue(); });
