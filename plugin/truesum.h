@@ -151,8 +151,8 @@ truesum_status truesum_team_algorithm(truesum_team* team, truesum_collective col
 //   forwarded, audited                    reductions of TRUESUM_TYPES that NCCL computed; those of
 //                                         them sampled
 //   not_chosen                            sums that NCCL computed as TRUESUM_TYPES lacks their type
-//   overflow                              messages between nodes that were too short, and the
-//   excess
+//   overflow                              messages between nodes that were too short; their
+//                                         bytes are those that went over TCP instead
 // or "bytes.sent" and "bytes.sent_between_nodes" (data handed to NCCL as the transport), or
 // "bytes.scratch" (held now).
 truesum_status truesum_counter(const char* name, uint64_t* value);

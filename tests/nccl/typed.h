@@ -13,6 +13,12 @@ inline constexpr ncclDataType_t kNcclTypes[] = {ncclBfloat16, ncclFloat16, ncclF
                                                 ncclFloat8e4m3, ncclFloat8e5m2};
 enum { kBf16, kFp16, kFp32, kE4m3, kE5m2 };
 
+// Only exact mode gives the right bits for any data.
+inline TypedSpec ForMode(TypedSpec spec) {
+  spec.small_integers = !Environment("TRUESUM_MODE").empty();
+  return spec;
+}
+
 inline TypedCall Prepare(const Member& member, const TypedSpec& spec) {
   return {spec, member.rank, member.size, member.device};
 }

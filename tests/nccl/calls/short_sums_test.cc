@@ -20,8 +20,7 @@ class ShortSums : public WorldTest {
     for (uint64_t step = seed; step < seed + count; ++step) {
       TypedSpec spec = MixedTypedSpec(step, WorldSize(), step % 53 == 0 ? 400000 : most_bytes);
       if (spec.op == kScaledSum && step % 37 != 0) spec.op = kPlainSum;
-      spec.small_integers = !Environment("TRUESUM_MODE").empty();  // Only those are exact then.
-      calls.push_back(Prepare(World(), spec));
+      calls.push_back(Prepare(World(), ForMode(spec)));
     }
     return calls;
   }

@@ -9,12 +9,6 @@ namespace {
 
 class Types : public WorldTest {
  protected:
-  // Only exact mode gives the right bits for any data.
-  static TypedSpec ForMode(TypedSpec spec) {
-    spec.small_integers = !Environment("TRUESUM_MODE").empty();
-    return spec;
-  }
-
   static TypedSpec Mixed(int step) {
     TypedSpec spec = ForMode(MixedTypedSpec(step, WorldSize(), 256 << 10));
     spec.offset = spec.offset * (WorldRank() + 1) % 16;
