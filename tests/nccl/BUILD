@@ -232,6 +232,16 @@ SMALL_CHUNKS = {"TRUESUM_CHUNK_BYTES": "64K"}
     ("3_and_1", "abaa", ""),
 ]]
 
+# Over 8 ranks, a group has a kernel of its own.
+mpi_test(
+    name = "short_sums_test",
+    args = ["--gtest_filter=ShortSums.*"],
+    binary = ":contract_on_double",
+    env = {"TEST_NODES": "a" * 9},
+    preload = PRELOAD,
+    ranks = [9],
+)
+
 # These programs fork their own ranks; the launcher only preloads.
 [mpi_test(
     name = name + "_test",
