@@ -46,6 +46,14 @@ Status Agree(const Status& mine, int size, const Allgather& allgather, Status* o
   return {};
 }
 
+Status Vote(bool mine, int size, const Allgather& allgather, bool* all) {
+  const char own = mine ? 1 : 0;
+  std::vector<char> votes(size);
+  TRUESUM_TRY(allgather(&own, votes.data(), sizeof own));
+  *all = std::count(votes.begin(), votes.end(), 1) == size;
+  return {};
+}
+
 // Two machines may have the same host name, so the boot's id is part of a node's.
 Status IdentifyNode(const Settings& settings, uint64_t* node) {
   std::string name = settings.node_name;

@@ -49,6 +49,8 @@ Status FirstFailure(const std::vector<Record>& by_rank) {
 
 // Collective. The outcome is the FirstFailure of all ranks' `mine`.
 Status Agree(const Status& mine, int size, const Allgather& allgather, Status* outcome);
+// Collective. Finds whether all ranks say yes.
+Status Vote(bool mine, int size, const Allgather& allgather, bool* all);
 
 // Ranks are on one node if this gives them the same number.
 Status IdentifyNode(const Settings& settings, uint64_t* node);

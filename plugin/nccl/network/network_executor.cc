@@ -62,10 +62,7 @@ Status NetworkExecutor::Connect(const Parent& parent, Status* obstacle) {
   const bool wants_chains = GlobalSettings().nccl.one_queue && team_.device().facts().gpu &&
                             parent.config.graph_mixing &&
                             nodes * rails_.largest_node() == team_.size();
-  Status many_queues;
-  TRUESUM_TRY(Agree(wants_chains ? Status{} : Unsupported("it has no use for chains"), team_.size(),
-                    bootstrap_.allgather, &many_queues));
-  one_queue_ = many_queues.ok();
+  TRUESUM_TRY(Vote(wants_chains, team_.size(), bootstrap_.allgather, &one_queue_));
   if (courier_ != nullptr) courier_->Serve({progress_, progress()});
   watch_.emplace(team_, bootstrap_, rails_, private_comm_, node_.executor(), progress());
   return Agree(watch_->Start(), team_.size(), bootstrap_.allgather, obstacle);

@@ -44,16 +44,15 @@ Status OpenNetworkRoute(const Library& nccl, const Parent& parent, Team& team,
   // Sharing needs the calls in the program's order, and graphs in order with them.
   const bool shares =
       parent.shared != nullptr && parent.config.blocking && parent.config.graph_mixing;
-  Status apart;
-  TRUESUM_TRY(Agree(shares ? Status{} : Unsupported("it shares nothing"), team.size(),
-                    bootstrap.allgather, &apart));
+  bool all_share = false;
+  TRUESUM_TRY(Vote(shares, team.size(), bootstrap.allgather, &all_share));
   std::shared_ptr<Courier> courier;
   std::unique_ptr<NetworkExecutor> executor;
   const auto prepare = [&](const Rails& rails) -> Status {
     for (const bool frugal : {false, true}) {
       executor.reset();
       executor = std::make_unique<NetworkExecutor>(nccl, team, bootstrap, rails, frugal,
-                                                   apart.ok() && !frugal ? parent.shared : nullptr,
+                                                   all_share && !frugal ? parent.shared : nullptr,
                                                    courier);
       TRUESUM_TRY(executor->Prepare(frugal ? kFrugalSpareBytes : kSpareBytes, obstacle));
       if (obstacle->ok()) break;

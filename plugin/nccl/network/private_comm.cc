@@ -123,10 +123,9 @@ Status PrivateComm::Reuse(const Config& config, const std::vector<int>& members,
              return seat_of(rank, seat.id) != all[rank].end();
            });
   });
-  Status lack;
-  TRUESUM_TRY(Agree(common != all[members[0]].end() ? Status{} : Unsupported("none is common"),
-                    team_.size(), bootstrap_.allgather, &lack));
-  if (!lack.ok()) return {};
+  bool found = false;
+  TRUESUM_TRY(Vote(common != all[members[0]].end(), team_.size(), bootstrap_.allgather, &found));
+  if (!found) return {};
   for (const int rank : members)
     indexes_[rank] = static_cast<int>(seat_of(rank, common->id)->index);
   handle_ = held[seat_of(team_.rank(), common->id) - all[team_.rank()].begin()];
