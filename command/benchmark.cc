@@ -43,6 +43,8 @@ class Benchmark {
     out_ << Preamble(machine_, sides_->all()) << std::flush;
     if (options_->stress_seconds > 0) {
       Stress();
+    } else if (options_->draws > 0) {
+      RunDraws();
     } else {
       for (const Series& series : options_->series) RunSeries(series);
     }
@@ -82,6 +84,8 @@ class Benchmark {
       throw UsageError("--nodes needs a GPU");
     }
     sides_.emplace(*options_, world_, machine_, *device_);
+    if (options_->draws > 0 && sides_->all().size() < 2)
+      throw UsageError("--draws needs two sides");
     ShowProgress("");
   }
 
@@ -96,19 +100,32 @@ class Benchmark {
     if (world_.Max(world_.rank() == 0 && !fault.empty() ? 1 : 0) != 0) throw UsageError(fault);
   }
 
-  void RunSeries(const Series& series) {
+  void LoadPattern(const Series& series) {
     const bool has_pattern = !rows_.empty() && rows_.back().series.data == series.data &&
                              rows_.back().series.op == series.op &&
                              rows_.back().series.type == series.type;
-    if (!has_pattern) {
-      device_->Load(MakePattern(series, world_.rank(), world_.size()));
+    if (!has_pattern) device_->Load(MakePattern(series, world_.rank(), world_.size()));
+  }
+
+  void RunDraws() {
+    for (const Row& row : DrawRows(*options_, world_.size())) {
+      ShowProgress(fmt::format("{}/{}", rows_.size() + 1, options_->draws));
+      LoadPattern(row.series);
+      rows_.push_back(RunRow(row));
     }
+    ShowProgress("");
+    out_ << "#\n" << WorstTable(rows_);
+    SaveRows();
+  }
+
+  void RunSeries(const Series& series) {
+    LoadPattern(series);
     std::vector<Row> rows;
     for (const size_t bytes : options_->sizes) {
       ShowProgress(fmt::format("{}/{} {} {}", rows_.size() + rows.size() + 1,
                                options_->series.size() * options_->sizes.size(),
                                Name(series.collective), FormatBytes(bytes)));
-      rows.push_back(RunRow(series, bytes));
+      rows.push_back(RunRow(EmptyRow(series, bytes)));
     }
     ShowProgress("");
     out_ << "#\n# " << Title(series) << '\n'
@@ -125,12 +142,7 @@ class Benchmark {
   }
 
   Row EmptyRow(const Series& series, size_t bytes) const {
-    Row row;
-    row.series = series;
-    row.count = CountFor(series, bytes, world_.size());
-    const size_t slices = series.collective == Collective::kReduceScatter ? world_.size() : 1;
-    row.bytes = slices * row.count * Encoding::Of(series.type).bytes;
-    return row;
+    return RowFor(series, CountFor(series, bytes, world_.size()), options_->group, world_.size());
   }
 
   void AddResult(const Side& side, Row* row, const std::function<Result()>& measure) {
@@ -143,8 +155,7 @@ class Benchmark {
     }
   }
 
-  Row RunRow(const Series& series, size_t bytes) {
-    Row row = EmptyRow(series, bytes);
+  Row RunRow(Row row) {
     for (const Side& side : sides_->all()) {
       AddResult(side, &row,
                 [&] { return Measure(*options_, world_, *device_, side, row, product_); });

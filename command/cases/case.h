@@ -3,6 +3,7 @@
 #ifndef TRUESUM_COMMAND_CASES_CASE_H_
 #define TRUESUM_COMMAND_CASES_CASE_H_
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -76,7 +77,26 @@ struct Call {
   int group = 1;         // The call is made in so many parts, as one of NCCL's groups.
   const void* weight = nullptr;
   void* residual = nullptr;
+  size_t own_first = 0;  // Where the addends of this rank's output begin in the input.
 };
+
+// Calls work(part) for each call of the group, which has a stretch of the input to itself.
+template <typename Work>
+void ForEachPart(const Call& call, size_t element_bytes, Work work) {
+  const size_t longest = (call.count + call.group - 1) / call.group;
+  const size_t slices = call.send_count / call.count;
+  const char* send = static_cast<const char*>(call.send);
+  const bool in_place = call.recv == send + call.own_first * element_bytes;
+  for (size_t first = 0; first < call.count; first += longest) {
+    Call part = call;
+    part.count = std::min(longest, call.count - first);
+    part.own_first = first * slices + call.own_first / call.count * part.count;
+    part.send = send + first * slices * element_bytes;
+    part.recv = in_place ? const_cast<char*>(send) + part.own_first * element_bytes
+                         : static_cast<char*>(call.recv) + first * element_bytes;
+    work(part);
+  }
+}
 
 // Totals over output elements, against the exact results.
 struct Errors {
@@ -118,6 +138,7 @@ struct Row {
   Series series;
   size_t bytes = 0;  // Of each rank's input.
   size_t count = 0;
+  int group = 1;
   std::vector<Result> results;  // By side.
 };
 

@@ -6,7 +6,9 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
+#include <random>
 #include <regex>
+#include <tuple>
 
 #include "command/cases/element.h"
 #include "plugin/base/type_names.h"
@@ -204,6 +206,10 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
       ->check(CLI::Range(1, 1 << 20));
   app.add_option("--group", options.group, "Split each call into a group of so many, on a GPU")
       ->check(CLI::Range(1, 100000));
+  app.add_option("--draws", options.draws,
+                 "Time so many random cases within the other flags, and print the ten worst")
+      ->check(CLI::Range(1, 100000));
+  app.add_option("--seed", options.seed, "The seed of --draws");
   AddTimingFlags(app, options);
   AddSideFlags(app, options);
   std::string nodes;
@@ -225,11 +231,10 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
   if (options.stress_seconds > 0 && (!options.check || options.thresholds))
     throw UsageError(
         "--stress verifies plain sums, and so excludes -c 0, --addends, --norm and --thresholds");
+  if (options.draws > 0 && (options.stress_seconds > 0 || options.thresholds || options.layer()))
+    throw UsageError("--draws excludes --stress, --thresholds, --addends and --norm");
   if ((options.norm_columns > 0 || options.group > 1) && app.count("--collective") == 0)
     collectives.Choose("all_reduce");
-  if (const auto chosen = collectives.values();
-      options.group > 1 && std::count(chosen.begin(), chosen.end(), Collective::kReduceScatter) > 0)
-    throw UsageError("--group splits only all_reduce and reduce");
   if (options.between_products) options.eager = false;
   if (!options.eager && options.graph_launches == 0) {
     throw UsageError(std::string(options.between_products ? "--between_products" : "--no_eager") +
@@ -262,6 +267,37 @@ size_t CountFor(const Series& series, size_t bytes, int ranks) {
   }
   count = std::max<size_t>(count, 1);
   return series.layout == Layout::kOdd ? (count - 1) | 1 : count;
+}
+
+Row RowFor(const Series& series, size_t count, int group, int ranks) {
+  const size_t slices = series.collective == Collective::kReduceScatter ? ranks : 1;
+  return {series, slices * count * Encoding::Of(series.type).bytes, count, group, {}};
+}
+
+std::vector<Row> DrawRows(const Options& options, int ranks) {
+  std::mt19937 random(options.seed);
+  const auto between = [&](double least, double most) {
+    return least * std::pow(most / least, std::uniform_real_distribution()(random));
+  };
+  const auto [least, most] = std::minmax_element(options.sizes.begin(), options.sizes.end());
+  std::vector<Row> rows;
+  while (rows.size() < static_cast<size_t>(options.draws)) {
+    const Series& series = options.series[random() % options.series.size()];
+    const auto bytes =
+        static_cast<size_t>(between(static_cast<double>(*least), static_cast<double>(*most)));
+    // Half of the cases are lone calls. In a group, each call has the layout.
+    const size_t drawn = random() % 2 == 0 ? 1 : static_cast<size_t>(between(1, options.group + 1));
+    const size_t group = std::min(drawn, CountFor(series, bytes, ranks));
+    const size_t part = bytes / group;
+    const size_t count = CountFor(series, part < 16 ? part : part / 16 * 16, ranks);
+    const size_t calls = std::min(group, CountFor(series, *most, ranks) / count);
+    rows.push_back(RowFor(series, count * calls, static_cast<int>(calls), ranks));
+  }
+  std::stable_sort(rows.begin(), rows.end(), [](const Row& a, const Row& b) {
+    return std::tie(a.series.type, a.series.data, a.series.op) <
+           std::tie(b.series.type, b.series.data, b.series.op);
+  });
+  return rows;
 }
 
 }  // namespace truesum::bench

@@ -26,6 +26,8 @@ struct Options {
   int addends = 1;
   int norm_columns = 0;  // 0: no norm.
   int group = 1;
+  int draws = 0;  // 0: every combination instead.
+  unsigned seed = 0;
   int warmup_iterations = 2;
   int graph_launches = 1;
   int repeats = 5;
@@ -56,6 +58,12 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& command, int
 // The count of a call whose input is about `bytes` a rank, rounded as nccl-tests rounds it, but
 // never to zero.
 size_t CountFor(const Series& series, size_t bytes, int ranks);
+
+// Gives a row without results.
+Row RowFor(const Series& series, size_t count, int group, int ranks);
+
+// Gives the seeded rows of --draws. Those with the same inputs follow each other.
+std::vector<Row> DrawRows(const Options& options, int ranks);
 
 }  // namespace truesum::bench
 

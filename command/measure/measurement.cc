@@ -47,10 +47,11 @@ class Measurement {
     if (series.layout == Layout::kStaggered && !side.buffers.symmetric) {
       offset = (world.rank() + 1) % kSlackElements;
     }
-    if (series.collective == Collective::kReduceScatter) first_ = world.rank() * row.count;
+    const size_t first =
+        series.collective == Collective::kReduceScatter ? world.rank() * row.count : 0;
     const size_t element_bytes = Encoding::Of(series.type).bytes;
     send_ = static_cast<char*>(side.buffers.send.get()) + offset * element_bytes;
-    char* recv = in_place_ ? send_ + first_ * element_bytes
+    char* recv = in_place_ ? send_ + first * element_bytes
                            : static_cast<char*>(side.buffers.recv.get()) + offset * element_bytes;
     call_ = {series.collective,
              series.op,
@@ -62,7 +63,8 @@ class Measurement {
              ScalarOf(series.type),
              options.addends,
              options.norm_columns,
-             options.group};
+             row.group};
+    call_.own_first = first;
     if (options.norm_columns == 0) return;
     call_.weight = Filled(options.norm_columns, element_bytes);
     call_.residual = Filled(row.count, element_bytes);
@@ -192,11 +194,14 @@ class Measurement {
 
   void CountErrors() {
     const bool receives = call_.collective != Collective::kReduce || world_.rank() == 0;
+    Call whole = call_;
+    if (call_.collective != Collective::kReduceScatter) whole.group = 1;
+    Errors own;
+    ForEachPart(whole, Encoding::Of(call_.type).bytes, [&](const Call& part) {
+      own += device_.Compare(part.recv, part.own_first, receives ? part.count : 0);
+    });
     Errors total;
-    for (const Errors& errors :
-         world_.AllGather(device_.Compare(call_.recv, first_, receives ? call_.count : 0))) {
-      total += errors;
-    }
+    for (const Errors& errors : world_.AllGather(own)) total += errors;
     if (!result_.errors || total.misrounded > result_.errors->misrounded) result_.errors = total;
   }
 
@@ -208,7 +213,6 @@ class Measurement {
   size_t bytes_;
   bool in_place_;
   bool slow_ = false;  // So slow that a late start does not show.
-  size_t first_ = 0;   // The index of this rank's first result.
   char* send_ = nullptr;
   std::vector<Buffer> tensors_;
   Call call_{};

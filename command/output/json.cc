@@ -33,6 +33,7 @@ Json ToJson(const Row& row, const Result& result) {
                {"layout", Name(row.series.layout)},
                {"bytes", row.bytes},
                {"count", row.count},
+               {"group", row.group},
                {"side", result.side},
                {"iterations", result.iterations}};
   if (!result.algorithm.empty()) {

@@ -25,6 +25,9 @@ std::string Title(const Series& series);
 std::string FullTable(const std::vector<Row>& rows, int ranks);
 std::string CompactTable(const std::vector<Row>& rows);
 
+// The ten rows, of any series, in which the first side compares worst with another.
+std::string WorstTable(const std::vector<Row>& rows);
+
 std::string RunAsJson(const Options& options, const Machine& machine,
                       const std::vector<Side>& sides, const std::vector<Row>& rows);
 

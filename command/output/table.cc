@@ -87,6 +87,28 @@ void AddErrors(const char* heading, std::string (*cell)(const Result&), const Ro
   }
 }
 
+struct Comparison {
+  double ratio = INFINITY;  // The other side's time over the first's.
+  double first_us = 0;
+  const char* launch = "";
+  const Row* row = nullptr;
+  const Result* other = nullptr;
+};
+
+Comparison WorstOf(const Row& row) {
+  Comparison worst;
+  for (const auto& [launch, time_us] :
+       {std::pair("graph", &Result::graph_us), {"eager", &Result::eager_us}}) {
+    const std::optional<double> first = row.results.front().*time_us;
+    for (auto other = row.results.begin() + 1; first && other != row.results.end(); ++other) {
+      const double ratio = *((*other).*time_us) / *first;
+      if (worst.row == nullptr || ratio < worst.ratio)
+        worst = {ratio, *first, launch, &row, &*other};
+    }
+  }
+  return worst;
+}
+
 }  // namespace
 
 std::string FormatBytes(size_t bytes) {
@@ -162,6 +184,29 @@ std::string CompactTable(const std::vector<Row>& rows) {
     AddErrors("RMS error", RmsError, row, grid);
   }
   return grid.Text();
+}
+
+std::string WorstTable(const std::vector<Row>& rows) {
+  std::vector<Comparison> worst(rows.size());
+  std::transform(rows.begin(), rows.end(), worst.begin(), WorstOf);
+  std::sort(worst.begin(), worst.end(),
+            [](const Comparison& a, const Comparison& b) { return a.ratio < b.ratio; });
+  const auto slower = std::count_if(worst.begin(), worst.end(),
+                                    [](const Comparison& one) { return one.ratio < 1; });
+  worst.resize(std::min<size_t>(worst.size(), 10));
+  Grid grid;
+  for (const auto& [ratio, first_us, launch, row, other] : worst) {
+    grid.StartLine();
+    grid.Add("", "ratio", fmt::format("{:.2f}x", ratio));
+    grid.Add("", "against", other->side);
+    grid.Add("", "us", Figure(first_us));
+    grid.Add("", "launch", launch);
+    grid.Add("", "size", FormatBytes(row->bytes));
+    grid.Add("", "calls", std::to_string(row->group));
+    grid.Add("", "algorithm", row->results.front().algorithm);
+    grid.Add("", "case", Title(row->series));
+  }
+  return grid.Text() + fmt::format("# Slower in {} of {} cases\n", slower, rows.size());
 }
 
 }  // namespace truesum::bench

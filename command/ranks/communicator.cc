@@ -63,15 +63,17 @@ Communicator::~Communicator() {
 }
 
 void Communicator::ReduceWithTruesum(const Call& call) const {
-  Reduce(in_front_, call, call.send, call.recv, NcclTypeOf(call));
+  Reduce(in_front_, call, NcclTypeOf(call));
 }
 
-void Communicator::ReduceWithNccl(const Call& call) const {
-  Reduce(real_, call, call.send, call.recv, NcclTypeOf(call));
-}
+void Communicator::ReduceWithNccl(const Call& call) const { Reduce(real_, call, NcclTypeOf(call)); }
 
 void Communicator::ReduceWithNccl(const Call& call, const float* send, float* recv) const {
-  Reduce(real_, call, send, recv, ncclFloat32);
+  Call wide = call;
+  wide.send = send;
+  wide.recv = recv;
+  wide.own_first = 0;
+  Reduce(real_, wide, ncclFloat32);
 }
 
 Buffer Communicator::AllocateWindow(size_t bytes) {
@@ -97,23 +99,18 @@ void Communicator::Abort() {
   if (comm_ != nullptr) TRUESUM_NCCL(library_, ncclCommAbort)(std::exchange(comm_, nullptr));
 }
 
-void Communicator::Reduce(const Entries& entries, const Call& call, const void* send, void* recv,
-                          ncclDataType_t type) const {
+void Communicator::Reduce(const Entries& entries, const Call& call, ncclDataType_t type) const {
   const auto entry =
       call.collective == Collective::kAllReduce ? entries.all_reduce : entries.reduce_scatter;
   const ncclRedOp_t op = OpFor(call);
-  const size_t part = (call.count + call.group - 1) / call.group;
   if (call.group > 1) Check(entries.group_start(), "a group");
-  for (size_t first = 0; first < call.count; first += part) {
-    const size_t offset = first * Encoding::Of(call.type).bytes;
-    const void* from = static_cast<const char*>(send) + offset;
-    void* to = static_cast<char*>(recv) + offset;
-    const size_t count = std::min(part, call.count - first);
-    Check(call.collective == Collective::kReduce
-              ? entries.reduce(from, to, count, type, op, /*root=*/0, comm_, stream_)
-              : entry(from, to, count, type, op, comm_, stream_),
-          "a reduction");
-  }
+  ForEachPart(call, Encoding::Of(call.type).bytes, [&](const Call& part) {
+    Check(
+        call.collective == Collective::kReduce
+            ? entries.reduce(part.send, part.recv, part.count, type, op, /*root=*/0, comm_, stream_)
+            : entry(part.send, part.recv, part.count, type, op, comm_, stream_),
+        "a reduction");
+  });
   if (call.group > 1) Check(entries.group_end(), "a group");
 }
 

@@ -70,8 +70,7 @@ class Communicator {
     decltype(&ncclGroupEnd) group_end;
   };
 
-  void Reduce(const Entries& entries, const Call& call, const void* send, void* recv,
-              ncclDataType_t type) const;
+  void Reduce(const Entries& entries, const Call& call, ncclDataType_t type) const;
   ncclRedOp_t OpFor(const Call& call) const;
   void Check(ncclResult_t result, const char* what) const;
 

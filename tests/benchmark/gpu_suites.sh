@@ -8,6 +8,8 @@ suite_benchmark() {
     run_command "benchmark sides" "$ranks" "${quick[@]}" --sizes 1K,4M --layout all --sides "$sides"
     run_command "benchmark between products" "$ranks" "${quick[@]}" --sizes 8K,1M --between_products \
       --layout aligned,in_place --sides truesum,api_buffers
+    run_command "benchmark draws" "$ranks" "${quick[@]}" --draws 40 -b 2 -e 8M --group 200 \
+      --collective all,reduce -o all,scaled --layout all
     # Only the network route has that algorithm.
     run_command "benchmark nodes" "$ranks" "${quick[@]}" --sizes 4M --nodes "${ranks}x1" \
       --sides truesum --json "${logs:?}/nodes.json"

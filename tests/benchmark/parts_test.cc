@@ -153,7 +153,7 @@ class Verification : public testing::Test {
 
   static void Copy(const Call& call) { memcpy(call.recv, call.send, 2 * call.count); }
 
-  const Row row_ = {{}, 200000, 100000, {}};
+  const Row row_ = {{}, 200000, 100000, 1, {}};
 };
 
 TEST_F(Verification, PassesRightResults) {
@@ -235,7 +235,7 @@ TEST(Stress, CatchesASumThatUsesAnEarlierCallsData) {
   const Options options = Parse({"--stress", "1"}, 1);
   SocketWorld world(0, 1, {});
   const std::unique_ptr<Device> device = MakeHostDevice();
-  const Row row = {{}, 512, 256, {}};
+  const Row row = {{}, 512, 256, 1, {}};
   device->Load(MakePattern(row.series, 0, 1));
   for (const bool stale : {false, true}) {
     std::vector<char> staged(row.bytes);

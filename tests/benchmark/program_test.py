@@ -71,6 +71,20 @@ class Program(unittest.TestCase):
             ["atomic_cas", None, "one_shot", "pipeline", "direct"] * 4,
         )
 
+    def test_draws_follow_their_seed_and_the_worst_come_first(self):
+        def draw(seed):
+            flags = ("--draws", "12", "--seed", seed, "-b", "2", "-e", "8K", "--layout", "all")
+            text, run = self.results(2, *flags, "--sides", "api,mpi")
+            return text, [(r["collective"], r["layout"], r["count"]) for r in run["results"]]
+
+        text, cases = draw("1")
+        ratios = [float(line.split("x")[0]) for line in text.splitlines() if line[:1] == " "]
+        self.assertEqual((len(ratios), len(cases)), (10, 24))
+        self.assertEqual(ratios, sorted(ratios))
+        self.assertRegex(text, r"Slower in \d+ of 12 cases")
+        self.assertEqual(draw("1")[1], cases)
+        self.assertNotEqual(draw("2")[1], cases)
+
     def test_thresholds_come_out_as_settings(self):
         text, _ = self.results(2, "--thresholds", "-e", "64K")
         self.assertRegex(text, r"\nTRUESUM_ONE_SHOT_BYTES=\d+K?\nTRUESUM_TWO_SHOT_BYTES=\d+K?\n$")
