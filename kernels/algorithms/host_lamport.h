@@ -1,13 +1,4 @@
-// One shot and two shots through Lamport buffers in shared host memory. Every access crosses the
-// bus, and a read takes microseconds. So a rank writes each value once, to its own buffer, and its
-// peers only read it there. In a set, slot d has the addends for the rank at distance d, and slot 0
-// has what all peers read: the input of a one-shot all-reduce, or the sums of the second shot.
-//
-// The writer also empties its own slots. In round r a block knows that its peers have ended round
-// r - 2, as it has had their data of round r - 1, and so it empties that round's set. A peer must
-// not look there again before a fence has made that visible. Fences are slow, so only every fourth
-// round has one, and rounds take turns among eight sets. A peer has then had data from after the
-// fence.
+// One shot and two shots through the Lamport buffers of host_slots.h.
 //
 // With S bytes of input on n ranks, a rank writes S twice over, or S(n-1)/n in a reduce-scatter.
 // It reads (n-1)S in one shot, 2S(n-1)/n in two, and S(n-1)/n in a reduce-scatter. A slot has
@@ -16,6 +7,7 @@
 #ifndef TRUESUM_KERNELS_ALGORITHMS_HOST_LAMPORT_H_
 #define TRUESUM_KERNELS_ALGORITHMS_HOST_LAMPORT_H_
 
+#include "kernels/protocol/host_slots.h"
 #include "kernels/protocol/tile.h"
 
 namespace truesum {
@@ -27,8 +19,6 @@ class HostLamport {
 
  private:
   static constexpr int kWidth = J::kWidth;
-  // What a round has filled in its set: so many vectors, of the slots that these bits stand for.
-  static constexpr uint32_t kSlotForAll = 1, kSlotsOfPeers = 2, kVector = 4;
 
   TRUESUM_INLINE explicit HostLamport(const J& job)
       : job_(job),
@@ -48,7 +38,10 @@ class HostLamport {
     reducer_.Post(sync_);
     ForEachOffset([&](uint32_t offset) { PostAddends(offset); });
     const Block sweepers = block_.Workers().LastWarp();
-    if (sweepers.HasThisThread() && sync_.ok()) EmptyOldSet(sweepers);
+    if (sweepers.HasThisThread() && sync_.ok()) {
+      Slots().EmptyOldSet(sweepers, OfAddend(job_.AddendsPerRank() - 1, tile_.vectors),
+                          job_.gathers, !broadcast_);
+    }
     sync_.CompareSignatures();
     reducer_.Await(sync_);
     ForEachOffset([&](uint32_t offset) { Reduce(offset); });
@@ -66,7 +59,7 @@ class HostLamport {
   }
 
   TRUESUM_INLINE void Post(int slot, uint32_t offset, const Vector& v) const {
-    if (sync_.ok()) StoreLamport(Slot(0, round_, slot, offset), reducer_.WithoutSentinel(v));
+    if (sync_.ok()) StoreLamport(Slots().At(0, slot, offset), reducer_.WithoutSentinel(v));
   }
 
   TRUESUM_INLINE void PostAddends(uint32_t offset) const {
@@ -78,21 +71,6 @@ class HostLamport {
       for (int d = 1; d < kWidth; ++d) addends[d] = Input(d, offset, k);
       job_.ForEachPeer([&](int d) { Post(d, OfAddend(k, offset), addends[d]); });
     });
-  }
-
-  TRUESUM_INLINE void EmptyOldSet(const Block& sweepers) const {
-    uint32_t* filled = ControlAt(job_, 0)->host_slots_filled[block_.index];
-    const uint32_t old = LoadRelaxed(filled + (round_ - 2) % kHostLamportSets);
-    const int end = (old & kSlotsOfPeers) != 0 ? job_.ranks : 1;
-    for (int slot = (old & kSlotForAll) != 0 ? 0 : 1; slot < end; ++slot) {
-      for (uint32_t offset = sweepers.thread; offset < old / kVector; offset += sweepers.threads)
-        StoreLamport(Slot(0, round_ - 2, slot, offset), Repeat(kSentinel));
-    }
-    const uint32_t slots = (job_.gathers ? kSlotForAll : 0) | (broadcast_ ? 0 : kSlotsOfPeers);
-    if (sweepers.thread == 0)
-      StoreRelaxed(filled + round_ % kHostLamportSets,
-                   OfAddend(job_.AddendsPerRank() - 1, tile_.vectors) * kVector | slots);
-    if (round_ % (kHostLamportSets / 2) == 0) Fence();
   }
 
   // Waits for every rank's addend of this number.
@@ -134,11 +112,7 @@ class HostLamport {
   // If the rank gives up, the vectors are NaN.
   TRUESUM_INLINE void Read(bool for_all, uint32_t offset, Vector (&vectors)[kWidth],
                            int addend = 0) {
-    sync_.ReceiveFromHost(
-        [&](int d) {
-          return Slot(d, round_, for_all ? 0 : Opposite(job_, d), OfAddend(addend, offset));
-        },
-        offset < tile_.vectors, vectors);
+    Slots().Read(sync_, offset < tile_.vectors, for_all, OfAddend(addend, offset), vectors);
     if (!sync_.ok()) job_.ForEachPeer([&](int d) { vectors[d] = reducer_.Nan(); });
   }
 
@@ -157,13 +131,7 @@ class HostLamport {
     if (job_.receives) Deliver(job_, distance, At(offset), v);
   }
 
-  // Returns an address in the buffer of the rank at distance `at`.
-  TRUESUM_INLINE Vector* Slot(int at, uint32_t round, int slot, uint32_t offset) const {
-    const uint32_t set = block_.index * kHostLamportSets + round % kHostLamportSets;
-    char* buffer = at == 0 ? job_.inbox : job_.slices[at].scratch;
-    return reinterpret_cast<Vector*>(buffer + kLamportOffset) +
-           ((set * job_.ranks + slot) * job_.slot_vectors + offset);
-  }
+  TRUESUM_INLINE HostSlots Slots() const { return {job_, block_, round_}; }
 
   const J& job_;
   const Block block_;

@@ -40,6 +40,8 @@ class Pipeline {
   // push all peers add into one other slot, which the owner sets back to -0 as it reads.
   static constexpr int kSumsSlot = kWidth == 2 ? 1 : 0;
   static constexpr int kAtomicSlot = 1 - kSumsSlot;
+  // That needs registers for the addends of two stages.
+  static constexpr bool kCanMixStages = kLockstepThreads > 1 && kWidth* kEach <= 8 && !J::kGeneric;
 
   TRUESUM_INLINE explicit Pipeline(const J& job)
       : job_(job),
@@ -57,8 +59,10 @@ class Pipeline {
         batch.ForEachPeer(
             [&](int row, int d) { Prefetch(InputAt(batch.job, d, batch.At(row, d)).address); });
       };
-      ForEachWholeBatch<Alignment::kAligned>(job_, workers_, WholePartOf(job_, workers_, 0),
-                                             prefetch);
+      Tile tile = WholePartOf(job_, workers_, 0);
+      const uint32_t soon = 2 * kRows * workers_.threads;
+      if (tile.vectors > soon) tile.vectors = soon;
+      ForEachWholeBatch<Alignment::kAligned>(job_, workers_, tile, prefetch);
     }
     PeerSync sync(job_, block_, state_, job_.Inbox());
     sync.PostSignature();
@@ -89,42 +93,77 @@ class Pipeline {
   TRUESUM_INLINE bool IsWorker() const { return workers_.thread < workers_.threads; }
   TRUESUM_INLINE uint32_t StepOf(int32_t j) const { return start_ + static_cast<uint32_t>(j); }
 
+  // Whether this rank has work for the stage in step j.
+  TRUESUM_INLINE bool Runs(int stage, int32_t j) const {
+    if (j < stage || j - stage >= tiles_) return false;
+    if (stage == kGather) return job_.gathers && job_.receives;
+    return stage == kReduce ? job_.idle_distance != 0 : kWidth > 2 || job_.idle_distance != 1;
+  }
+
   // All stages of one alignment are compiled together, so that the instructions in use lie
   // together.
   TRUESUM_INLINE void Work(int32_t j) const {
     if (!IsWorker()) return;
     WithAlignment(job_, [&](auto alignment) {
-      ForEachStage(j, [&](int stage, int32_t n, auto work) {
-        const Tile tile = WholePartOf(job_, workers_, n);
-        ForEachWholeBatch<decltype(alignment)::value>(job_, workers_, tile, work,
-                                                      WorkInSpans(stage, tile, n));
+      constexpr Alignment kAlignment = decltype(alignment)::value;
+      if constexpr (kCanMixStages) {
+        if (job_.mixes_stages) return MixStages<kAlignment>(j);
+      }
+      ForEachStage(j, [&](int stage, auto work) {
+        const Tile tile = WholePartOf(job_, workers_, j - stage);
+        ForEachWholeBatch<kAlignment>(job_, workers_, tile, work,
+                                      WorkInSpans(stage, tile, j - stage));
       });
     });
     const bool whole =
         job_.FullBatches() || WholePartOf(job_, workers_, j).vectors == job_.tile_vectors;
     if (__builtin_expect(whole, 1)) return;
-    ForEachStage(j,
-                 [&](int, int32_t n, auto work) { ForEachRaggedBatch(job_, workers_, n, work); });
+    ForEachStage(
+        j, [&](int stage, auto work) { ForEachRaggedBatch(job_, workers_, j - stage, work); });
   }
 
-  // Calls on_stage(stage, n, work) for each stage that has a tile in step j: the block's n-th. The
-  // oldest tile comes first, since the less time data spends in the buffer, the less leaves cache.
+  // Calls on_stage(stage, work) for each stage that runs in step j. The oldest tile comes first,
+  // since the less time data spends in the buffer, the less leaves cache.
   template <class OnStage>
   TRUESUM_INLINE void ForEachStage(int32_t j, OnStage on_stage) const {
-    const auto run = [&](int stage, auto work) {
-      const int32_t n = j - stage;
-      if (n >= 0 && n < tiles_) on_stage(stage, n, [&](auto batch) { work(batch, n); });
+    if (Runs(kGather, j)) on_stage(kGather, [&](auto batch) { Gather(batch, j - kGather); });
+    if (Runs(kReduce, j)) {
+      on_stage(kReduce, [&](auto batch) {
+        if constexpr (J::kTakesAnyAddends) {
+          ReduceFromMemory(batch, j - kReduce);
+        } else {
+          Reduce(batch, j - kReduce, [] {});
+        }
+      });
+    }
+    if (Runs(kPush, j)) on_stage(kPush, [&](auto batch) { Push(batch, j); });
+  }
+
+  // A warp takes a batch of each stage in turn, so that some warps add while others move data.
+  template <Alignment kAlignment>
+  TRUESUM_INLINE void MixStages(int32_t j) const {
+    const auto tile_of = [&](int stage) {
+      return Runs(stage, j) ? WholePartOf(job_, workers_, j - stage) : Tile{};
     };
-    if (job_.gathers && job_.receives)
-      run(kGather, [&](auto batch, int32_t n) { Gather(batch, n); });
-    run(kReduce, [&](auto batch, int32_t n) {
-      if constexpr (J::kTakesAnyAddends) {
-        ReduceFromMemory(batch, n);
-      } else {
-        Reduce(batch, n);
-      }
-    });
-    run(kPush, [&](auto batch, int32_t n) { Push(batch, n); });
+    const Tile gathered = tile_of(kGather);
+    const Tile reduced = tile_of(kReduce);
+    const Tile pushed = tile_of(kPush);
+    const uint32_t lane = workers_.thread % kLockstepThreads;
+    TRUESUM_NO_UNROLL
+    for (uint32_t base = (workers_.thread - lane) * kRows; base < job_.tile_vectors;
+         base += kRows * workers_.threads) {
+      const auto has = [&](const Tile& tile) {
+        return base + kRows * kLockstepThreads <= tile.vectors;
+      };
+      const auto batch_of = [&](const Tile& tile) {
+        return Batch<J, kAlignment>{job_, tile, base + lane};
+      };
+      const auto push = [&] {
+        if (has(pushed)) Push(batch_of(pushed), j);
+      };
+      if (has(gathered)) Gather(batch_of(gathered), j - kGather);
+      has(reduced) ? Reduce(batch_of(reduced), j - kReduce, push) : push();
+    }
   }
 
   // Returns a row's address in a slot of the buffer at `distance`, in the set of the n-th tile.
@@ -149,12 +188,14 @@ class Pipeline {
       batch.template LoadInputs<1, kWidth - 1>(addends, reducer_.Identity(), first);
       if (!IsAtomic()) {
         return ForEachPeersAddend(batch, [&](int row, int d, int k) {
+          if (kWidth > 2 && d == job_.idle_distance) return;
           job_.Put(Slot(batch, row, d, n, Opposite(job_, d), first + k),
                    addends[row][d * kEach + k]);
         });
       }
       batch.ForEachPeer([&](int row, int d) {
-        reducer_.AddTo(Slot(batch, row, d, n, kAtomicSlot), addends[row][d]);
+        if (d != job_.idle_distance)
+          reducer_.AddTo(Slot(batch, row, d, n, kAtomicSlot), addends[row][d]);
       });
     });
   }
@@ -166,8 +207,9 @@ class Pipeline {
     for (int k = 0; k < kEach; ++k) batch.ForEachPeer([&](int row, int d) { work(row, d, k); });
   }
 
-  template <class Batch>
-  TRUESUM_INLINE void Reduce(const Batch& batch, int32_t n) const {
+  // Calls meanwhile() when the addends are on their way.
+  template <class Batch, class Meanwhile>
+  TRUESUM_INLINE void Reduce(const Batch& batch, int32_t n, Meanwhile meanwhile) const {
     const bool atomic = IsAtomic();
     Vector addends[kRows][kWidth * kEach];
     TRUESUM_UNROLL
@@ -178,12 +220,13 @@ class Pipeline {
           job_.Take(Slot(batch, row, 0, n, d == 1 && atomic ? kAtomicSlot : d, k));
     });
     batch.template LoadInputs<0, 1>(addends, reducer_.Identity());
+    meanwhile();
     TRUESUM_UNROLL
     for (int row = 0; row < kRows; ++row) {
       if (!batch.Has(row)) break;
       Publish(batch, row, n, reducer_.Reduce(addends[row], atomic ? 2 : job_.Ranks()));
     }
-    if (job_.InHostMemory()) return;
+    if (job_.InHostMemory() || !job_.discards) return;
     if (Batch::kWhole && !Clears() && !(kSumsSlot == 1 && job_.gathers)) {
       ForEachPeersAddend(batch,
                          [&](int row, int d, int k) { Discard(Slot(batch, row, 0, n, d, k)); });

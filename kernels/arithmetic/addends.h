@@ -24,7 +24,7 @@ struct Scalars {
 
 // `count` vectors in memory, `stride_bytes` apart.
 struct AddendTable {
-  static constexpr int kMost = 16;  // A second try in fp32 is compiled for up to so many.
+  static constexpr int kMost = 16;  // The tries in registers are compiled for up to so many.
   static constexpr bool kMayScale = true;
 
   const void* first;
@@ -57,8 +57,8 @@ struct CopiedAddends {
   TRUESUM_INLINE float ScalarAt(int n) const { return kMayScale ? scalars[n] : 1; }
 };
 
-// The vectors from `count` on must be -0, because adding them costs a GPU less than a branch for
-// each would. Their scalars must be 1, as all must unless the sum is scaled.
+// The vectors from `count` on must be -0, because adding those of a 16-bit type costs a GPU less
+// than a branch for each would. Their scalars must be 1, as all must unless the sum is scaled.
 template <int kWidth, bool kScalable>
 struct AddendsInRegisters {
   static constexpr bool kPair = kWidth == 2;
@@ -75,7 +75,9 @@ struct AddendsInRegisters {
   TRUESUM_INLINE void ForEach(Work work) const {
     TRUESUM_UNROLL
     for (int n = 0; n < kWidth; ++n) {
-      if (kLockstepThreads > 1 || n < count) work(n, vectors[n], scalars[n]);
+      if ((kLockstepThreads == 1 || (Format::kPerWord != 2 && n > kWidth / 2)) && n >= count)
+        return;
+      work(n, vectors[n], scalars[n]);
     }
   }
 

@@ -32,6 +32,7 @@ class CompensatedSum {
 
   // No infinity or NaN is proven, since an overflow on the way looks the same.
   TRUESUM_INLINE_ON_GPU uint32_t Round(const Divisor& divisor, Vector* result) const {
+    if (__builtin_expect(divisor.power_of_two && RoundsPlainly(divisor, result), 1)) return 0;
     uint32_t unproven = 0;
     TRUESUM_UNROLL
     for (int i = 0; i < 4; ++i) {
@@ -64,6 +65,21 @@ class CompensatedSum {
   }
 
  private:
+  // The usual case: the bounds round alike, and dividing that by a power of two is exact.
+  TRUESUM_INLINE bool RoundsPlainly(const Divisor& divisor, Vector* result) const {
+    bool plainly = true;
+    TRUESUM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Compensated& sum = sums_[i];
+      const float upper = AddNearest(sum.head, sum.errors.upper);
+      const float mean = MultiplyNearest(upper, divisor.reciprocal);
+      plainly &= AddNearest(sum.head, sum.errors.lower) == upper;
+      plainly &= FmaNearest(mean, divisor.value, -upper) == 0;
+      result->words[i] = BitsOfFloat(sum.head == upper && upper == 0 ? sum.head : mean);
+    }
+    return plainly;
+  }
+
   // A value between head + rest.lower * weight and head + rest.upper * weight.
   struct Mean {
     float head;
@@ -80,7 +96,17 @@ class CompensatedSum {
     Bounds rest = sum.errors;
     rest.Add(FmaNearest(-head, by, sum.head));
     if (divisor.power_of_two) return {head, rest, divisor.reciprocal};
-    return {head, {DivideDownward(rest.lower, by), DivideUpward(rest.upper, by)}, 1};
+    return {head, {Quotient(rest.lower, divisor).lower, Quotient(rest.upper, divisor).upper}, 1};
+  }
+
+  // Ties are common, so the bounds must meet if the quotient is a float. A Newton step finds that.
+  static TRUESUM_INLINE Bounds Quotient(float value, const Divisor& divisor) {
+    const auto by = static_cast<float>(divisor.value);
+    const float rough = MultiplyNearest(value, divisor.reciprocal);
+    const float near = FmaNearest(FmaNearest(-rough, by, value), divisor.reciprocal, rough);
+    const float more = MultiplyNearest(2, divisor.reciprocal);
+    return {FmaDown(fminf(FmaDown(-near, by, value), 0), more, near),
+            FmaUp(fmaxf(FmaUp(-near, by, value), 0), more, near)};
   }
 
   Compensated sums_[4];

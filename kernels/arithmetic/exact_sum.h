@@ -1,6 +1,6 @@
 // The correctly rounded sum of vectors. A fast accumulator adds in fp32, and knows which elements
-// it may have rounded wrongly. Those few unproven elements are computed again, in the end by
-// IntegerSum.
+// it may have rounded wrongly. Those few unproven elements are computed again, then in fp64, and
+// in the end by IntegerSum.
 //
 // Every accumulator sums values of one kind, which are vectors or single elements:
 //
@@ -20,6 +20,7 @@
 #include "kernels/arithmetic/compensated_sum.h"
 #include "kernels/arithmetic/integer_sum.h"
 #include "kernels/arithmetic/simd_sum.h"
+#include "kernels/arithmetic/sum_in_doubles.h"
 
 namespace truesum {
 
@@ -60,13 +61,27 @@ TRUESUM_RARE Element SumInIntegers(const Table& addends, int i, Divisor divisor)
 }
 
 template <class Format, class Table>
+TRUESUM_RARE Vector Settle(Vector result, uint32_t unproven, const Table& addends,
+                           Divisor divisor) {
+  return Replace<typename Format::Element>(result, unproven, [&](int i) {
+    typename Format::Element sum = 0;
+    return SumInDoubles<Format>(addends, i, divisor, &sum)
+               ? sum
+               : SumInIntegers<Format>(addends, i, divisor);
+  });
+}
+
+// A warp waits for its slowest thread, so the hardest elements have a loop of their own.
+template <class Format, class Table>
 TRUESUM_RARE Vector Recompute(Vector result, uint32_t unproven, const Table& addends,
                               Divisor divisor) {
-  return Replace<typename Format::Element>(result, unproven, [&](int i) {
+  uint32_t hard = 0;
+  result = Replace<typename Format::Element>(result, unproven, [&](int i) {
     typename Format::Element refined = 0;
-    if (FastSum<Format, Table::kMayScale>::Refine(addends, i, divisor, &refined)) return refined;
-    return SumInIntegers<Format>(addends, i, divisor);
+    if (!FastSum<Format, Table::kMayScale>::Refine(addends, i, divisor, &refined)) hard |= 1U << i;
+    return refined;
   });
+  return hard == 0 ? result : Settle<Format>(result, hard, addends, divisor);
 }
 
 // Returns a bit for each element of `result` that is unproven.

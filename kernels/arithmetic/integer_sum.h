@@ -29,12 +29,18 @@ TRUESUM_INLINE typename Format::Element RoundUnits(uint64_t magnitude, int scale
   return bits <= Format::kLargest ? bits : Format::kOverflow;
 }
 
-// Sums elements of `Source`: 2^32 of a narrow format, or 2^23 of fp32. With kProducts it has the
-// range for their products with scalars instead, and takes 2^15 of those.
+// Sums up to 2^32 elements of `Source`. With kProducts it has the range for their products with
+// scalars instead, and takes 2^15 of those.
 template <class Source, bool kProducts = false>
 class IntegerSum {
  public:
   using Element = typename Source::Element;
+
+  // Limb i counts in steps of 2^(i * kLimbBits) units.
+  static constexpr int kLimbBits = 16;
+  static constexpr int kValueLimbs = (1 << Source::kExponentBits) / kLimbBits;
+  static constexpr int kLimbs =
+      kProducts ? 2 * kValueLimbs + 32 / kLimbBits : kValueLimbs + (Source::kPerWord == 1 ? 1 : 0);
 
   IntegerSum() = default;
   TRUESUM_INLINE explicit IntegerSum(Element first) { Add(first); }
@@ -43,8 +49,26 @@ class IntegerSum {
     static_assert(!kProducts);
     common_sign_ &= value;
     if (!IsFinite(value)) not_finite_ += ToFloat<Source>(value);
+    Split(value, [&](uint32_t limb, int64_t part) { limbs_[limb] += part; });
+  }
+
+  // Calls add(limb, part) for each part of a finite value. Sums of such parts can be kept
+  // elsewhere. An fp32 has two, unless it stays `whole`, and then a limb holds only 2^24 of them.
+  template <class AddPart>
+  static TRUESUM_INLINE void Split(Element value, AddPart add, bool whole = false) {
     const Units units(value);
-    AddUnits(units.significand, units.shift);
+    const int64_t part = units.significand * (int64_t{1} << units.shift % kLimbBits);
+    whole ? add(units.shift / kLimbBits, part) : Spread(units.shift / kLimbBits, part, add);
+  }
+
+  // Adds a sum of such parts.
+  TRUESUM_INLINE void AddParts(uint32_t limb, int64_t total) {
+    Spread(limb, total, [&](uint32_t i, int64_t part) { limbs_[i] += part; });
+  }
+  TRUESUM_INLINE int64_t& limb(int i) { return limbs_[i]; }
+
+  static TRUESUM_INLINE bool IsFinite(Element bits) {
+    return (bits & Source::kMagnitudeBits) <= Source::kLargest;
   }
 
   TRUESUM_INLINE void Add(Element value, float scalar) {
@@ -74,11 +98,6 @@ class IntegerSum {
   }
 
  private:
-  // Limb i counts in steps of 2^(i * kLimbBits) units.
-  static constexpr int kLimbBits = 16;
-  static constexpr int kValueLimbs = (1 << Source::kExponentBits) / kLimbBits;
-  static constexpr int kLimbs = kProducts ? 2 * kValueLimbs + 32 / kLimbBits : kValueLimbs;
-
   // A finite value is significand * 2^shift units.
   struct Units {
     TRUESUM_INLINE explicit Units(uint32_t bits) {
@@ -100,8 +119,11 @@ class IntegerSum {
     bool negative;
   };
 
-  static TRUESUM_INLINE bool IsFinite(Element bits) {
-    return (bits & Source::kMagnitudeBits) <= Source::kLargest;
+  template <class AddPart>
+  static TRUESUM_INLINE void Spread(uint32_t limb, int64_t part, AddPart add) {
+    if (Source::kPerWord > 1 || limb + 1 == kLimbs) return add(limb, part);
+    add(limb, part & ((1 << kLimbBits) - 1));
+    add(limb + 1, part >> kLimbBits);
   }
 
   TRUESUM_INLINE void AddUnits(int64_t significand, uint32_t shift) {

@@ -36,19 +36,26 @@ class alignas(16) RunningSum {
     const bool special = !std::isfinite(shrunk_);
     const float bounds[] = {special ? shrunk_ : HeadPlus(sum_.errors.lower),
                             HeadPlus(sum_.errors.upper)};
-    uint32_t pair = 0;
-    Format::Pack(bounds, &pair);
-    *result = static_cast<Element>(pair);
-    return special || (divisor.value == 1 && *result == pair >> 16 && *result != Format::kNan) ? 0
-                                                                                               : 1;
+    uint32_t words[2] = {};
+    Format::Pack(bounds, words);
+    if (kNarrow) {
+      words[1] = words[0] >> 16;
+    } else {
+      Format::Pack(bounds + 1, words + 1);
+    }
+    *result = static_cast<Element>(words[0]);
+    return special || (divisor.value == 1 && *result == words[1] && *result != Format::kNan) ? 0
+                                                                                             : 1;
   }
 
  private:
+  static constexpr bool kNarrow = Format::kPerWord > 1;
   static constexpr float kShrink = 0x1p-64F;
 
   // Adding no error keeps the sign of a zero.
   TRUESUM_INLINE float HeadPlus(float error) const {
-    return error == 0 ? sum_.head : AddToOdd(sum_.head, error);
+    if (error == 0) return sum_.head;
+    return kNarrow ? AddToOdd(sum_.head, error) : AddNearest(sum_.head, error);
   }
 
   Compensated sum_;

@@ -10,7 +10,11 @@ cc_library(
 
 cc_library(
     name = "group",
-    hdrs = ["group_shot.h"],
+    hdrs = [
+        "group_shots.h",
+        "place.h",
+        "round.h",
+    ],
     deps = [
         ":job",
         "//kernels/protocol",

@@ -1,46 +1,54 @@
-// Several short sums of a group as one job in peer memory; see group_shot.h.
+// Several sums of a group as one job inside a node; see group_shots.h.
 
 #ifndef TRUESUM_KERNELS_GROUP_GROUP_JOB_H_
 #define TRUESUM_KERNELS_GROUP_GROUP_JOB_H_
 
-#include "kernels/protocol/job.h"
+#include "kernels/protocol/variants.h"
 
 namespace truesum {
 
-// An unscaled sum of one shot. The group's outputs count as one, in whole vectors.
+// A sum whose own kernel would take one shot or two. The slices of a group's sums lie end to end,
+// in whole vectors.
 struct GroupedSum {
+  static constexpr int64_t kMostElements = (1 << 23) - 1;
+
   const char* input;
-  char* output;   // It is null if this rank receives nothing.
-  uint64_t kind;  // The second word of its signature. The first is its count.
-  uint64_t count : 24;
-  uint64_t first_vector : 16;
-  uint64_t lone_tile_vectors : 16;  // Those of its own kernel.
-  uint64_t type : 3;
-  uint64_t gathers : 1;
+  char* output;  // It is null if this rank receives nothing.
+  uint64_t count : 23;
+  uint64_t first_vector : 18;
+  uint64_t two_shots : 1;
+  uint64_t two_shots_alone : 1;
   uint64_t mean : 1;
+  // These are as in its SignatureKind.
+  uint64_t collective : 2;
+  uint64_t op : 3;
+  uint64_t type : 3;
+  uint64_t skipped : 7;
+  uint64_t root : 4;
 };
 
-struct GroupJob {
-  static constexpr int kMostSums = 100;  // So the job fits a kernel's 4 KiB of parameters.
-  static constexpr uint32_t kMostVectors = UINT16_MAX;
+template <class Whole>
+struct GroupJobOf {
+  static constexpr int kMostSums = 128;  // So the job fits a kernel's 4 KiB of parameters.
+  static constexpr int64_t kMostVectors = (1 << 18) - 1;
 
-  // This has what a PeerSync needs, and the blocks, tiles and slots of all the outputs together.
-  Job whole;
+  // This is the job of one shot over all the slices. It has the divisor of those sums that are
+  // means, and a signature with the fields that GroupedSum lacks. Its scalar, if any, is every
+  // sum's.
+  Whole whole;
   uint64_t digest;  // Of the sums' signatures.
   int count;
+  int most_blocks;  // Of each sum's own kernel.
   GroupedSum sums[kMostSums];
 };
-static_assert(sizeof(GroupJob) <= 4096);
+using GroupJob = GroupJobOf<Job>;
+static_assert(sizeof(GroupJob) <= 4096 && kMaxPeerRanks <= 16);
 
-// These follow the Control in a rank's scratch, and start as zeros.
-struct GroupWords {
-  // By the call's parity and the peer's distance. Each word has the call's number, and half a
-  // digest.
-  uint64_t digests[2][kMaxPeerRanks][2];
-  uint32_t blocks_arrived;
-};
-constexpr size_t kGroupWordsOffset = sizeof(Control);
-static_assert(kGroupWordsOffset + sizeof(GroupWords) <= kLamportOffset);
+// A group finds its own way through the tensors, so it takes only a row's type and scaling.
+constexpr bool ServesGroups(int variant) {
+  const Variant& row = kVariants[variant];
+  return row.Has(Kernel::kOneShot) && row.assumes != Regularity::kExactFit;
+}
 
 }  // namespace truesum
 

@@ -7,7 +7,7 @@ CODE = {
     source.removesuffix(".cu"): "//kernels/algorithms:" + source.removesuffix(".cu")
     for source in glob(["*.cu"])
 } | {
-    "group": ":group",
+    "group": "//kernels/group",
     "layer_one_shot": "//kernels/algorithms:layer_shots",
     "layer_two_shot": "//kernels/algorithms:layer_shots",
     "local": "//kernels/local",
@@ -18,6 +18,7 @@ cc_library(
     name = "job",
     hdrs = ["several.h"],
     deps = [
+        "//kernels/group:job",
         "//kernels/local:job",
         "//kernels/machine:default_rounding",
         "//kernels/network:job",
@@ -35,15 +36,6 @@ cc_library(
     deps = [
         ":job",
         "//kernels/protocol",
-    ],
-)
-
-cc_library(
-    name = "group",
-    hdrs = ["group.h"],
-    deps = [
-        ":instantiate",
-        "//kernels/group",
     ],
 )
 
@@ -86,7 +78,6 @@ cc_library(
     ],
     hdrs = ["run_%s.h" % backend],
     deps = [
-        ":group",
         ":job",
         "//kernels/machine:default_rounding",
         "//kernels/norm:" + backend,

@@ -6,6 +6,7 @@
 
 #include <type_traits>
 
+#include "kernels/group/group_job.h"
 #include "kernels/launch/several.h"
 #include "kernels/local/local_job.h"
 #include "kernels/network/network_job.h"
@@ -18,6 +19,8 @@ enum class Backend { kHost, kCuda };
 // This is null if the variant is not for that kernel or so many ranks.
 template <Backend kBackend, Kernel kKernel>
 const void* PeerEntry(int variant, int ranks);
+template <Backend kBackend>
+const void* GroupEntry(int variant, int ranks);
 // Only CUDA has entries that take `several` jobs.
 template <Backend kBackend>
 const void* NetworkEntry(NetworkJob::Stage stage, RowKind kind, Type type, bool several = false);

@@ -47,26 +47,30 @@ const void* EntryOf() {
 }
 #endif
 
-template <template <class> class Algorithm, Kernel kKernel, int kVariant>
-const void* EntryOfVariant(int ranks) {
+// Returns work(null), for a null pointer to the variant's KernelJob for so many ranks. If the
+// variant is not for so many, it returns null.
+template <class Work>
+const void* WithKernelJob(int variant, int ranks, Work work) {
   static_assert(kMaxPeerRanks == 16);
   const int power = (ranks > 2 ? 1 : 0) + (ranks > 4 ? 1 : 0) + (ranks > 8 ? 1 : 0);
-  return WithConstant<4>(power, [](auto p) -> const void* {
-    using J = KernelJob<kVariant, 2 << decltype(p)::value>;
+  return WithConstant<4 * kVariantCount>(4 * variant + power, [&](auto both) -> const void* {
+    using J = KernelJob<decltype(both)::value / 4, 2 << decltype(both)::value % 4>;
     static_assert(sizeof(J) == sizeof(Job));
-    if constexpr (kVariants[kVariant].IsFor(J::kWidth) && kVariants[kVariant].Has(kKernel)) {
-      constexpr bool kQuick = !J::kMayScale && FormatOf<J::kType>::kConvertsInSimd &&
-                              !IsLayer(kKernel) && J::kEach == 1;
-      return EntryOf<Algorithm<J>, J, kQuick>();
-    }
+    if constexpr (kVariants[J::kRow].IsFor(J::kWidth)) return work(static_cast<J*>(nullptr));
     return nullptr;
   });
 }
 
 template <template <class> class Algorithm, Kernel kKernel>
 const void* EntryOfAlgorithm(int variant, int ranks) {
-  return WithConstant<kVariantCount>(variant, [&](auto v) {
-    return EntryOfVariant<Algorithm, kKernel, decltype(v)::value>(ranks);
+  return WithKernelJob(variant, ranks, [](auto* job) -> const void* {
+    using J = std::remove_pointer_t<decltype(job)>;
+    if constexpr (kVariants[J::kRow].Has(kKernel)) {
+      constexpr bool kQuick = !J::kMayScale && FormatOf<J::kType>::kConvertsInSimd &&
+                              !IsLayer(kKernel) && J::kEach == 1;
+      return EntryOf<Algorithm<J>, J, kQuick>();
+    }
+    return nullptr;
   });
 }
 

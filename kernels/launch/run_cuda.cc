@@ -1,6 +1,6 @@
 #include "kernels/launch/run_cuda.h"
 
-#include "kernels/launch/group.h"
+#include "kernels/launch/entries.h"
 
 namespace truesum {
 
@@ -16,9 +16,9 @@ cudaError_t LoadKernels(KernelFacts* facts) {
     facts->stack_bytes = std::max(facts->stack_bytes, attributes.localSizeBytes);
   };
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
-    load(GroupEntry<Backend::kCuda>(ranks));
-    for (int kernel = 0; kernel < kKernelCount; ++kernel) {
-      for (int variant = 0; variant < kVariantCount; ++variant)
+    for (int variant = 0; variant < kVariantCount; ++variant) {
+      load(GroupEntry<Backend::kCuda>(variant, ranks));
+      for (int kernel = 0; kernel < kKernelCount; ++kernel)
         load(FindEntry<Backend::kCuda>(static_cast<Kernel>(kernel), variant, ranks));
     }
   }
@@ -44,8 +44,8 @@ cudaError_t Launch(const Job& job, LaunchOptions options, cudaStream_t stream) {
 }
 
 cudaError_t Launch(const GroupJob& job, LaunchOptions options, cudaStream_t stream) {
-  return LaunchKernel(GroupEntry<Backend::kCuda>(job.whole.ranks), &job, job.whole.blocks,
-                      job.whole.block_threads, options, stream);
+  return LaunchKernel(GroupEntry<Backend::kCuda>(job.whole.variant, job.whole.ranks), &job,
+                      job.whole.blocks, job.whole.block_threads, options, stream);
 }
 
 cudaError_t Launch(const NetworkJob& job, LaunchOptions options, cudaStream_t stream) {

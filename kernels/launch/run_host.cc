@@ -1,6 +1,6 @@
 #include "kernels/launch/run_host.h"
 
-#include "kernels/launch/group.h"
+#include "kernels/launch/entries.h"
 #include "kernels/machine/default_rounding.h"
 
 namespace truesum {
@@ -15,7 +15,9 @@ void Call(const void* entry, const void* job) {
 
 void RunOnHost(const Job& job) { Call(FindEntry<Backend::kHost>(job), &job); }
 
-void RunOnHost(const GroupJob& job) { Call(GroupEntry<Backend::kHost>(job.whole.ranks), &job); }
+void RunOnHost(const GroupJob& job) {
+  Call(GroupEntry<Backend::kHost>(job.whole.variant, job.whole.ranks), &job);
+}
 
 void RunOnHost(const NetworkJob& job) {
   Call(NetworkEntry<Backend::kHost>(job.stage, job.row.kind, job.node.operation.type), &job);

@@ -161,18 +161,22 @@ TRUESUM_INLINE Word AddToCount(Word* count, uint32_t more) {
   return atomicAdd(reinterpret_cast<Native*>(count), Native{more});
 }
 
-// Returns true in the last block of the grid to call it, which then sees what all have written
-// before. The count starts and ends at 0.
-TRUESUM_INLINE bool ArrivesLast(uint32_t* count) {
+// One thread of each block calls this, after a barrier. It returns true in the last of them, which
+// then sees what all blocks have written before. The count starts and ends at 0.
+TRUESUM_INLINE bool CountArrival(uint32_t* count) {
   uint32_t before = gridDim.x - 1;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %0;"
+               : "+r"(before)
+               : "l"(count)
+               : "memory");
+  return before == gridDim.x - 1;
+}
+
+// Does the same for whole blocks.
+TRUESUM_INLINE bool ArrivesLast(uint32_t* count) {
   Block::Sync(true);
-  if (threadIdx.x == 0) {
-    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %0;"
-                 : "+r"(before)
-                 : "l"(count)
-                 : "memory");
-  }
-  return Block::Sync(before == gridDim.x - 1);
+  const bool last = threadIdx.x != 0 || CountArrival(count);
+  return Block::Sync(last);
 }
 
 // Publishes what the stream's earlier kernels wrote. That needs no fence, since it is already in

@@ -77,12 +77,13 @@ template <class Word>
 void StoreRelease(Word* to, Word word) {
   __atomic_store_n(to, word, __ATOMIC_RELEASE);
 }
+// No kernel boundary lies between two calls, so a digest orders them.
 inline void LoadPair(const uint64_t* from, uint64_t* words) {
-  for (int i = 0; i < 2; ++i) words[i] = LoadRelaxed(from + i);
+  for (int i = 0; i < 2; ++i) words[i] = LoadAcquire(from + i);
 }
 inline void StorePair(uint64_t* to, uint64_t first, uint64_t second) {
-  StoreRelaxed(to, first);
-  StoreRelaxed(to + 1, second);
+  StoreRelease(to, first);
+  StoreRelease(to + 1, second);
 }
 inline void StoreAfterEarlierCalls(uint64_t* to, uint64_t word) { StoreRelease(to, word); }
 inline void StoreAfterOwnWrites(uint32_t* to, uint32_t word) { StoreRelease(to, word); }
@@ -101,6 +102,7 @@ template <class Word>
 Word AddToCount(Word* count, uint32_t more) {
   return __atomic_fetch_add(count, more, __ATOMIC_RELAXED);
 }
+inline bool CountArrival(uint32_t* /*count*/) { return true; }
 inline bool ArrivesLast(uint32_t* /*count*/) { return true; }
 
 inline void Fence() {

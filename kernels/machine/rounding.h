@@ -1,4 +1,4 @@
-// Arithmetic in fp32 that rounds once, in a stated direction. The compiler may not fuse any of it.
+// Arithmetic that rounds once, in a stated direction. The compiler may not fuse any of it.
 //
 // A GPU has an instruction for each operation. The host works in doubles, and needs the default
 // floating-point environment.
@@ -17,14 +17,14 @@ namespace truesum {
 
 TRUESUM_INLINE float AddNearest(float a, float b) { return __fadd_rn(a, b); }
 TRUESUM_INLINE float SubtractNearest(float a, float b) { return __fsub_rn(a, b); }
+TRUESUM_INLINE double AddNearest(double a, double b) { return __dadd_rn(a, b); }
+TRUESUM_INLINE double SubtractNearest(double a, double b) { return __dsub_rn(a, b); }
 TRUESUM_INLINE float MultiplyNearest(float a, float b) { return __fmul_rn(a, b); }
 TRUESUM_INLINE float FmaNearest(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 TRUESUM_INLINE float AddDown(float a, float b) { return __fadd_rd(a, b); }
 TRUESUM_INLINE float AddUp(float a, float b) { return __fadd_ru(a, b); }
 TRUESUM_INLINE float FmaDown(float a, float b, float c) { return __fmaf_rd(a, b, c); }
 TRUESUM_INLINE float FmaUp(float a, float b, float c) { return __fmaf_ru(a, b, c); }
-TRUESUM_INLINE float DivideDownward(float a, float b) { return __fdiv_rd(a, b); }
-TRUESUM_INLINE float DivideUpward(float a, float b) { return __fdiv_ru(a, b); }
 TRUESUM_INLINE float ReciprocalRootNearest(float a) { return __frsqrt_rn(a); }
 
 #else
@@ -54,6 +54,8 @@ TRUESUM_INLINE float AddToward(double a, double b) {
 // BUILD turns fusing off for the host. A double holds the product of two floats exactly.
 TRUESUM_INLINE float AddNearest(float a, float b) { return a + b; }
 TRUESUM_INLINE float SubtractNearest(float a, float b) { return a - b; }
+TRUESUM_INLINE double AddNearest(double a, double b) { return a + b; }
+TRUESUM_INLINE double SubtractNearest(double a, double b) { return a - b; }
 TRUESUM_INLINE float MultiplyNearest(float a, float b) { return a * b; }
 TRUESUM_INLINE float FmaNearest(float a, float b, float c) { return std::fma(a, b, c); }
 TRUESUM_INLINE float AddDown(float a, float b) { return AddToward<-1>(a, b); }
@@ -65,20 +67,13 @@ TRUESUM_INLINE float ReciprocalRootNearest(float a) {
   return static_cast<float>(1 / std::sqrt(double{a}));
 }
 
-// The divisor must be positive.
-TRUESUM_INLINE float DivideDownward(float a, float b) {
-  return Toward<-1>(a / b, a - double{a / b} * b);
-}
-TRUESUM_INLINE float DivideUpward(float a, float b) {
-  return Toward<1>(a / b, a - double{a / b} * b);
-}
-
 #endif
 
-// Knuth's two-sum: returns exactly what was lost in `sum`, the float nearest to a + b. If anything
+// Knuth's two-sum: returns exactly what was lost in `sum`, the value nearest to a + b. If anything
 // overflows, that is NaN.
-TRUESUM_INLINE float ErrorOfSum(float a, float b, float sum) {
-  const float taken = SubtractNearest(sum, a);
+template <class Real>
+TRUESUM_INLINE Real ErrorOfSum(Real a, Real b, Real sum) {
+  const Real taken = SubtractNearest(sum, a);
   return AddNearest(SubtractNearest(a, SubtractNearest(sum, taken)), SubtractNearest(b, taken));
 }
 

@@ -5,12 +5,6 @@
 namespace truesum {
 namespace {
 
-// Small tiles on many blocks finish soonest.
-int64_t LamportTileFor(int64_t vectors, int blocks) {
-  constexpr int64_t kMinTileVectors = 64;
-  return std::max(kMinTileVectors, RoundUp(DivideUp(vectors, blocks), kWarpThreads));
-}
-
 // Gives each block one tile.
 void DivideForLamport(const Layout& layout, int64_t tile, Job* job) {
   job->tile_vectors = static_cast<uint32_t>(tile);
@@ -49,6 +43,9 @@ void DivideForPipeline(const Layout& layout, const Staging& staging, Job* job) {
   DealTiles(layout, std::min(layout.blocks, staging.blocks), tile, job);
   job->block_threads = kBlockThreads;
   job->slot_vectors = staging.slot_vectors;
+  // Few blocks are bound by what their multiprocessors can send, and a discard is one more request.
+  job->discards = layout.blocks > 4;
+  job->mixes_stages = !layout.crowds_cache;
 }
 
 // A tile has one batch for each warp, so that no step leaves warps idle. The handshake and the
@@ -104,18 +101,22 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   const bool divided =
       shape.gathers() && reduction.kernel != Kernel::kOneShot && !layer && !reduction.reads_all;
   const bool direct = reduction.kernel == Kernel::kDirect;
+  const bool spares_root =
+      reduction.spares_root && shape.rooted() && reduction.kernel == Kernel::kPipeline;
+  const int idle = !spares_root ? shape.ranks : shape.ranks == 2 ? 1 - shape.root : shape.root;
+  const int owners = shape.ranks - (spares_root ? 1 : 0);
 
   Job job = SyncJob(peers);
   job.SetSum(sum);
   job.kernel = reduction.kernel;
   job.push = reduction.push;
-  job.gathers = shape.gathers();
+  job.gathers = shape.gathers() && owners > 1;
+  job.idle_distance = spares_root ? (idle + shape.ranks - peers.rank) % shape.ranks : kMaxPeerRanks;
   job.signature = reduction.signature;
   job.writes_to_peers = direct && divided;
   job.releases_next_kernel = reduction.releases_next_kernel;
-  job.slice_vectors = DivideUp(sum.bytes, kVectorBytes);
-  // The slices of an output begin on cache lines, if the tensors do.
-  if (divided) job.slice_vectors = RoundUp(DivideUp(job.slice_vectors, shape.ranks), 8);
+  job.slice_vectors =
+      divided ? DividedVectors(sum.bytes, owners) : DivideUp(sum.bytes, kVectorBytes);
 
   // A rank that receives nothing has no output, so its input stands in for one.
   char* own_output = job.receives ? sum.output : const_cast<char*>(sum.input);
@@ -123,7 +124,8 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.whole_vectors = job.slice_vectors;
   for (int distance = 0; distance < shape.ranks; ++distance) {
     const int peer = (peers.rank + distance) % shape.ranks;
-    const int owner = direct ? peers.rank : peer;
+    // An idle rank repeats the first slice.
+    const int owner = direct ? peers.rank : peer < idle ? peer : peer == idle ? 0 : peer - 1;
     Slice slice = divided ? shape.SliceOf(owner, job.slice_vectors * kVectorBytes / element_bytes)
                           : Slice{shape.InputOffsetOf(owner), 0, shape.count};
     if (slice.elements == 0) slice = {};  // The end of a tensor may be aligned unlike its start.
@@ -152,8 +154,8 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
     if (job.layer.cluster_blocks > 2)
       job.block_threads = std::min(job.block_threads, kLargeClustersBlockThreads);
   } else if (job.uses_lamport()) {
-    const int64_t tile = std::min<int64_t>(LamportTileRoom(allowed, sum.addends_per_rank),
-                                           LamportTileFor(job.slice_vectors, allowed.blocks));
+    const int64_t tile = LamportTileFor(job.slice_vectors, allowed.blocks,
+                                        LamportTileRoom(allowed, sum.addends_per_rank));
     DivideForLamport(allowed, tile, &job);
   } else if (direct) {
     DivideForDirect(allowed, &job);

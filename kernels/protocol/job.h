@@ -79,6 +79,9 @@ struct Job {
   Kernel kernel;
   uint8_t variant;  // This is a row of variants.h that suits the job.
   uint8_t rank;
+  uint8_t idle_distance;  // The rank there, if there is one, owns no slice of the pipeline's.
+  bool discards;          // Whether the pipeline spares the cache the writing back of its slots.
+  bool mixes_stages;      // Whether it may begin a stage of a step before it ends the one before.
   Layer layer;
   Vector* staging[kMaxPeerRanks];  // They go by distance.
   char* inbox;  // This rank's scratch. If that is host memory, slices[0] has the other Control.
@@ -117,6 +120,9 @@ struct Reduction {
   PushMode push = PushMode::kStore;
   bool large_staging = false;
   bool reads_all = false;  // In a direct all-reduce out of place, each rank sums its whole output.
+  // A reduce's pipeline sends the root no more than the output. So the root owns no slice, or if it
+  // has only one peer, all.
+  bool spares_root = false;
   bool releases_next_kernel = true;
   int max_blocks = kMaxBlocks;
   Signature signature = {};
@@ -125,6 +131,22 @@ struct Reduction {
   const char* peer_inputs[kMaxPeerRanks] = {};
   char* peer_outputs[kMaxPeerRanks] = {};
 };
+
+// Returns the vectors of a slice, when so many owners divide an output. The slices begin on cache
+// lines, if the tensors do.
+template <class Size>
+constexpr Size DividedVectors(Size bytes, int owners) {
+  const auto line_of_each = static_cast<Size>(8 * kVectorBytes * owners);
+  return (bytes + line_of_each - 1) / line_of_each * 8;
+}
+
+// Returns the vectors of a tile of one or two shots. Small tiles on many blocks finish soonest.
+constexpr int64_t LamportTileFor(int64_t vectors, int blocks, int64_t room = INT64_MAX) {
+  constexpr int64_t kMinTileVectors = 64;
+  const int64_t share = RoundUp(DivideUp(vectors, blocks), kWarpThreads);
+  const int64_t tile = share > kMinTileVectors ? share : kMinTileVectors;
+  return tile < room ? tile : room;
+}
 
 // Returns the vectors of the longest tile that a slot of a Lamport buffer holds, in whole cache
 // lines.

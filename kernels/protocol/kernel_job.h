@@ -12,6 +12,7 @@ namespace truesum {
 // Loops over ranks are unrolled to a width, which is the rank count rounded up to a power of two.
 template <int kVariant, int kPaddedRanks>
 struct KernelJob : Job {
+  static constexpr int kRow = kVariant;
   static constexpr int kWidth = kPaddedRanks;
   static constexpr bool kGeneric = TierOf(kVariant) == Tier::kGeneric;
   static constexpr bool kTakesAnyAddends = kVariant == kAnyAddendsVariant;

@@ -85,17 +85,22 @@ class Reducer {
 
   // The addends go by distance, and those of the ranks from `count` on must be Identity().
   TRUESUM_INLINE Vector Reduce(const Vector (&addends)[J::kWidth * J::kEach], int count) const {
+    return ReduceAs(job_.ItsType(), job_.ItsDivisor(), addends, count);
+  }
+
+  // A generic kernel can also make a sum of another type and divisor than its job's.
+  TRUESUM_INLINE Vector ReduceAs([[maybe_unused]] Type type, const Divisor& divisor,
+                                 const Vector (&addends)[J::kWidth * J::kEach], int count) const {
     if constexpr (!J::kGeneric) {
       return ExactSum(job_.ItsFormat(),
                       AddendsInRegisters<kWidth * J::kEach, J::kMayScale>{
                           addends, scalars_, count * J::kEach, job_.Scaled()},
-                      job_.ItsDivisor());
+                      divisor);
     } else if constexpr (kWidth <= 8) {
-      return OutOfLine(std::make_index_sequence<kWidth>(), addends, count);
+      return OutOfLine(std::make_index_sequence<kWidth>(), type, divisor, addends, count);
     } else {
       const Scalars scalars = {job_.Scaled() ? scalars_ : nullptr};
-      return SumOfAnyType(job_.ItsType(), AddendTable{addends, kVectorBytes, count, scalars},
-                          job_.ItsDivisor());
+      return SumOfAnyType(type, AddendTable{addends, kVectorBytes, count, scalars}, divisor);
     }
   }
 
@@ -126,10 +131,13 @@ class Reducer {
 
   // The sentinel is all NaNs in every type, and is sent as other NaNs.
   TRUESUM_INLINE Vector WithoutSentinel(const Vector& v) const {
+    return WithoutSentinel(v, job_.ItsType());
+  }
+  TRUESUM_INLINE Vector WithoutSentinel(const Vector& v, Type type) const {
     const auto word = [&](uint32_t bits) {
       using Format = FormatOf<J::kType>;
       if (J::kGeneric || ((kSentinel - 1) & Format::kMagnitudeBits) < Format::kLeastNan)
-        return bits == kSentinel ? NanWord(job_.ItsType()) : bits;
+        return bits == kSentinel ? NanWord(type) : bits;
       return bits < kSentinel - 1 ? bits : kSentinel - 1;  // This is one instruction.
     };
     return {{word(v.words[0]), word(v.words[1]), word(v.words[2]), word(v.words[3])}};
@@ -173,10 +181,10 @@ class Reducer {
       kWidth == 2 && !J::kMayScale && kHasSimdSum<FormatOf<J::kType>> && J::kEach == 1;
 
   template <size_t... kIndex>
-  TRUESUM_INLINE Vector OutOfLine(std::index_sequence<kIndex...> /*width*/, const Vector* addends,
-                                  int count) const {
-    return SumOfAnyType<kIndex...>(job_.ItsType(), count, job_.Scaled(), job_.ItsDivisor(),
-                                   addends[kIndex]..., scalars_[kIndex]...);
+  TRUESUM_INLINE Vector OutOfLine(std::index_sequence<kIndex...> /*width*/, Type type,
+                                  const Divisor& divisor, const Vector* addends, int count) const {
+    return SumOfAnyType<kIndex...>(type, count, job_.Scaled(), divisor, addends[kIndex]...,
+                                   scalars_[kIndex]...);
   }
 
   TRUESUM_INLINE uint32_t* Counter() const {

@@ -19,13 +19,17 @@ Staging GpuStaging(const Layout& layout, size_t most_bytes, bool shared_gpu) {
   const size_t all_batches = most_bytes / StagingBytes(layout.ranks, 1, layout.tile_grain);
   const int blocks = std::min(layout.blocks, static_cast<int>(all_batches));
 
-  // Two batches a warp make a step long enough to hide its fence. More overflow the cache.
-  size_t batches = std::min(all_batches / blocks, 2 * kWorkerWarps);
+  // Two batches a warp make a step long enough to hide its fence. On many blocks, more overflow the
+  // cache. Few blocks take more, since a multiprocessor is idle at the start of each step.
+  const int room = shared_gpu ? 32768 / layout.ranks : 8192;  // For a batch in each slot of a set.
+  const int wanted = std::clamp(room / (layout.ranks * layout.blocks * layout.tile_grain), 1, 16);
+  size_t batches = std::min<size_t>(all_batches / blocks, std::max(wanted, 2) * kWorkerWarps);
   if (batches > kWorkerWarps) batches -= batches % kWorkerWarps;
   Staging staging = MakeStaging(layout.ranks, blocks, batches * layout.tile_grain);
   // An all-reduce has twice the traffic, and the buffers of all ranks must stay in the one cache.
   if (shared_gpu) {
-    staging.all_reduce_tile_vectors = std::min(batches, kWorkerWarps) * layout.tile_grain;
+    staging.all_reduce_tile_vectors =
+        std::min<size_t>(batches, wanted * kWorkerWarps) * layout.tile_grain;
   }
   return staging;
 }
@@ -51,6 +55,7 @@ Layout GpuLayout(int ranks, int blocks, bool shared_gpu) {
   layout.ranks = ranks;
   layout.blocks = blocks;
   layout.tile_grain = kWarpThreads * BatchRows(ranks);
+  layout.crowds_cache = shared_gpu && ranks * blocks > 64;
   layout.small_staging =
       GpuStaging(layout, kFirstBytes - kLamportOffset - kLamportBytes, shared_gpu);
   layout.large_staging = GpuStaging(layout, kLargeStagingBytes, shared_gpu);

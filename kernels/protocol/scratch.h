@@ -13,6 +13,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/arithmetic/types.h"
 #include "kernels/machine/portable.h"
@@ -42,7 +43,42 @@ struct Signature {
   uint64_t words[2];
 };
 
-constexpr int kProbeElements = 1024;
+// The first word is the call's count, and this is the second.
+constexpr int kPlaceBits = 24;
+struct SignatureKind {
+  uint64_t collective : 2;
+  uint64_t op : 3;
+  uint64_t type : 3;
+  uint64_t last_block : 7;
+  uint64_t large_staging : 1;
+  uint64_t skipped : 7;
+  uint64_t layer : 1;
+  // This names a place in shared buffers, or else has the root, or describes a layer.
+  uint64_t place : kPlaceBits;
+  uint64_t left_to_the_kernels : 64 - kSignatureBits;
+};
+static_assert(sizeof(SignatureKind) == sizeof(uint64_t) && kMaxBlocks <= 128 && kTypeCount <= 8);
+
+TRUESUM_INLINE SignatureKind KindOf(const Signature& signature) {
+  SignatureKind kind = {};
+  memcpy(&kind, &signature.words[1], sizeof kind);
+  return kind;
+}
+
+TRUESUM_INLINE Signature MakeSignature(uint64_t count, SignatureKind kind) {
+  Signature signature = {{count, 0}};
+  memcpy(&signature.words[1], &kind, sizeof kind);
+  return signature;
+}
+
+// The plugin's self-test sums these. Each of its calls reads the input from one vector further on.
+struct Probe {
+  static constexpr int kElements = 1024;
+  static constexpr int kMostCalls = kHostLamportSets + 2;
+
+  uint16_t input[kElements + kMostCalls * kPerVector<uint16_t>];
+  uint16_t sums[kMostCalls][kElements];
+};
 
 struct Control {
   // This stays set once any thread of the rank has given up, as the protocol's state is then lost.
@@ -50,10 +86,13 @@ struct Control {
   uint32_t calls;
   // Each word has a bit for every block of a group that has handed over its tile; see one_shot.h.
   uint32_t handed_over[kMaxBlocks];
-  // For each block and set in host memory, this says what it has filled; see host_lamport.h.
+  // For each block and set in host memory, this says what it has filled; see host_slots.h.
   uint32_t host_slots_filled[kMaxBlocks][kHostLamportSets];
+  uint32_t blocks_arrived;  // See group_shots.h, also for the digests.
+  // These go by the call's parity and the peer's distance.
   alignas(128) Signature posted[2][kMaxPeerRanks];
-  alignas(128) uint16_t probe[2][kProbeElements];  // The plugin's self-test sums these.
+  uint64_t digests[2][kMaxPeerRanks][2];
+  alignas(128) Probe probe;
   // All of these start at the same, arbitrary value.
   alignas(128) struct Counters {
     uint32_t rounds[kMaxBlocks];
@@ -90,6 +129,7 @@ struct Layout {
   int blocks;
   int tile_grain;  // A warp takes this many vectors at once.
   bool in_host_memory;
+  bool crowds_cache;              // Many blocks of several ranks stream through one cache.
   uint32_t lamport_slot_vectors;  // A block has `ranks` such slots in each set.
   size_t staging_offset;          // The small staging buffer lies here, and ends the scratch.
   size_t bytes;

@@ -29,7 +29,8 @@ constexpr Kernels Only(Kernel kernel) { return 1U << static_cast<int>(kernel); }
 constexpr Kernels kPeerKernels = (1U << kPeerKernelCount) - 1;
 constexpr Kernels kLayerKernels = Only(Kernel::kLayerOneShot) | Only(Kernel::kLayerTwoShot);
 constexpr Kernels kPlainKernels = kPeerKernels & ~kLayerKernels;
-constexpr Kernels kHostMemoryKernels = Only(Kernel::kHostLamport) | Only(Kernel::kPipeline);
+constexpr Kernels kPipelineKernel = Only(Kernel::kPipeline);
+constexpr Kernels kHostMemoryKernels = Only(Kernel::kHostLamport) | kPipelineKernel;
 
 constexpr int kAnyAddends = 0;
 
@@ -53,16 +54,21 @@ struct Variant {
 inline constexpr Variant kVariants[] = {
     {Type::kBf16, Regularity::kExactFit, 8, kPeerKernels},
     {Type::kBf16, Regularity::kAny, kMaxPeerRanks},
-    {Type::kBf16, Regularity::kAligned, 8, kPlainKernels, 1, /*scaled=*/true},
-    {Type::kFp16, Regularity::kAligned, 8, kPeerKernels},
-    {Type::kFp32, Regularity::kAligned},
+    {Type::kBf16, Regularity::kAligned, 8, kPlainKernels & ~kPipelineKernel, 1, /*scaled=*/true},
+    {Type::kBf16, Regularity::kAny, 8, kPipelineKernel, 1, /*scaled=*/true},
+    {Type::kFp16, Regularity::kAligned, 8, kPeerKernels & ~kPipelineKernel},
+    {Type::kFp16, Regularity::kAny, 8, kPipelineKernel},
+    {Type::kFp32, Regularity::kAligned, 8, kPlainKernels & ~kPipelineKernel},
+    {Type::kFp32, Regularity::kExactFit, 8, kPipelineKernel},
+    {Type::kFp32, Regularity::kAny, 8, kPipelineKernel},
+    {Type::kFp32, Regularity::kAny, 8, kPipelineKernel, 1, /*scaled=*/true},
     {Type::kBf16, Regularity::kAligned, 8, kLayerKernels},
     {Type::kBf16, Regularity::kExactFit, 4, kLayerKernels, 2},
     {Type::kBf16, Regularity::kExactFit, 2, kLayerKernels, 4},
     {Type::kBf16, Regularity::kAligned, 4, kLayerKernels, 2},
     {Type::kBf16, Regularity::kAligned, 2, kLayerKernels, 4},
-    {Type::kBf16, Regularity::kAny, 4, Only(Kernel::kPipeline), 2},
-    {Type::kBf16, Regularity::kAny, 2, Only(Kernel::kPipeline), 4},
+    {Type::kBf16, Regularity::kAny, 4, kPipelineKernel, 2},
+    {Type::kBf16, Regularity::kAny, 2, kPipelineKernel, 4},
     {{}, Regularity::kAny, kMaxPeerRanks, kPlainKernels | kHostMemoryKernels},
     {{}, Regularity::kAny, kMaxPeerRanks, kLayerKernels | kHostMemoryKernels, kAnyAddends},
 };

@@ -1,4 +1,4 @@
-// Puts a group's short sums together, so that they take one launch and one latency.
+// Puts a group's short and medium sums together, so that they take one launch and one latency.
 
 #ifndef TRUESUM_PLUGIN_PEER_GROUPING_H_
 #define TRUESUM_PLUGIN_PEER_GROUPING_H_
@@ -20,8 +20,9 @@ struct Stretch {
 std::vector<Stretch> FindStretches(const Plan& plan, const std::vector<Call>& calls,
                                    const std::vector<Choice>& choices, int rank);
 
-void MakeGroupJob(const Peers& peers, const Call* calls, const Choice* choices, size_t count,
-                  GroupJob* job);
+// This also changes the choices to what the group does.
+void MakeGroupJob(const Plan& plan, const Peers& peers, const Call* calls, Choice* choices,
+                  size_t count, GroupJob* job);
 
 }  // namespace truesum
 

@@ -1,24 +1,15 @@
 #include "plugin/peer/peer_executor.h"
 
-#include <algorithm>
-#include <cstring>
+#include <utility>
 
 #include "plugin/base/log.h"
 #include "plugin/peer/grouping.h"
+#include "plugin/peer/self_test.h"
 
 namespace truesum {
 namespace {
 
 constexpr double kDeadlineSeconds = 4;
-
-// Gives a bf16 whose exponent differs by element. Such sums over up to 16 ranks are exact in any
-// order, so they come out right even with atomics.
-uint16_t ProbeBits(int multiple, size_t index) {
-  const float value = static_cast<float>(multiple) * static_cast<float>(1 << index % 29);
-  uint32_t bits = 0;
-  memcpy(&bits, &value, sizeof bits);
-  return static_cast<uint16_t>(bits >> 16);
-}
 
 Status ResetControl(Device& device, char* control) {
   // The counters start just short of wrapping, so that this is nothing rare.
@@ -56,7 +47,7 @@ Status PeerExecutor::Open(Status* obstacle) {
 
   // The self-test cannot tell a dead link from a rank that was stopped for a while. Agreeing on its
   // result waits for that rank, so a second attempt can.
-  const auto test = [&] { return WithDeadline([&] { return SelfTest(); }); };
+  const auto test = [&] { return WithDeadline([&] { return SelfTest(device_, *this); }); };
   TRUESUM_TRY(agree(test));
   if (obstacle->code == TRUESUM_TIMED_OUT) {
     TRUESUM_TRY(agree([&] { return Reset(scratch_.of(peers_.rank)); }));
@@ -117,7 +108,6 @@ Status PeerExecutor::Reset(char* scratch) {
   const Layout& layout = plan_.layout;
   Device& home = in_host_memory() ? *host_ : device_;
   TRUESUM_TRY(ResetControl(home, scratch));
-  TRUESUM_TRY(home.Fill(scratch + kGroupWordsOffset, 0, sizeof(GroupWords)));
   TRUESUM_TRY(
       home.Fill(scratch + kLamportOffset, kSentinel, layout.staging_offset - kLamportOffset));
   if (in_host_memory()) TRUESUM_TRY(ResetControl(device_, control_.get()));
@@ -130,6 +120,11 @@ Status PeerExecutor::Rehearse(const Call& call, Kernel kernel, int times) {
   Choice choice = plan_.Choose(call, false);
   choice.kernel = kernel;
   Reduction reduction = {};
+  const char* own = peers_.scratch[peers_.rank];
+  for (int peer = 0; kernel == Kernel::kDirect && peer < team_.size(); ++peer) {
+    reduction.peer_inputs[peer] = peers_.scratch[peer] + (call.Input(0) - own);
+    reduction.peer_outputs[peer] = peers_.scratch[peer] + (call.Output(0) - own);
+  }
   bool started = false;
   return device_.Run(std::vector<Job>(times, Prepare(call, choice, 0, false, &reduction)),
                      call.stream, &started);
@@ -148,34 +143,6 @@ Status PeerExecutor::WithDeadline(const std::function<Status()>& work) {
   return failure.Get();
 }
 
-// Real all-reduces, through Lamport buffers and flags, prove that writes and reads reach every
-// peer.
-Status PeerExecutor::SelfTest() {
-  const int size = team_.size();
-  auto& probe =
-      reinterpret_cast<Control*>(in_host_memory() ? peers_.control : scratch_.of(peers_.rank))
-          ->probe;
-  void* stream = device_.own_stream();
-  const int64_t count = std::min<int64_t>(kProbeElements, LamportBytes(plan_.layout) / 2);
-  const Call call = {
-      {Collective::kAllReduce, size, count}, Type::kBf16, Op::kSum, probe[0], probe[1], stream};
-  std::vector<uint16_t> data(count);
-  for (const Kernel kernel : {Kernel::kOneShot, Kernel::kPipeline}) {
-    const auto salt = static_cast<size_t>(kernel);
-    for (size_t i = 0; i < data.size(); ++i) data[i] = ProbeBits(peers_.rank + 1, salt + i);
-    TRUESUM_TRY(device_.Copy(probe[0], data.data(), call.input_bytes(), stream));
-    TRUESUM_TRY(Rehearse(call, kernel, 1));
-    TRUESUM_TRY(device_.AwaitOwnStream(nullptr));
-    TRUESUM_TRY(device_.Copy(data.data(), probe[1], call.output_bytes(), stream));
-    TRUESUM_TRY(device_.AwaitOwnStream(nullptr));
-    for (size_t i = 0; i < data.size(); ++i) {
-      if (data[i] != ProbeBits(size * (size + 1) / 2, salt + i))
-        return Unsupported("a sum was wrong");
-    }
-  }
-  return {};
-}
-
 Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool large_staging,
                           Reduction* reduction) {
   for (int peer = 0; large_staging && peer < team_.size(); ++peer)
@@ -186,6 +153,7 @@ Job PeerExecutor::Prepare(const Call& call, Choice& choice, uint32_t place, bool
   reduction->push = choice.push;
   reduction->large_staging = large_staging;
   reduction->reads_all = choice.reads_all;
+  reduction->spares_root = plan_.spares_root;
   reduction->releases_next_kernel = ReleasesNextKernel(call) || NormFollows(call, choice);
   reduction->max_blocks = choice.blocks;
   reduction->layer = choice.layer;
@@ -211,14 +179,14 @@ Status PeerExecutor::EnqueueAlone(const Call* calls, Choice* choices, size_t cou
   jobs_.clear();
   for (size_t n = 0; n < count; ++n) {
     const Call& call = calls[n];
+    Choice& choice = choices[n];
     Reduction reduction = {};
-    const uint32_t place = in_host_memory() ? 0 : buffers_.Locate(call, peers_.rank, &reduction);
-    Choice& choice = choices[n] = plan_.Choose(call, place != 0);
     const bool direct = choice.kernel == Kernel::kDirect;
+    const uint32_t place = direct ? buffers_.Locate(call, peers_.rank, &reduction) : 0;
     if (!direct || !call.Overlaps() || call.InPlaceOf(peers_.rank)) {
       const bool large_staging = choice.kernel == Kernel::kPipeline && has_large_staging_;
       if (choice.kernel == Kernel::kPipeline) TRUESUM_TRY(CheckRoomForAddends(call));
-      jobs_.push_back(Prepare(call, choice, direct ? place : 0, large_staging, &reduction));
+      jobs_.push_back(Prepare(call, choice, place, large_staging, &reduction));
       if (NormFollows(call, choice)) {
         TRUESUM_TRY(device_.Run(std::exchange(jobs_, {}), stream, started));
         TRUESUM_TRY(device_.Run(call.NormOf(call.recv), ReleasesNextKernel(call), stream));
@@ -240,7 +208,6 @@ Status PeerExecutor::EnqueueAlone(const Call* calls, Choice* choices, size_t cou
 Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>* choices,
                              bool* started) {
   choices->resize(calls.size());
-  if (calls.size() == 1) return EnqueueAlone(calls.data(), choices->data(), 1, started);
   Reduction unused = {};
   for (size_t n = 0; n < calls.size(); ++n) {
     const bool shared = !in_host_memory() && buffers_.Locate(calls[n], peers_.rank, &unused) != 0;
@@ -256,7 +223,9 @@ Status PeerExecutor::Enqueue(const std::vector<Call>& calls, std::vector<Choice>
   };
   for (const auto& [first, count] : FindStretches(plan_, calls, *choices, peers_.rank)) {
     if (first != done) TRUESUM_TRY(catch_up(first));
-    MakeGroupJob(peers_, &calls[first], &(*choices)[first], count, &group_jobs_.emplace_back());
+    GroupJob& job = group_jobs_.emplace_back();
+    MakeGroupJob(plan_, peers_, &calls[first], &(*choices)[first], count, &job);
+    job.whole.releases_next_kernel = ReleasesNextKernel(calls[first + count - 1]);
     done = first + count;
   }
   return catch_up(calls.size());

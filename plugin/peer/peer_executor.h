@@ -40,7 +40,8 @@ class PeerExecutor final : public Executor {
   // Runs `work`, and ends its kernels if they wait for a few seconds. A failure there only rules
   // out this route, so it is kept apart from the team's.
   Status WithDeadline(const std::function<Status()>& work);
-  // Enqueues a call of set-up's, so many `times` and with this kernel.
+  // Enqueues a call of set-up's, so many `times` and with this kernel. A direct one's tensors must
+  // lie in the scratch.
   Status Rehearse(const Call& call, Kernel kernel, int times);
   void Adopt(const Thresholds& measured) {
     SetThresholds(measured, team_.settings().shared, &plan_);
@@ -55,7 +56,6 @@ class PeerExecutor final : public Executor {
   Status ShareScratch(const Status& own, Status* outcome);
   Status ShareLargeStaging(const Status& own, Status* outcome);
   Status Reset(char* scratch);
-  Status SelfTest();
   // Completes the choice, and makes the job of it.
   Job Prepare(const Call& call, Choice& choice, uint32_t place, bool large_staging,
               Reduction* reduction);

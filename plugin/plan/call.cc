@@ -11,21 +11,7 @@ namespace {
 
 constexpr uint64_t kSignatureMask = (uint64_t{1} << kSignatureBits) - 1;
 
-// The second word of a signature.
-struct Kind {
-  uint64_t collective : 2;
-  uint64_t op : 3;
-  uint64_t type : 3;
-  uint64_t last_block : 7;
-  uint64_t large_staging : 1;
-  uint64_t skipped : 7;
-  uint64_t layer : 1;
-  // A call with a root has no place, and has its root here. That of a layer has a LayerKind.
-  uint64_t place : kPlaceBits;
-  uint64_t left_to_the_kernels : 64 - kSignatureBits;
-};
-static_assert(sizeof(Kind) == sizeof(uint64_t) && kMaxBlocks <= 128 && kTypeCount <= 8);
-
+// What a layer has as the place of its signature.
 struct LayerKind {
   static constexpr int kBits = kPlaceBits / 2;
   static constexpr uint32_t kMost = (1U << kBits) - 1;
@@ -40,15 +26,9 @@ struct LayerKind {
 };
 static_assert(kMaxAddends - 1 <= LayerKind::kMost);
 
-Kind KindOf(const Signature& signature) {
-  Kind kind = {};
-  memcpy(&kind, &signature.words[1], sizeof kind);
-  return kind;
-}
-
 std::string Describe(const Signature& signature) {
   if (!IsWellFormed(signature)) return "something that cannot be read";
-  const Kind kind = KindOf(signature);
+  const SignatureKind kind = KindOf(signature);
   std::string text =
       fmt::format("a {} {} with op {} and count {}", Name(static_cast<Type>(kind.type)),
                   Name(static_cast<Collective>(kind.collective)), Name(static_cast<Op>(kind.op)),
@@ -130,7 +110,7 @@ Status Validate(const Call& call, int rank, Overlap allowed) {
 }
 
 Signature Sign(const Call& call, uint32_t place, bool large_staging) {
-  Kind kind = {};
+  SignatureKind kind = {};
   kind.collective = static_cast<uint64_t>(call.shape.collective);
   kind.op = static_cast<uint64_t>(call.op);
   kind.type = static_cast<uint64_t>(call.type);
@@ -147,13 +127,11 @@ Signature Sign(const Call& call, uint32_t place, bool large_staging) {
     kind.place =
         LayerKind{static_cast<uint32_t>(call.addends), static_cast<uint32_t>(detail)}.place();
   }
-  Signature signature = {{static_cast<uint64_t>(call.shape.count), 0}};
-  memcpy(&signature.words[1], &kind, sizeof kind);
-  return signature;
+  return MakeSignature(call.shape.count, kind);
 }
 
 bool IsWellFormed(const Signature& signature) {
-  const Kind kind = KindOf(signature);
+  const SignatureKind kind = KindOf(signature);
   return kind.collective < std::size(kCollectiveNames) && kind.op < std::size(kOpNames) &&
          kind.type < kTypeCount && (signature.words[0] & kSignatureMask) != 0;
 }

@@ -83,7 +83,6 @@ Status Validate(const Call& call, int rank, Overlap allowed);
 
 // A signature holds all that the ranks must agree on in a call. `place` is a digest of where in
 // shared buffers the call works, and is 0 for ordinary memory.
-constexpr int kPlaceBits = 24;
 Signature Sign(const Call& call, uint32_t place = 0, bool large_staging = false);
 // Whether Sign could have made it. What a peer has sent in its place may be anything.
 bool IsWellFormed(const Signature& signature);

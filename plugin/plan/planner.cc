@@ -39,6 +39,24 @@ LinkModel PeerLink(const TeamFacts& team) {
   return {300 * kKiB, 1200 * kKiB, 600 * kKiB};
 }
 
+// It takes so many blocks to fill any link but PCIe.
+constexpr int kBlocksOfALink = 8;
+
+bool FillsTheLink(int blocks, const TeamFacts& team) {
+  return team.most_ranks_on_a_gpu == 0 || team.over_pcie || blocks >= kBlocksOfALink;
+}
+
+// Fewer blocks send less while they wait.
+LinkModel PeerLinkFor(int blocks, const TeamFacts& team) {
+  LinkModel link = PeerLink(team);
+  if (FillsTheLink(blocks, team)) return link;
+  for (int64_t* bytes :
+       {&link.lamport_bytes, &link.flag_bytes, &link.fence_bytes, &link.two_shot_bytes,
+        &link.indirect_write_bytes, &link.indirect_read_bytes, &link.scatter_bytes})
+    *bytes = *bytes * blocks / kBlocksOfALink;
+  return link;
+}
+
 int64_t Pick(int64_t setting, int64_t modelled, int64_t capacity) {
   return std::min(setting == kUnset ? modelled : setting, capacity);
 }
@@ -189,11 +207,14 @@ Plan PlanPeerRoute(const TeamFacts& team) {
   // All GPUs with clusters take 8 blocks in one, except for small ones and small parts of one.
   if (team.clusters) plan.cluster_blocks = std::clamp(team.multiprocessors / 4, 1, 8);
   plan.ranks_on_a_gpu = team.most_ranks_on_a_gpu;
+  // Where no link is the limit, the root is quicker if it shares the work.
+  plan.spares_root =
+      ranks == 2 || (FillsTheLink(plan.blocks, team) && team.most_ranks_on_a_gpu < ranks);
   plan.layout = team.most_ranks_on_a_gpu == 0
                     ? HostLayout(ranks)
                     : GpuLayout(ranks, plan.blocks, team.most_ranks_on_a_gpu > 1);
   ShrinkToStaging(team, &plan);
-  SetThresholds(Modelled(ranks, PeerLink(team)), team.settings, &plan);
+  SetThresholds(Modelled(ranks, PeerLinkFor(plan.blocks, team)), team.settings, &plan);
   return plan;
 }
 
@@ -205,6 +226,7 @@ Plan PlanHostRoute(const TeamFacts& team) {
   const int64_t step_bytes = gpu ? 256 * kKiB : 32 * kKiB;
   Plan plan = {RouteOfSums(team.settings.mode, team.capability, Topology::kHostMemory).route,
                std::min(ChooseBlocks(team), kEnoughToFillTheBus)};
+  plan.spares_root = true;
   plan.layout = HostBufferLayout(team.ranks, plan.blocks, gpu, step_bytes,
                                  team.several_addends ? kMaxAddends : 0);
   ShrinkToStaging(team, &plan);

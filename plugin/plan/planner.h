@@ -120,6 +120,7 @@ struct Plan {
   NetworkScratch network = {};
   int cluster_blocks = 1;  // No cluster has more.
   int ranks_on_a_gpu = 0;
+  bool spares_root = false;  // See Reduction.
 
   bool on_network() const { return network.ranks > 0; }
   bool adds_atomically() const {

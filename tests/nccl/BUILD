@@ -115,6 +115,7 @@ cc_library(
     deps = [
         ":parity_kernels",
         ":threads_cases",
+        "//kernels:job",
         "//tests/support:ballast",
         "//third_party:json",
     ],

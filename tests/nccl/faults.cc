@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "kernels/protocol/scratch.h"
 #include "tests/nccl/harness.h"
 
 // These are in libfaults.so.
@@ -24,6 +25,17 @@ bool IsPeerMemory(int file) {
   return readlink(("/proc/self/fd/" + std::to_string(file)).c_str(), target, sizeof(target) - 1) >
              0 &&
          std::string(target).find("memfd:truesum") != std::string::npos;
+}
+
+// Puts private memory in place of the pages that hold only the self-test's tensors.
+void DetachProbe(char* scratch) {
+  const int64_t page = getpagesize();
+  const int64_t first = RoundUp(offsetof(Control, probe), page);
+  const auto end = static_cast<int64_t>(offsetof(Control, probe) + sizeof(Probe)) / page * page;
+  if (first < end) {
+    mmap64(scratch + first, end - first, PROT_READ | PROT_WRITE,
+           MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  }
 }
 
 }  // namespace
@@ -71,5 +83,8 @@ extern "C" __attribute__((no_sanitize("address", "thread", "undefined"))) void* 
     }
     flags = (flags & ~MAP_SHARED) | MAP_PRIVATE;
   }
-  return mmap64(address, bytes, protection, flags, file, offset);
+  void* mapping = mmap64(address, bytes, protection, flags, file, offset);
+  if (fault == Fault::kReadsAreStale && truesum::test::IsPeerMemory(file))
+    truesum::test::DetachProbe(static_cast<char*>(mapping));
+  return mapping;
 }

@@ -15,6 +15,7 @@ enum class Fault {
   kPinningFails,   // Host memory of a megabyte or more cannot be pinned.
   kOldDriver,      // The GPU is of no use to truesum. It must be set before the first communicator.
   // Only the double has the rest.
+  kReadsAreStale,   // Protocols work, but other reads of a peer's memory give zeros.
   kNoScratch,       // The network route gets no memory.
   kLittleScratch,   // It gets under 4 MiB.
   kNoPinnedMemory,  // Not even a page can be pinned.

@@ -52,8 +52,9 @@ suite_nccl_few_blocks() {
 
 suite_nccl_short_sums() {
   local nodes
-  for nodes in aa aaa aaaaaaaa; do cases='ShortSums.*' contract "$nodes"; done
+  for nodes in aa aaa aaaaaaaa aaaaaaaaa; do cases='ShortSums.*' contract "$nodes"; done
   cases='ShortSums.*' contract aaa NCCL_MAX_CTAS=2
+  for nodes in aa aaaaa; do cases='ShortSums.*' contract "$nodes" TRUESUM_ROUTE=host; done
   scenarios "short sums" '*ShortSums*'
 }
 

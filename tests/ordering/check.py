@@ -72,7 +72,7 @@ EDITS = [
     (HANDSHAKE, "ReleaseFence();", ""),
     (HANDSHAKE, " Fence();", ""),
     (HANDSHAKE, "LoadAcquire(At(d).opening)", "LoadRelaxed(At(d).opening)"),
-    ("kernels/algorithms/host_lamport.h", " Fence();", " {}"),
+    ("kernels/protocol/host_slots.h", " Fence();", " {}"),
     ("kernels/network/node.h", "  sync.Sync();", ""),
     ("plugin/peer/watch.cc", "__ATOMIC_ACQUIRE", "__ATOMIC_RELAXED"),
     (SYNC, "StoreRelease(FlagAt", "StoreRelaxed(FlagAt"),

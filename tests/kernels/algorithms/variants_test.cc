@@ -9,6 +9,10 @@ namespace {
 
 class Variants : public DeviceTest {
  protected:
+  static bool SparesRoot(const TypedSpec& spec) {
+    return spec.collective == kToRoot && spec.seed / 6 % 2 == 0;
+  }
+
   // Runs one call on all ranks with the variant, which must suit it.
   static void Check(Ranks& ranks, int size, int variant, Kernel kernel, const TypedSpec& spec) {
     const auto type = static_cast<Type>(spec.type);
@@ -20,11 +24,12 @@ class Variants : public DeviceTest {
          shape.input_elements() * InfoOf(type).element_bytes},
         shape,
         kernel};
+    reduction.spares_root = SparesRoot(spec);
     std::vector<TypedCall> calls;
     for (int rank = 0; rank < size; ++rank) {
       const TypedCall& call = calls.emplace_back(spec, rank, size, device());
       reduction.peer_inputs[rank] = call.send();
-      reduction.peer_outputs[rank] = call.recv();
+      reduction.peer_outputs[rank] = shape.Receives(rank) ? call.recv() : nullptr;
     }
     std::vector<Job> jobs;
     for (int rank = 0; rank < size; ++rank) {
@@ -56,8 +61,9 @@ class Variants : public DeviceTest {
     if (row.addends_per_rank == kAnyAddends) spec.addends = (layer ? 1 : 2) + step % 2;
     spec.root = step % size;
     const size_t slice_bytes = device() == kHost ? 256 : 2048;
+    const int owners = size - (SparesRoot(spec) && kernel == Kernel::kPipeline ? 1 : 0);
     spec.count =
-        slice_bytes / kFloatTypes[spec.type].bytes * (spec.collective == kScattered ? 1 : size);
+        slice_bytes / kFloatTypes[spec.type].bytes * (spec.collective == kScattered ? 1 : owners);
     if (row.assumes == Regularity::kAny && step / 3 % 2 == 1) {
       spec.offset = 1;
       spec.count -= step % 2 * 3;
@@ -84,6 +90,19 @@ TEST_P(Variants, AllGiveTheOraclesBits) {
               Check(ranks, size, variant, chosen, SpecFor(variant, chosen, size, step)));
         }
       }
+    }
+  }
+}
+
+TEST_P(Variants, SpareTheRootOfAReduceOfManyTiles) {
+  for (const int size : {2, 3, 6}) {
+    Ranks ranks(device(), size, /*blocks=*/3);
+    for (const int variant : {1, kGenericVariant}) {
+      TypedSpec spec = {0, kToRoot, kMean, device() == kHost ? 50'001U : 3'000'001U};
+      spec.root = variant % size;
+      spec.in_place = size == 3;
+      ASSERT_TRUE(SparesRoot(spec));
+      ASSERT_NO_FATAL_FAILURE(Check(ranks, size, variant, Kernel::kPipeline, spec));
     }
   }
 }

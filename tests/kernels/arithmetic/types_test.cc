@@ -223,14 +223,13 @@ TEST(HostRounding, AgreesWithTheProcessorsRoundingModes) {
     const volatile float a = FloatOfBits(data.At(0, i));
     const volatile float b = FloatOfBits(data.At(1, i));
     const volatile float c = FloatOfBits(data.At(2, i));
-    const volatile auto by = static_cast<float>(1 + i % kMaxAddends);
-    const volatile float ours[2][3] = {{AddDown(a, b), FmaDown(a, b, c), DivideDownward(a, by)},
-                                       {AddUp(a, b), FmaUp(a, b, c), DivideUpward(a, by)}};
+    const volatile float ours[2][2] = {{AddDown(a, b), FmaDown(a, b, c)},
+                                       {AddUp(a, b), FmaUp(a, b, c)}};
     for (int up = 0; up < 2; ++up) {
       std::fesetround(up == 0 ? FE_DOWNWARD : FE_UPWARD);
-      const volatile float theirs[] = {a + b, std::fma(a, b, c), a / by};
+      const volatile float theirs[] = {a + b, std::fma(a, b, c)};
       std::fesetround(FE_TONEAREST);
-      for (int k = 0; k < 3; ++k) {
+      for (int k = 0; k < 2; ++k) {
         if (std::isnan(theirs[k]) && std::isnan(ours[up][k])) continue;
         ASSERT_EQ(BitsOfFloat(ours[up][k]), BitsOfFloat(theirs[k]))
             << "case " << i << ", operation " << k << ", up " << up;

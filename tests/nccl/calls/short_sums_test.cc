@@ -1,4 +1,4 @@
-// Groups of many short sums, which share a kernel on peer memory.
+// Groups of many short sums, which share a kernel inside a node.
 
 #include <cmath>
 #include <cstring>
@@ -43,12 +43,16 @@ class ShortSums : public WorldTest {
     for (size_t n = 0; n < calls.size(); ++n) ASSERT_TRUE(calls[n].Right()) << "call " << n;
   }
 
-  static bool OnPeerMemory() { return WorldSize() > 1 && !OnNetworkRoute() && !OnHostRoute(); }
+  // Sums of up to so many bytes take one shot or two.
+  static size_t Medium() { return OnDouble() ? 8000 : 500000; }
+
+  static bool InOneNode() { return WorldSize() > 1 && !OnNetworkRoute(); }
 };
 
 TEST_F(ShortSums, OfEveryKindAreRightInOneGroup) {
   uint64_t seed = 0;
-  for (const auto& [count, most_bytes] : {std::pair(4, 64), {130, 64}, {60, 5000}, {20, 70000}}) {
+  for (const auto& [count, most_bytes] :
+       {std::pair(4, size_t{64}), {130, 64}, {60, 5000}, {20, 70000}, {24, Medium()}}) {
     std::deque<TypedCall> calls = Mixed(count, seed += 1001, most_bytes);
     IssueAll(calls, [] { return false; });
     ExpectRight(calls);
@@ -56,9 +60,9 @@ TEST_F(ShortSums, OfEveryKindAreRightInOneGroup) {
 }
 
 TEST_F(ShortSums, AreRightHoweverEachRankGroupsThem) {
-  if (!OnPeerMemory()) GTEST_SKIP() << "needs peer memory";
+  if (!InOneNode()) GTEST_SKIP() << "needs several ranks in one node";
   for (int round = 0; round < 12; ++round) {
-    std::deque<TypedCall> calls = Mixed(40, 100 * round + 1, round % 2 == 0 ? 300 : 40000);
+    std::deque<TypedCall> calls = Mixed(40, 100 * round + 1, round % 2 == 0 ? 300 : Medium());
     // In some rounds only the last rank differs, and in some it makes no groups at all.
     const bool last = WorldRank() == WorldSize() - 1;
     std::mt19937 random(100 * round + (round % 3 == 0 ? WorldRank() : static_cast<int>(last)));
@@ -67,8 +71,25 @@ TEST_F(ShortSums, AreRightHoweverEachRankGroupsThem) {
   }
 }
 
+// Calls with one seed have one scalar on each rank.
+TEST_F(ShortSums, WithOneScalarAreRightTogetherAndInTurn) {
+  if (!InOneNode()) GTEST_SKIP() << "needs several ranks in one node";
+  for (int round = 0; round < 10; ++round) {
+    std::deque<TypedCall> calls;
+    for (int step = 0; step < 15; ++step) {
+      TypedSpec spec = MixedTypedSpec(5 * (15 * round + step) + round % 5, WorldSize(), Medium());
+      spec.op = kScaledSum;
+      spec.seed = round;
+      calls.push_back(Prepare(World(), ForMode(spec)));
+    }
+    int issued = 0;
+    IssueAll(calls, [&] { return round >= 5 && WorldRank() == 1 && ++issued % 7 < 2; });
+    ExpectRight(calls);
+  }
+}
+
 TEST_F(ShortSums, ThatShareABufferRunInOrder) {
-  if (!OnPeerMemory()) GTEST_SKIP() << "needs peer memory";
+  if (!InOneNode()) GTEST_SKIP() << "needs several ranks in one node";
   constexpr int kRepeats = 5;
   const Member& world = World();
   const GuardedBuffer buffer(world.device, 2);
@@ -87,7 +108,7 @@ TEST_F(ShortSums, ThatShareABufferRunInOrder) {
 }
 
 TEST_F(ShortSums, AreOneNodeOfAGraph) {
-  if (!OnPeerMemory()) GTEST_SKIP() << "needs peer memory";
+  if (!InOneNode()) GTEST_SKIP() << "needs several ranks in one node";
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
   Completed(World(), {});
   std::deque<TypedCall> calls = Mixed(30, 75, 200);

@@ -220,6 +220,11 @@ TEST(SetUp, MovesAllToTheNetworkRouteIfWritesNeverArrive) {
   ExpectNetworkRouteAfter([] { Inject(Fault::kMappingIsDead); }, "self-test");
 }
 
+TEST(SetUp, MovesAllToTheNetworkRouteIfADirectCallReadsStaleData) {
+  if (!OnDouble() || getpagesize() != 4096) GTEST_SKIP() << "needs the double, and small pages";
+  ExpectNetworkRouteAfter([] { Inject(Fault::kReadsAreStale); }, "the peers' own memory was wrong");
+}
+
 TEST(SetUp, MovesAllToTheNetworkRouteIfOneRankCannotPin) {
   if (!CanInjectFaults()) GTEST_SKIP() << kNoFaults;
   const auto logs = RunRanks(3, {"NCCL_P2P_DISABLE=1"}, [&](const Process& process) {

@@ -48,6 +48,21 @@ void ExpectSensible(const Plan& plan, Call call) {
             plan.on_network() || plan.layout.in_host_memory ? previous : Algorithm::kDirect);
 }
 
+TEST(Planner, SuitsItsChoicesToFewBlocksAndToASharedGpu) {
+  TeamFacts team = OnGpus(4);
+  const Plan usual = PlanPeerRoute(team);
+  team.max_blocks = 2;
+  const Plan few = PlanPeerRoute(team);
+  EXPECT_LT(few.thresholds.two_shot, usual.thresholds.two_shot);
+  EXPECT_GT(few.layout.large_staging.slot_vectors, usual.layout.large_staging.slot_vectors);
+  EXPECT_LE(few.layout.large_staging.bytes, usual.layout.large_staging.bytes);
+  EXPECT_TRUE(usual.spares_root);
+  EXPECT_FALSE(few.spares_root);
+  team = OnGpus(4);
+  team.most_ranks_on_a_gpu = 4;
+  EXPECT_FALSE(PlanPeerRoute(team).spares_root);
+}
+
 TEST(Planner, ChoosesWhatFitsAndGrowsWithTheCount) {
   for (uint64_t trial = 0; trial < 2000 && !HasFailure(); ++trial) {
     const auto draw = [trial](int stream, uint64_t bound) {
