@@ -1,8 +1,9 @@
 // truesum's operators, in libtruesum_ops.so, on a GPU or the host: sort, top-k, exact index_add and
-// layers, for bf16 and fp16, and order-free sums of gradients. docs/operators.md is the manual.
+// order-free sums of gradients for bf16, fp16 and fp32, and layers for the first two.
+// docs/operators.md is the manual.
 //
-// Arrays are dense, row-major and aligned to one element. An output may overlap no other array.
-// Any thread may call at any time.
+// Arrays are aligned to one element, and without strides they are dense and row-major. An output
+// may overlap no other array. Any thread may call at any time.
 
 #ifndef TRUESUM_PLUGIN_TRUESUM_OPS_H_
 #define TRUESUM_PLUGIN_TRUESUM_OPS_H_
@@ -25,8 +26,9 @@ typedef struct truesum_where {
   // If this is not NULL, the call only stores here how many bytes of workspace it needs. Of
   // the arrays, it then matters only whether `indices` is NULL.
   size_t* workspace_needed;
-  // truesum_index_add needs this, in GPU memory or pinned host memory. When the call has run, it
-  // holds -1, or the position of the first index that is out of range.
+  // For index_add, in GPU memory or pinned host memory. When the call has run, it holds -1, or the
+  // position of the first index that is out of range. If it is NULL, such an index fails a
+  // device-side assertion.
   int64_t* bad_index;
 } truesum_where;
 #define TRUESUM_WHERE_INITIALIZER {sizeof(truesum_where), NULL, NULL, 0, NULL, NULL}
@@ -43,6 +45,12 @@ truesum_status truesum_top_k(truesum_type type, const void* keys, size_t rows, s
                              size_t k, int largest, void* values, int64_t* indices,
                              const truesum_where* where);
 
+// Does the same along the middle axis of `keys`, which has outer x columns x inner elements. The
+// results have outer x k x inner.
+truesum_status truesum_top_k_along(truesum_type type, const void* keys, size_t outer,
+                                   size_t columns, size_t inner, size_t k, int largest,
+                                   void* values, int64_t* indices, const truesum_where* where);
+
 // target[index[i]] += source[i], for at most 4,000,000,000 rows of `columns` elements. Each output
 // is the exact sum of its old value and its addends, rounded once. If `atomic` is not 0, each
 // addition rounds instead, in any order. If an index is out of range, nothing is added: on the host
@@ -50,6 +58,15 @@ truesum_status truesum_top_k(truesum_type type, const void* keys, size_t rows, s
 truesum_status truesum_index_add(truesum_type type, void* target, size_t target_rows,
                                  size_t columns, const int64_t* index, const void* source,
                                  size_t source_rows, int atomic, const truesum_where* where);
+
+// Does the same along axis `dim` of tensors with `dims` axes. The target has the source's sizes,
+// except for `target_rows` along that axis. Strides count elements, and the lists are in host
+// memory. Each tensor occupies all from its first element to its last. Up to 8 axes always work.
+truesum_status truesum_index_add_strided(truesum_type type, size_t dims, size_t dim, void* target,
+                                         size_t target_rows, const size_t* target_strides,
+                                         const int64_t* index, const void* source,
+                                         const size_t* source_sizes, const size_t* source_strides,
+                                         int atomic, const truesum_where* where);
 
 // The linear layer y = x * transpose(weight), where x has `rows` rows and weight `out_features`,
 // both of `in_features` elements. Those divide into `segments` equal runs. The product over each

@@ -20,10 +20,17 @@ cc_library(
 cuda_library(
     name = "cuda",
     srcs = [
+        "bad_index.cuh",
         "counting_sort.cuh",
         "grouping.cuh",
         "index_add.cu",
+        "interleaving.cuh",
+        "limb_sums.cuh",
+        "pieces.cuh",
         "radix_sort.cuh",
+        "segment_sums.cuh",
+        "selection.cuh",
+        "selector.cuh",
         "short_sort.cuh",
         "sort.cu",
         "span.h",

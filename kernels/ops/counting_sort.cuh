@@ -1,5 +1,5 @@
-// The sort of very long rows without indices. There are only 65,536 keys, so it counts each, and
-// writes the output from the counts alone. An element costs 4 bytes of traffic.
+// The sort of very long rows of 16-bit keys without indices. There are only 65,536 keys, so it
+// counts each, and writes the output from the counts alone. An element costs 4 bytes of traffic.
 //
 // Zeros and NaNs have several patterns for one key. The output first gets one of them throughout.
 // Then each part of the row that holds another copies its zeros and NaNs over, in their order.
@@ -14,6 +14,10 @@
 
 namespace truesum::ops::counting_sort {
 
+using Span = ops::Span<uint16_t>;
+using SortJob = ops::SortJob<uint16_t>;
+
+constexpr uint32_t kVectorItems = Span::kVectorItems;
 constexpr uint32_t kLeastColumns = 1 << 19;  // Below this, the counters cost more than they save.
 constexpr uint32_t kKeys = 1 << 16;
 constexpr int kThreads = 1024;
@@ -48,7 +52,7 @@ using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 // The slices of a part run side by side, so all but one find its elements in the cache.
 static __global__ void __launch_bounds__(kThreads) Count(Plan plan) {
   extern __shared__ uint32_t counters[];
-  const Order order = plan.job.order;
+  const Order<uint16_t> order = plan.job.order;
   const uint32_t row_and_part = blockIdx.x / plan.slices;
   const uint32_t slice_keys = kKeys / plan.slices;
   const uint32_t first_key = blockIdx.x % plan.slices * slice_keys;
@@ -205,7 +209,7 @@ inline void Enqueue(const SortJob& job, Queue* queue) {
   const int64_t all_parts = job.rows * plan.parts;
   plan.counts = queue->Take<uint32_t>(job.rows * kKeys);
   plan.specials = queue->Take<Specials>(all_parts);
-  queue->Clear();
+  queue->ClearFrom(plan.counts);
   plan.starts = queue->Take<uint32_t>(job.rows * kKeys);
   const auto fill_blocks =
       static_cast<uint32_t>(DivideUp(Span::MostVectors(job.kept), kFillVectors));

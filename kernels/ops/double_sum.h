@@ -1,10 +1,11 @@
-// The host's sum of 16-bit elements in fp64, which knows from their exponents whether it is exact.
+// The host's sum of elements in fp64, which knows from their exponents whether it is exact.
 // It has no branch, so the compiler turns loops over it into vector code.
 
 #ifndef TRUESUM_KERNELS_OPS_DOUBLE_SUM_H_
 #define TRUESUM_KERNELS_OPS_DOUBLE_SUM_H_
 
 #include <algorithm>
+#include <limits>
 
 #include "kernels/arithmetic/formats.h"
 #include "kernels/machine/machine.h"
@@ -15,11 +16,13 @@ inline int BitWidth(uint64_t number) { return number == 0 ? 0 : 64 - CountLeadin
 
 template <class Format>
 struct DoubleSum {
-  void Add(uint16_t element) {
-    const uint16_t magnitude = element & Format::kMagnitudeBits;
+  using Element = typename Format::Element;
+
+  void Add(Element element) {
+    const Element magnitude = element & Format::kMagnitudeBits;
     sum += ToFloat<Format>(element);
     most = std::max(most, magnitude);
-    least = std::min<uint16_t>(least, magnitude - 1);  // So a zero is never the least.
+    least = std::min<Element>(least, magnitude - 1);  // So a zero is never the least.
   }
 
   // The most by which the exponents may differ, since each doubling of the addends may lengthen
@@ -30,13 +33,16 @@ struct DoubleSum {
 
   // The finite addends do not matter beside one that is not.
   bool IsExact(int widest_span) const {
-    const int span = (most >> Format::kFractionBits) - (least >> Format::kFractionBits);
+    const int span = static_cast<int>(most >> Format::kFractionBits) -
+                     static_cast<int>(least >> Format::kFractionBits);
     return span <= widest_span || most > Format::kLargest;
   }
 
-  // On the way through fp32, the last bit tells whether any were cut off, so only the second
-  // rounding counts. Sums that are subnormal there are multiples of the format's least value.
-  uint16_t Round() const {
+  // On the way through fp32 to a narrower format, the last bit tells whether any were cut off, so
+  // only the second rounding counts. Sums that are subnormal there are multiples of the format's
+  // least value.
+  Element Round() const {
+    if (Format::kPerWord == 1) return FromFloat<Format>(static_cast<float>(sum));
     constexpr uint64_t kCutOff = (uint64_t{1} << (52 - 23)) - 1;
     uint64_t bits = 0;
     memcpy(&bits, &sum, sizeof bits);
@@ -47,8 +53,8 @@ struct DoubleSum {
   }
 
   double sum = -0.0;
-  uint16_t most = 0;
-  uint16_t least = UINT16_MAX;
+  Element most = 0;
+  Element least = std::numeric_limits<Element>::max();
 };
 
 }  // namespace truesum::ops

@@ -8,7 +8,8 @@
 
 namespace truesum::ops {
 
-void RunOnHost(const SortJob& job);
+void RunOnHost(const SortJob<uint16_t>& job);
+void RunOnHost(const SortJob<uint32_t>& job);
 void RunOnHost(const IndexAddJob& job);
 
 }  // namespace truesum::ops

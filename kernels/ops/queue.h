@@ -45,9 +45,17 @@ class Queue {
     return reinterpret_cast<Item*>(address);
   }
 
-  // Zeroes all that has been taken so far.
-  void Clear() {
-    if (Open()) error_ = cudaMemsetAsync(reinterpret_cast<void*>(base_), 0, taken_, stream_);
+  // Zeroes all that has been taken from this array on.
+  void ClearFrom(void* first) {
+    const int64_t bytes = base_ + taken_ - reinterpret_cast<intptr_t>(first);
+    if (Open()) error_ = cudaMemsetAsync(first, 0, bytes, stream_);
+  }
+
+  template <class Item>
+  Item* TakeZeros(int64_t count) {
+    Item* items = Take<Item>(count);
+    ClearFrom(items);
+    return items;
   }
 
   template <class... Parameters>
@@ -79,7 +87,8 @@ class Queue {
   cudaError_t error_ = cudaSuccess;
 };
 
-void Enqueue(const SortJob& job, Queue* queue);
+void Enqueue(const SortJob<uint16_t>& job, Queue* queue);
+void Enqueue(const SortJob<uint32_t>& job, Queue* queue);
 void Enqueue(const IndexAddJob& job, Queue* queue);
 
 }  // namespace truesum::ops

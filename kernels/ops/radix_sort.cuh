@@ -1,9 +1,9 @@
-// The stable sort of long rows: a pass for the key's low byte, then one for its high byte.
+// The stable sort of long rows: a pass for each byte of the key, from the lowest on.
 //
 // A row is cut into tiles, and eight tiles make a part. A pass counts each tile's digits, sums the
 // counts of earlier parts, and moves the elements. No block waits for another. Elements travel as
-// their own bits, and columns in 32 bits until the last store, so with indices an element costs 28
-// bytes of traffic.
+// their own bits, and columns in 32 bits until the last store, so with indices a 16-bit element
+// costs 28 bytes of traffic.
 
 #ifndef TRUESUM_KERNELS_OPS_RADIX_SORT_CUH_
 #define TRUESUM_KERNELS_OPS_RADIX_SORT_CUH_
@@ -24,13 +24,13 @@ constexpr uint32_t kTile = kThreads * kItems;
 constexpr int kResidentBlocks = 4;
 constexpr uint32_t kFewParts = 8;  // Each block sums so many counts itself.
 
+template <class Element>
 struct Pass {
-  SortJob job;  // Its `keys` and `sorted` are those of this pass.
+  SortJob<Element> job;  // Its arrays are those of this pass.
   int shift;
   uint32_t tiles;  // Of a row, as is the next.
   uint32_t parts;
-  // The first pass writes where each element came from, and the second reads it.
-  uint32_t* columns;
+  uint32_t* origins;  // Those of the next pass.
   uint16_t* in_part;  // By row, tile and digit: the count in the part's earlier tiles.
   uint32_t* counts;   // By row, part and digit.
   uint32_t* totals;   // By row and digit. If this is not null, `counts` are those of earlier parts.
@@ -41,7 +41,8 @@ struct Pass {
 };
 
 // A block takes a part, and each of its warps a tile.
-static __global__ void __launch_bounds__(kThreads) Count(Pass pass) {
+template <class Element>
+__global__ void __launch_bounds__(kThreads) Count(Pass<Element> pass) {
   __shared__ uint32_t counts[kWarps][kDigits];
   for (auto& of_warp : counts) of_warp[threadIdx.x] = 0;
   __syncthreads();
@@ -50,7 +51,7 @@ static __global__ void __launch_bounds__(kThreads) Count(Pass pass) {
   const uint32_t warp = threadIdx.x / kWarpThreads;
   if (first_tile + warp < pass.tiles) {
     const uint32_t first = (first_tile + warp) * kTile;
-    const Span span(pass.job.Row(row) + first, min(kTile, pass.job.columns - first));
+    const Span<Element> span(pass.job.Row(row) + first, min(kTile, pass.job.columns - first));
     span.VisitEvery(
         threadIdx.x % kWarpThreads, kWarpThreads, span.vectors(),
         [&](uint32_t, uint32_t bits) { atomicAdd(&counts[warp][pass.Digit(bits)], 1); });
@@ -65,7 +66,8 @@ static __global__ void __launch_bounds__(kThreads) Count(Pass pass) {
 }
 
 // A block takes 32 digits of one row, and each of its 32 warps a share of the parts.
-static __global__ void __launch_bounds__(kWarpThreads* kWarpThreads) SumEarlierParts(Pass pass) {
+template <class Element>
+__global__ void __launch_bounds__(kWarpThreads* kWarpThreads) SumEarlierParts(Pass<Element> pass) {
   __shared__ uint32_t shares[kWarpThreads][kWarpThreads];
   const uint32_t lane = threadIdx.x % kWarpThreads;
   const uint32_t warp = threadIdx.x / kWarpThreads;
@@ -92,7 +94,8 @@ static __global__ void __launch_bounds__(kWarpThreads* kWarpThreads) SumEarlierP
 using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
 // Returns where the tile's first element with this thread's digit goes.
-TRUESUM_INLINE uint32_t FirstPosition(const Pass& pass, int64_t row, uint32_t tile,
+template <class Element>
+TRUESUM_INLINE uint32_t FirstPosition(const Pass<Element>& pass, int64_t row, uint32_t tile,
                                       Scan::TempStorage& storage) {
   const uint32_t part = tile / kWarps;
   const uint32_t in_part = pass.in_part[(row * pass.tiles + tile) * kDigits + threadIdx.x];
@@ -123,7 +126,7 @@ TRUESUM_INLINE uint32_t LanesThatAgree(uint32_t word, uint32_t bit) {
   return lanes;
 }
 
-// An entry is an element's bits above its digit.
+// A 16-bit element's entry is its bits above its digit.
 TRUESUM_INLINE uint32_t DigitOf(uint32_t entry) { return entry % kDigits; }
 
 // Takes the next slots for the warp's entries, in the order of the lanes, and returns this lane's.
@@ -141,18 +144,20 @@ TRUESUM_INLINE uint32_t TakeSlot(uint32_t entry, uint32_t* next_slots) {
 }
 
 // What a pass does about the columns that the elements came from.
-enum class Columns { kIgnore, kRecord, kCarry };
+enum class Columns { kIgnore, kRecord, kCarry, kDeliver };
 
 // A block sorts its tile in shared memory first, so that neighbours in the output are stored
 // together. It takes only one: neighbouring tiles then run at the same time, and complete each
 // other's cache lines before those are evicted.
-template <Columns kColumns>
-static __global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass pass) {
+template <class Element, Columns kColumns>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass<Element> pass) {
+  constexpr bool kNarrow = sizeof(Element) == 2;
+  constexpr bool kHasOrigins = kColumns == Columns::kCarry || kColumns == Columns::kDeliver;
   __shared__ Scan::TempStorage storage;
   __shared__ uint32_t counts[kWarps][kDigits];
   __shared__ uint32_t slot_to_position[kDigits];
   __shared__ std::conditional_t<kColumns == Columns::kIgnore, uint1, uint2> slots[kTile];
-  const SortJob& job = pass.job;
+  const SortJob<Element>& job = pass.job;
   const int64_t row = blockIdx.x / pass.tiles;
   const uint32_t tile = blockIdx.x % pass.tiles;
   const uint32_t warp = threadIdx.x / kWarpThreads;
@@ -160,25 +165,27 @@ static __global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass pa
   const uint32_t filled = min(kTile, job.columns - tile * kTile);
   const int left = static_cast<int>(tile * kTile + filled - mine);
 
-  const int64_t from = row * job.columns + mine;
+  const int64_t from = row * job.input.pitch + mine;
   uint32_t entries[kItems];
   [[maybe_unused]] uint32_t columns[kItems];
   TRUESUM_UNROLL
   for (int i = 0; i < kItems; ++i) {
     const int step = i * kWarpThreads;
     entries[i] = step < left ? (job.keys + from)[step] : 0;
-    if constexpr (kColumns == Columns::kCarry)
-      columns[i] = step < left ? (pass.columns + from)[step] : 0;
+    if constexpr (kHasOrigins) columns[i] = step < left ? (job.origins + from)[step] : 0;
   }
   for (auto& of_warp : counts) of_warp[threadIdx.x] = 0;
   const uint32_t first_position = FirstPosition(pass, row, tile, storage);
   __syncthreads();
+  // A row's last tile is padded with the last digit, which leaves the padding in the last slots.
+  const auto digit_at = [&](int i) {
+    return pass.Digit(entries[i]) | (i * kWarpThreads < left ? 0 : kDigits - 1);
+  };
   TRUESUM_UNROLL
   for (int i = 0; i < kItems; ++i) {
-    // A row's last tile is padded with the last digit, which leaves the padding in the last slots.
-    const uint32_t digit = pass.Digit(entries[i]) | (i * kWarpThreads < left ? 0 : kDigits - 1);
+    const uint32_t digit = digit_at(i);
     atomicAdd(&counts[warp][digit], 1);
-    entries[i] = __byte_perm(digit, entries[i], 0x5410);
+    if (kNarrow) entries[i] = __byte_perm(digit, entries[i], 0x5410);
   }
   __syncthreads();
 
@@ -195,49 +202,70 @@ static __global__ void __launch_bounds__(kThreads, kResidentBlocks) Move(Pass pa
 
   TRUESUM_UNROLL
   for (int i = 0; i < kItems; ++i) {
-    auto& slot = slots[TakeSlot(entries[i], counts[warp])];
+    auto& slot = slots[TakeSlot(kNarrow ? entries[i] : digit_at(i), counts[warp])];
     slot.x = entries[i];
     if constexpr (kColumns == Columns::kRecord) slot.y = mine + i * kWarpThreads;
-    if constexpr (kColumns == Columns::kCarry) slot.y = columns[i];
+    if constexpr (kHasOrigins) slot.y = columns[i];
   }
   __syncthreads();
 
   for (uint32_t slot = threadIdx.x; slot < filled; slot += kThreads) {
     const auto item = slots[slot];
-    const uint32_t position = slot_to_position[DigitOf(item.x)] + slot;
+    const uint32_t position =
+        slot_to_position[kNarrow ? DigitOf(item.x) : pass.Digit(item.x)] + slot;
     if (position >= job.kept) continue;
     const int64_t to = row * job.kept + position;
-    job.sorted[to] = item.x >> 16;
-    if constexpr (kColumns == Columns::kRecord) pass.columns[to] = item.y;
-    if constexpr (kColumns == Columns::kCarry) job.indices[to] = item.y;
+    job.sorted[to] = kNarrow ? item.x >> 16 : item.x;
+    if constexpr (kColumns == Columns::kDeliver) {
+      job.indices[to] = item.y;
+    } else if constexpr (kColumns != Columns::kIgnore) {
+      pass.origins[to] = item.y;
+    }
   }
 }
 
-inline void Enqueue(const SortJob& job, Queue* queue) {
-  const bool indexed = job.indices != nullptr;
+template <class Element>
+auto MoveFor(const SortJob<Element>& job, bool last) {
+  if (job.indices == nullptr) return Move<Element, Columns::kIgnore>;
+  if (last) return Move<Element, Columns::kDeliver>;
+  return job.origins == nullptr ? Move<Element, Columns::kRecord> : Move<Element, Columns::kCarry>;
+}
+
+// No rows may be interleaved.
+template <class Element>
+void Enqueue(const SortJob<Element>& job, Queue* queue) {
+  constexpr int kPasses = sizeof(Element);
   const auto tiles = static_cast<uint32_t>(DivideUp(job.columns, kTile));
   const auto parts = static_cast<uint32_t>(DivideUp(tiles, kWarps));
-  auto* bits = queue->Take<uint16_t>(job.rows * job.columns);
-  const Pass both = {job,
-                     0,
-                     tiles,
-                     parts,
-                     indexed ? queue->Take<uint32_t>(job.rows * job.columns) : nullptr,
-                     queue->Take<uint16_t>(job.rows * tiles * kDigits),
-                     queue->Take<uint32_t>(job.rows * parts * kDigits),
-                     parts > kFewParts ? queue->Take<uint32_t>(job.rows * kDigits) : nullptr};
-  Pass passes[] = {both, both};
-  passes[0].job.kept = job.columns;
-  passes[0].job.sorted = bits;
-  passes[1].job.keys = bits;
-  passes[1].shift = 8;
-  for (const Pass& pass : passes) {
-    queue->Launch(Count, {job.rows * parts, kThreads}, pass);
-    if (parts > kFewParts)
-      queue->Launch(SumEarlierParts, {job.rows * kWarps, kWarpThreads * kWarpThreads}, pass);
-    const auto with_columns = pass.shift == 0 ? Move<Columns::kRecord> : Move<Columns::kCarry>;
-    queue->Launch(indexed ? with_columns : Move<Columns::kIgnore>, {job.rows * tiles, kThreads},
-                  pass);
+  Element* bits[2] = {};
+  uint32_t* origins[2] = {};
+  for (int i = 0; i < kPasses / 2; ++i) {
+    bits[i] = queue->Take<Element>(job.rows * job.columns);
+    if (job.indices != nullptr) origins[i] = queue->Take<uint32_t>(job.rows * job.columns);
+  }
+  Pass<Element> pass = {job,
+                        0,
+                        tiles,
+                        parts,
+                        nullptr,
+                        queue->Take<uint16_t>(job.rows * tiles * kDigits),
+                        queue->Take<uint32_t>(job.rows * parts * kDigits),
+                        parts > kFewParts ? queue->Take<uint32_t>(job.rows * kDigits) : nullptr};
+  for (int n = 0; n < kPasses; ++n, pass.shift += 8) {
+    const bool last = n == kPasses - 1;
+    SortJob<Element>& now = pass.job;
+    now.kept = last ? job.kept : job.columns;
+    now.sorted = last ? job.sorted : bits[n % 2];
+    pass.origins = origins[n % 2];
+    queue->Launch(Count<Element>, {job.rows * parts, kThreads}, pass);
+    if (parts > kFewParts) {
+      queue->Launch(SumEarlierParts<Element>, {job.rows * kWarps, kWarpThreads * kWarpThreads},
+                    pass);
+    }
+    queue->Launch(MoveFor(now, last), {job.rows * tiles, kThreads}, pass);
+    now.keys = now.sorted;
+    now.origins = pass.origins;
+    now.input = {job.columns};
   }
 }
 

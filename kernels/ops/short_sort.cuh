@@ -1,11 +1,12 @@
 // Sorts of rows that fit one block. They read and write each element once, and need no workspace.
 //
-// An item is a key above its position, 16 bits each. Items differ, so any sort of them is stable.
+// An item is a key above its position. Items differ, so any sort of them is stable.
 
 #ifndef TRUESUM_KERNELS_OPS_SHORT_SORT_CUH_
 #define TRUESUM_KERNELS_OPS_SHORT_SORT_CUH_
 
 #include <cub/block/block_radix_sort.cuh>
+#include <type_traits>
 
 #include "kernels/ops/queue.h"
 #include "kernels/ops/span.h"
@@ -13,10 +14,23 @@
 namespace truesum::ops {
 
 constexpr uint32_t kShortRow = 4096;
-constexpr uint32_t kNoItem = 0xFFFFFFFF;
 
-TRUESUM_INLINE uint32_t Item(uint32_t key, uint32_t position) { return key << 16 | position; }
-TRUESUM_INLINE uint32_t PositionOf(uint32_t item) { return item & 0xFFFF; }
+template <class Element>
+struct Items {
+  using Item = std::conditional_t<sizeof(Element) == 2, uint32_t, uint64_t>;
+  struct alignas(2 * sizeof(Item)) Pair {
+    Item x;
+    Item y;
+  };
+
+  static constexpr Item kNone = ~Item{0};
+  static constexpr int kKeyShift = Order<Element>::kBits;
+
+  static TRUESUM_INLINE Item Of(uint32_t key, uint32_t position) {
+    return Item{key} << kKeyShift | position;
+  }
+  static TRUESUM_INLINE uint32_t PositionOf(Item item) { return static_cast<uint16_t>(item); }
+};
 
 // The least power of two, from 2 on, that holds `count` items.
 constexpr uint32_t NetworkWidth(uint32_t count) {
@@ -27,24 +41,28 @@ constexpr uint32_t NetworkWidth(uint32_t count) {
 
 // Sorts each run of `width` items with a bitonic network. Thread t holds the items 2t and 2t + 1.
 // `exchange` is shared memory with a pair for each thread.
-TRUESUM_INLINE uint2 SortRuns(uint2 pair, uint32_t width, uint2* exchange) {
+template <class Pair>
+TRUESUM_INLINE Pair SortRuns(Pair pair, uint32_t width, Pair* exchange) {
   const uint32_t position = 2 * threadIdx.x & (width - 1);
   for (uint32_t size = 2; size <= width; size *= 2) {
     const bool rising = (position & size) == 0;
-    for (uint32_t distance = size / 4; distance != 0; distance /= 2) {  // In threads.
-      uint2 other;
-      if (distance < kWarpThreads) {
-        other.x = __shfl_xor_sync(kWholeWarp, pair.x, static_cast<int>(distance));
-        other.y = __shfl_xor_sync(kWholeWarp, pair.y, static_cast<int>(distance));
-      } else {
-        exchange[threadIdx.x] = pair;
-        __syncthreads();
-        other = exchange[threadIdx.x ^ distance];
-        __syncthreads();
-      }
+    // Distances count threads.
+    const auto meet = [&](uint32_t distance, Pair other) {
       const bool keeps_less = ((threadIdx.x & distance) == 0) == rising;
       pair.x = keeps_less ? min(pair.x, other.x) : max(pair.x, other.x);
       pair.y = keeps_less ? min(pair.y, other.y) : max(pair.y, other.y);
+    };
+    for (uint32_t distance = size / 4; distance >= kWarpThreads; distance /= 2) {
+      exchange[threadIdx.x] = pair;
+      __syncthreads();
+      meet(distance, exchange[threadIdx.x ^ distance]);
+      __syncthreads();
+    }
+    TRUESUM_UNROLL
+    for (int distance = kWarpThreads / 2; distance != 0; distance /= 2) {
+      if (4 * distance > static_cast<int>(size)) continue;
+      meet(distance, {__shfl_xor_sync(kWholeWarp, pair.x, distance),
+                      __shfl_xor_sync(kWholeWarp, pair.y, distance)});
     }
     if ((pair.x < pair.y) != rising) pair = {pair.y, pair.x};
   }
@@ -54,47 +72,55 @@ TRUESUM_INLINE uint2 SortRuns(uint2 pair, uint32_t width, uint2* exchange) {
 namespace short_sort {
 
 constexpr int kNetworkThreads = 256;
+constexpr int kThreadItems = 8;
 
-TRUESUM_INLINE uint32_t ItemAt(const SortJob& job, int64_t row, uint32_t column) {
-  if (row >= job.rows || column >= job.columns) return kNoItem;
-  return Item(job.order.Key(job.Row(row)[column]), column);
+template <class Element>
+TRUESUM_INLINE auto ItemAt(const SortJob<Element>& job, uint32_t column) {
+  if (column >= job.columns) return Items<Element>::kNone;
+  return Items<Element>::Of(job.order.Key(job.keys[column * job.input.interleaved]), column);
 }
 
 // A block sorts several rows at once.
-static __global__ void __launch_bounds__(kNetworkThreads) ByNetwork(SortJob job, uint32_t width) {
-  __shared__ uint2 exchange[kNetworkThreads];
-  const int64_t row = int64_t{blockIdx.x} * (2 * kNetworkThreads / width) + 2 * threadIdx.x / width;
+template <class Element>
+__global__ void __launch_bounds__(kNetworkThreads) ByNetwork(SortJob<Element> all, uint32_t width) {
+  using Pair = typename Items<Element>::Pair;
+  __shared__ Pair exchange[kNetworkThreads];
+  const int64_t row = (int64_t{blockIdx.x} * kNetworkThreads + threadIdx.x) * 2 >>
+                      (__ffs(static_cast<int>(width)) - 1);
   const uint32_t column = 2 * threadIdx.x & (width - 1);
-  const uint2 pair =
-      SortRuns({ItemAt(job, row, column), ItemAt(job, row, column + 1)}, width, exchange);
+  const SortJob<Element> job = all.Only(min(row, all.rows - 1));
+  const Pair pair = SortRuns(Pair{ItemAt(job, column), ItemAt(job, column + 1)}, width, exchange);
   if (row >= job.rows) return;
-  job.Emit(row, column, PositionOf(pair.x));
-  job.Emit(row, column + 1, PositionOf(pair.y));
+  job.Emit(column, Items<Element>::PositionOf(pair.x));
+  job.Emit(column + 1, Items<Element>::PositionOf(pair.y));
 }
 
-template <int kThreads, int kItems>
-static __global__ void __launch_bounds__(kThreads) ByDigits(SortJob job) {
-  using Sort = cub::BlockRadixSort<uint32_t, kThreads, kItems>;
+template <class Element, int kThreads>
+__global__ void __launch_bounds__(kThreads) ByDigits(SortJob<Element> all) {
+  const SortJob<Element> job = all.Only(blockIdx.x);
+  using Item = typename Items<Element>::Item;
+  using Sort = cub::BlockRadixSort<Item, kThreads, kThreadItems>;
   __shared__ typename Sort::TempStorage storage;
-  uint32_t items[kItems];
+  Item items[kThreadItems];
   TRUESUM_UNROLL
-  for (int i = 0; i < kItems; ++i) items[i] = ItemAt(job, blockIdx.x, threadIdx.x * kItems + i);
-  Sort(storage).SortBlockedToStriped(items, /*begin_bit=*/16);
+  for (int i = 0; i < kThreadItems; ++i) items[i] = ItemAt(job, threadIdx.x * kThreadItems + i);
+  Sort(storage).SortBlockedToStriped(items, Items<Element>::kKeyShift);
   TRUESUM_UNROLL
-  for (int i = 0; i < kItems; ++i)
-    job.Emit(blockIdx.x, i * kThreads + threadIdx.x, PositionOf(items[i]));
+  for (int i = 0; i < kThreadItems; ++i)
+    job.Emit(i * kThreads + threadIdx.x, Items<Element>::PositionOf(items[i]));
 }
 
-inline void Enqueue(const SortJob& job, Queue* queue) {
+template <class Element>
+void Enqueue(const SortJob<Element>& job, Queue* queue) {
   const uint32_t width = NetworkWidth(job.columns);
   if (width <= 2 * kNetworkThreads) {
     const int64_t blocks = DivideUp(job.rows, 2 * kNetworkThreads / width);
-    queue->Launch(ByNetwork, {blocks, kNetworkThreads}, job, width);
-  } else if (width <= 128 * 8) {
-    queue->Launch(ByDigits<128, 8>, {job.rows, 128}, job);
-  } else {
-    queue->Launch(ByDigits<512, kShortRow / 512>, {job.rows, 512}, job);
+    return queue->Launch(ByNetwork<Element>, {blocks, kNetworkThreads}, job, width);
   }
+  const auto threads = static_cast<int>(width / kThreadItems);
+  static_assert(kShortRow == 512 * kThreadItems);
+  const auto long_rows = threads == 256 ? ByDigits<Element, 256> : ByDigits<Element, 512>;
+  queue->Launch(threads == 128 ? ByDigits<Element, 128> : long_rows, {job.rows, threads}, job);
 }
 
 }  // namespace short_sort

@@ -8,13 +8,14 @@
 
 namespace truesum::ops {
 
-constexpr uint32_t kVectorItems = kPerVector<uint16_t>;
-
-// The first vector starts up to 7 elements early, and the last may end late. What lies outside the
+// The first vector may start early, and the last may end late. What lies outside the
 // span is never touched.
+template <class Element>
 class Span {
  public:
-  TRUESUM_INLINE Span(const uint16_t* first, uint32_t count)
+  static constexpr uint32_t kVectorItems = kPerVector<Element>;
+
+  TRUESUM_INLINE Span(const Element* first, uint32_t count)
       : first_(first),
         count_(count),
         lead_(reinterpret_cast<uintptr_t>(first) / sizeof *first % kVectorItems) {}
@@ -76,10 +77,10 @@ class Span {
   template <class Work>
   static TRUESUM_INLINE void VisitWhole(const Vector& vector, Work work) {
     TRUESUM_UNROLL
-    for (int i = 0; i < kPerVector<uint16_t>; ++i) work(i, ElementOf<uint16_t>(vector, i));
+    for (int i = 0; i < kPerVector<Element>; ++i) work(i, ElementOf<Element>(vector, i));
   }
 
-  const uint16_t* first_;
+  const Element* first_;
   uint32_t count_;
   uint32_t lead_;
 };

@@ -27,15 +27,16 @@ namespace truesum {
 // The two types differ only in where infinity lies, so one kernel can serve both.
 namespace ordering_internal {
 
-constexpr uint32_t kZeroKey = 0x8000;
-
+// Zero's key is the sign bit.
+template <uint32_t kZeroKey = 0x8000>
 TRUESUM_ORDERING_INLINE constexpr uint32_t ToKey(uint32_t bits, uint32_t infinity) {
-  const uint32_t magnitude = bits & 0x7FFF;
+  const uint32_t magnitude = bits & (kZeroKey - 1);
   if (magnitude > infinity) return kZeroKey + infinity + 1;
   return bits == magnitude ? kZeroKey + magnitude : kZeroKey - magnitude;
 }
 
 TRUESUM_ORDERING_INLINE constexpr uint32_t FromKey(uint32_t key, uint32_t infinity) {
+  constexpr uint32_t kZeroKey = 0x8000;
   if (key > kZeroKey + infinity) return 0x7FFF;
   return key >= kZeroKey ? key - kZeroKey : 2 * kZeroKey - key;
 }

@@ -50,7 +50,7 @@ Status AddInputs(truesum_type type, truesum_accumulator* accumulators, const voi
     const size_t step = stride != 0 ? stride : to.elements;
     if (step < to.elements)
       return InvalidArgument("stride is {}, but an input has {} elements", stride, to.elements);
-    TRUESUM_TRY(CheckSizes({{"an input", inputs[i], addends, step, element_bytes, false}}));
+    TRUESUM_TRY(CheckSize({"an input", inputs[i], addends, step, element_bytes, false}));
     const size_t span = to.elements != 0 ? (addends - 1) * step + to.elements : 0;
     arrays.push_back(MemoryOf(to, true));
     arrays.push_back({"an input", inputs[i], 1, span, element_bytes, false});

@@ -16,15 +16,12 @@ uintptr_t EndOf(const Array& array) {
 
 }  // namespace
 
-Status CheckSizes(const Arrays& arrays) {
-  for (const Array& array : arrays) {
-    const size_t most = kMostBytes / array.element_bytes;
-    if (array.rows > most || array.columns > (array.rows == 0 ? most : most / array.rows)) {
-      return InvalidArgument("{} cannot have {} rows of {} elements", array.name, array.rows,
-                             array.columns);
-    }
-  }
-  return {};
+Status CheckSize(const Array& array) {
+  const size_t most = kMostBytes / array.element_bytes;
+  if (array.rows <= most && array.columns <= (array.rows == 0 ? most : most / array.rows))
+    return {};
+  return InvalidArgument("{} cannot have {} rows of {} elements", array.name, array.rows,
+                         array.columns);
 }
 
 Status CheckAddresses(const Arrays& arrays) {

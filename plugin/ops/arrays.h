@@ -11,8 +11,8 @@ namespace truesum::ops {
 
 using Arrays = std::vector<Array>;
 
-// Refuses sizes that no memory holds.
-Status CheckSizes(const Arrays& arrays);
+// Refuses a size that no memory holds.
+Status CheckSize(const Array& array);
 
 // Refuses arrays that are missing, misaligned or overlap an output.
 Status CheckAddresses(const Arrays& arrays);

@@ -21,9 +21,10 @@ inline Status CheckWhere(const truesum_where* where) {
 }
 
 inline Status CheckCommon(truesum_type type, const truesum_where* where, size_t items,
-                          const char* name) {
-  if (type != TRUESUM_BF16 && type != TRUESUM_FP16) {
-    return Unsupported("this function takes TRUESUM_BF16 and TRUESUM_FP16, not type {}", type);
+                          const char* name, bool takes_fp32 = false) {
+  if (type != TRUESUM_BF16 && type != TRUESUM_FP16 && (type != TRUESUM_FP32 || !takes_fp32)) {
+    return Unsupported("this function takes TRUESUM_BF16{}, not type {}",
+                       takes_fp32 ? ", TRUESUM_FP16 and TRUESUM_FP32" : " and TRUESUM_FP16", type);
   }
   TRUESUM_TRY(CheckWhere(where));
   if (items > kMostItems) {
@@ -37,11 +38,9 @@ inline bool IsQuery(const truesum_where* where) {
 }
 
 inline Status CheckArrays(const Arrays& arrays, const truesum_where* where) {
-  TRUESUM_TRY(CheckSizes(arrays));
+  for (const Array& array : arrays) TRUESUM_TRY(CheckSize(array));
   return IsQuery(where) ? Status{} : CheckAddresses(arrays);
 }
-
-inline Half HalfOf(truesum_type type) { return type == TRUESUM_BF16 ? Half::kBf16 : Half::kFp16; }
 
 inline Status DescribeGpu(int* device, Gpu* gpu) {
   cudaError_t error = cudaGetDevice(device);

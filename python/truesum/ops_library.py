@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import struct
+from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_void_p
 from typing import Any
 
@@ -11,8 +13,11 @@ from truesum import library, library_path
 
 # A truesum_where follows these.
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
-    "truesum_top_k": (c_int, c_void_p, *[c_size_t] * 3, c_int, c_void_p, c_void_p),
-    "truesum_index_add": (c_int, c_void_p, c_size_t, c_size_t, c_void_p, c_void_p, c_size_t, c_int),
+    "truesum_top_k_along": (c_int, c_void_p, *[c_size_t] * 4, c_int, c_void_p, c_void_p),
+    "truesum_index_add_strided": (
+        *(c_int, c_size_t, c_size_t, c_void_p, c_size_t),
+        *(*[c_void_p] * 5, c_int),
+    ),
     "truesum_linear": (c_int, *[c_void_p] * 3, *[c_size_t] * 4, c_int, c_void_p),
     "truesum_rms_norm": (c_int, c_void_p, c_size_t, POINTER(library.Norm), c_void_p),
     "truesum_accumulate": (c_int, c_void_p, c_void_p, *[c_size_t] * 3),
@@ -43,6 +48,11 @@ class Where(ctypes.Structure):
 def words(values: list[int]) -> ctypes.Array[c_size_t]:
     """A C array of sizes and addresses, or of structs of them."""
     return (c_size_t * len(values))(*values)
+
+
+def constant_words(values: Sequence[int]) -> bytes:
+    """This is quicker to make, but only for reading."""
+    return struct.pack(f"{len(values)}N", *values)
 
 
 @functools.cache

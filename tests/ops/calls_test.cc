@@ -24,8 +24,8 @@ TEST(HostCalls, NameWhatIsWrongAndWriteNothing) {
     return truesum_sort(TRUESUM_BF16, from, rows, columns, 0, to, static_cast<int64_t*>(indices),
                         nullptr);
   };
-  EXPECT_TRUE(Refused(truesum_sort(TRUESUM_FP32, keys, 1, 2, 0, out, nullptr, nullptr),
-                      TRUESUM_UNSUPPORTED, "not type 2"));
+  EXPECT_TRUE(Refused(truesum_sort(TRUESUM_FP8_E4M3, keys, 1, 2, 0, out, nullptr, nullptr),
+                      TRUESUM_UNSUPPORTED, "not type 3"));
   EXPECT_TRUE(Refused(sort(nullptr, 1, 4, out, nullptr), kInvalid, "keys is NULL"));
   EXPECT_TRUE(Refused(sort(keys, 1, 4, nullptr, nullptr), kInvalid, "sorted is NULL"));
   EXPECT_TRUE(Refused(sort(out, 1, 4, out + 3, nullptr), kInvalid, "sorted overlaps keys"));
@@ -39,9 +39,22 @@ TEST(HostCalls, NameWhatIsWrongAndWriteNothing) {
   EXPECT_TRUE(Refused(truesum_index_add(TRUESUM_BF16, out, 2, 4, index, out + 4, 1, 0, nullptr),
                       kInvalid, "target overlaps source"));
 
+  const size_t sizes[] = {1, 4};
+  const size_t dense[] = {4, 1};
+  const auto add = [&](size_t dim, size_t first_stride, size_t second_stride) {
+    const size_t strides[] = {first_stride, second_stride};
+    return truesum_index_add_strided(TRUESUM_BF16, 2, dim, out, 2, strides, index, keys, sizes,
+                                     dense, 0, nullptr);
+  };
+  EXPECT_TRUE(Refused(add(2, 4, 1), kInvalid, "dim is 2"));
+  EXPECT_TRUE(Refused(add(0, 4, 0), kInvalid, "share an address"));
+  EXPECT_TRUE(Refused(add(0, 0, 1), kInvalid, "share an address"));
+  EXPECT_TRUE(Refused(add(0, SIZE_MAX, 1), kInvalid, "target cannot have"));
+  EXPECT_TRUE(Refused(truesum_top_k_along(TRUESUM_BF16, keys, size_t{1} << 32, 1, size_t{1} << 32,
+                                          1, 0, out, nullptr, nullptr),
+                      kInvalid, "keys cannot have"));
+
   truesum_where where = TRUESUM_WHERE_INITIALIZER;
-  EXPECT_TRUE(Refused(truesum_index_add(TRUESUM_BF16, out, 2, 4, index, keys, 1, 0, &where),
-                      kInvalid, "where->bad_index is NULL"));
   where.size = 0;
   EXPECT_TRUE(Refused(truesum_sort(TRUESUM_BF16, keys, 1, 4, 0, out, nullptr, &where), kInvalid,
                       "TRUESUM_WHERE_INITIALIZER"));

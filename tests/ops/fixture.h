@@ -22,6 +22,17 @@ namespace truesum::test {
 using Indices = std::vector<int64_t>;
 
 inline constexpr truesum_type kHalfTypes[] = {TRUESUM_BF16, TRUESUM_FP16};
+inline constexpr truesum_type kSortedTypes[] = {TRUESUM_BF16, TRUESUM_FP16, TRUESUM_FP32};
+
+// An fp32 is two of Elements.
+inline size_t HalvesOf(truesum_type type) { return kFloatTypes[type].bytes / 2; }
+inline uint32_t BitsAt(truesum_type type, const Elements& elements, size_t i) {
+  return HalvesOf(type) == 1 ? elements[i] : elements[2 * i] | uint32_t{elements[2 * i + 1]} << 16;
+}
+inline void Append(truesum_type type, uint32_t bits, Elements* elements) {
+  for (size_t half = 0; half < HalvesOf(type); ++half)
+    elements->push_back(static_cast<uint16_t>(bits >> 16 * half));
+}
 
 inline testing::AssertionResult Refused(truesum_status status, truesum_status expected,
                                         const char* cause) {

@@ -1,4 +1,5 @@
 #include <numeric>
+#include <random>
 
 #include "tests/ops/fixture.h"
 #include "tests/support/float_environment.h"
@@ -15,7 +16,7 @@ struct Addition {
     std::vector<std::pair<uint64_t, std::pair<int, int>>> addends;
     const auto append = [&](int row, int term, Elements* to) {
       const TypedData data = {kFloatTypes[type], kPlainSum, counts[row] + 1, seed, small_integers};
-      for (size_t i = 0; i < columns; ++i) to->push_back(data.At(term, row * columns + i));
+      for (size_t i = 0; i < columns; ++i) Append(type, data.At(term, row * columns + i), to);
     };
     for (int row = 0; row < static_cast<int>(rows); ++row) {
       append(row, 0, &target);
@@ -34,15 +35,28 @@ struct Addition {
       : type(type), rows(1), columns(1), target{old}, index(addends.size()), source(addends) {}
 
   Elements Expected() const {
-    std::vector<Values32> sums(target.size());
-    for (size_t i = 0; i < source.size(); ++i)
-      sums[index[i / columns] * columns + i % columns].push_back(source[i]);
-    Elements expected = target;
+    std::vector<Values32> sums(rows * columns);
+    for (size_t i = 0; i < index.size() * columns; ++i)
+      sums[index[i / columns] * columns + i % columns].push_back(BitsAt(type, source, i));
+    Elements expected;
     for (size_t i = 0; i < sums.size(); ++i) {
-      sums[i].push_back(target[i]);
-      if (sums[i].size() > 1) expected[i] = RationalSum(kFloatTypes[type], sums[i]);
+      sums[i].push_back(BitsAt(type, target, i));
+      Append(type, sums[i].size() > 1 ? RationalSum(kFloatTypes[type], sums[i]) : sums[i][0],
+             &expected);
     }
     return expected;
+  }
+
+  // Adds pairs that cancel to the rows that are named, until the source has so many rows.
+  void PadTo(size_t source_rows) {
+    for (size_t named = index.size(), i = 0; index.size() < source_rows; ++i) {
+      const int64_t row = index[i % 3 == 0 ? i % named : 0];
+      for (const uint32_t sign : {0U, kFloatTypes[type].sign()}) {
+        index.push_back(row);
+        for (size_t column = 0; column < columns; ++column)
+          Append(type, sign | Hash(1, column, i) % kFloatTypes[type].largest, &source);
+      }
+    }
   }
 
   truesum_type type;
@@ -53,11 +67,46 @@ struct Addition {
   Elements source;
 };
 
+// A layout of a tensor whose rows lie along `dim`. That of seed 0 is dense and row-major.
+struct Strided {
+  Strided(const std::vector<size_t>& sizes, size_t dim, uint64_t seed)
+      : sizes(sizes), dim(dim), strides(sizes.size()) {
+    std::vector<size_t> axes(sizes.size());
+    std::iota(axes.rbegin(), axes.rend(), 0);
+    if (seed != 0) std::shuffle(axes.begin(), axes.end(), std::mt19937(seed));
+    for (const size_t axis : axes) {
+      strides[axis] = room *= seed != 0 && Hash(seed, 9, axis) % 3 == 0 ? 2 : 1;
+      room *= sizes[axis];
+    }
+  }
+
+  Elements Spread(truesum_type type, const Elements& rows) const {
+    const size_t halves = HalvesOf(type);
+    Elements spread(room * halves, 0xFFF5);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      size_t rest = i / halves;
+      size_t at = 0;
+      for (size_t axis = sizes.size(); axis-- > 0;) {
+        if (axis == dim) continue;
+        at += rest % sizes[axis] * strides[axis];
+        rest /= sizes[axis];
+      }
+      spread[(at + rest * strides[dim]) * halves + i % halves] = rows[i];
+    }
+    return spread;
+  }
+
+  std::vector<size_t> sizes;
+  size_t dim;
+  std::vector<size_t> strides;
+  size_t room = 1;
+};
+
 class IndexAdds : public OpsTest {
  protected:
   static Elements Add(const Addition& addition, bool atomic = false, size_t offset = 0,
                       int64_t expected_bad_index = -1) {
-    const GuardedBuffer target = Upload(addition.target, offset);
+    const GuardedBuffer target = Upload(addition.target, offset * HalvesOf(addition.type));
     const GuardedBuffer source = Upload(addition.source);
     const IndexBuffer index(device(), addition.index);
     const IndexBuffer bad_index(device(), 1);
@@ -80,7 +129,7 @@ class IndexAdds : public OpsTest {
 // A GPU cuts a row's addends into runs of 128, and reads whole vectors where it can.
 TEST_P(IndexAdds, RoundOnceAndLeaveOtherRowsAlone) {
   const std::vector<int> counts = {3, 0, 1, 2, 4, 5, 0, 16, 127, 128, 129, 700};
-  for (const truesum_type type : kHalfTypes) {
+  for (const truesum_type type : kSortedTypes) {
     for (const size_t columns : {1, 7, 64, 67}) {
       const Addition addition(type, counts, columns, columns);
       const Elements expected = addition.Expected();
@@ -94,14 +143,14 @@ TEST_P(IndexAdds, MatchTheOracleOnSeededShapes) {
   for (uint64_t seed = 0; seed < (device() == kHost ? 6 : 40); ++seed) {
     std::vector<int> counts(1 + Hash(seed, 0, 0) % 600);
     for (size_t i = 0; i < counts.size(); ++i) counts[i] = static_cast<int>(Hash(seed, 1, i) % 8);
-    const Addition addition(kHalfTypes[seed % 2], counts, 4 + 4 * (seed % 5), seed);
+    const Addition addition(kSortedTypes[seed % 3], counts, 4 + 4 * (seed % 5), seed);
     ASSERT_TRUE(SameBits(Add(addition), addition.Expected())) << "seed " << seed;
   }
 }
 
 // The host adds strips of 1,024 columns, and has a way of its own for many scalars.
 TEST_P(IndexAdds, TakeWideRowsAndSparseOrDenseScalars) {
-  for (const truesum_type type : kHalfTypes) {
+  for (const truesum_type type : kSortedTypes) {
     const Addition wide(type, {1, 2, 0, 6}, 2051, 5);
     EXPECT_TRUE(SameBits(Add(wide), wide.Expected()));
     for (const size_t gap : {1, 50}) {
@@ -110,6 +159,85 @@ TEST_P(IndexAdds, TakeWideRowsAndSparseOrDenseScalars) {
       const Addition scalars(type, counts, 1, gap);
       EXPECT_TRUE(SameBits(Add(scalars), scalars.Expected())) << type << " " << gap;
     }
+  }
+}
+
+// A GPU groups over 1,024 rows in several kernels, and hashes them if the target has many more.
+TEST_P(IndexAdds, TakeManyRowsIntoDenseAndSparseTargets) {
+  for (const size_t gap : {1, 60}) {
+    for (const size_t named : {100, 700}) {
+      std::vector<int> counts(named * gap);
+      for (size_t i = 0; i < named; ++i) counts[i * gap] = i == 5 ? 300 : static_cast<int>(i % 7);
+      const Addition addition(kSortedTypes[(gap + named) % 3], counts, 4, gap);
+      EXPECT_TRUE(SameBits(Add(addition), addition.Expected())) << gap << " " << named;
+    }
+  }
+}
+
+// A GPU has a way of its own for so many short rows. Half of the targets have no -0 or NaN.
+TEST_P(IndexAdds, TakeVeryManyShortRowsThatCancel) {
+  std::vector<int> counts(2000);
+  for (size_t i = 0; i < counts.size(); ++i) counts[i] = static_cast<int>(i % 5);
+  for (uint64_t seed = 0; seed < (device() == kHost ? 3 : 12); ++seed) {
+    Addition addition(kSortedTypes[seed % 3], counts, 1 + seed / 3 % 2, seed);
+    for (uint16_t& half : addition.target) half = seed < 6 ? half : (half & 0xBFFF) | 1;
+    const Elements expected = addition.Expected();
+    Addition padded = addition;
+    padded.PadTo(300'000);
+    const Elements sums = Add(padded);
+    const uint32_t minus_zero = kFloatTypes[addition.type].sign();
+    for (size_t i = 0; i < addition.rows * addition.columns; ++i) {
+      const uint32_t bits = BitsAt(addition.type, expected, i);
+      const bool named = counts[i / addition.columns] != 0;
+      const uint32_t sum = BitsAt(addition.type, sums, i);
+      ASSERT_TRUE(sum == bits || (named && bits == minus_zero && sum == 0)) << seed << " " << i;
+    }
+    padded.index[299'000] = -1;
+    EXPECT_TRUE(SameBits(Add(padded, false, 0, 299'000), addition.target));
+  }
+}
+
+TEST_P(IndexAdds, KeepMinusZeroAmongVeryManyScalarsOnlyIfAllAre) {
+  Addition addition(TRUESUM_BF16, 0x8000, Elements(300'000, 0x8000));
+  EXPECT_EQ(Add(addition)[0], 0x8000);
+  addition.source[77] = 0;
+  EXPECT_EQ(Add(addition)[0], 0);
+}
+
+TEST_P(IndexAdds, SettleLongGroupsOfWideRowsThatCancel) {
+  for (const truesum_type type : kSortedTypes) {
+    Addition addition(type, {3, 0, 2}, 40, type);
+    addition.PadTo(2000);
+    EXPECT_TRUE(SameBits(Add(addition), addition.Expected())) << type;
+  }
+}
+
+// The rows have three axes. Each tensor lies in its own order of axes, and with gaps.
+TEST_P(IndexAdds, TakeSeededStrides) {
+  for (uint64_t seed = 0; seed < (device() == kHost ? 30 : 90); ++seed) {
+    const size_t dim = seed % 4;
+    const bool atomic = seed % 5 == 0;
+    std::vector<size_t> sizes = {1 + Hash(seed, 0, 0) % 3, 1 + Hash(seed, 0, 1) % 2,
+                                 8 * (seed % 3) + seed % 2};
+    const Addition addition(kSortedTypes[seed / 4 % 3], {2, 0, atomic || seed % 7 > 1 ? 5 : 200, 1},
+                            sizes[0] * sizes[1] * sizes[2], seed, atomic);
+    const auto sizes_with = [&](size_t rows) {
+      std::vector<size_t> all = sizes;
+      all.insert(all.begin() + static_cast<int64_t>(dim), rows);
+      return all;
+    };
+    const Strided to(sizes_with(addition.rows), dim, seed % 2 == 0 ? 0 : seed);
+    const Strided from(sizes_with(addition.index.size()), dim, seed % 3 == 0 ? 0 : seed + 1);
+    const GuardedBuffer target = Upload(to.Spread(addition.type, addition.target));
+    const GuardedBuffer source = Upload(from.Spread(addition.type, addition.source));
+    const IndexBuffer index(device(), addition.index);
+    ASSERT_SUCCEEDS(Run([&](const truesum_where* where) {
+      return truesum_index_add_strided(addition.type, 4, dim, target.data(), addition.rows,
+                                       to.strides.data(), index.data(), source.data(),
+                                       from.sizes.data(), from.strides.data(), atomic, where);
+    }));
+    ASSERT_TRUE(SameBits(target.Read(), to.Spread(addition.type, addition.Expected()))) << seed;
+    ASSERT_TRUE(target.GuardsIntact());
   }
 }
 
@@ -166,7 +294,7 @@ TEST_P(IndexAdds, GiveMinusZeroOnlyIfAllAre) {
 }
 
 TEST_P(IndexAdds, AreExactAtomicallyWhereNoAdditionRounds) {
-  for (const truesum_type type : kHalfTypes) {
+  for (const truesum_type type : kSortedTypes) {
     for (const size_t columns : {5, 64}) {
       const Addition addition(type, {3, 0, 7, 1, 6}, columns, 1, /*small_integers=*/true);
       EXPECT_TRUE(SameBits(Add(addition, /*atomic=*/true), addition.Expected()));
@@ -201,9 +329,11 @@ TEST_P(IndexAdds, TakeEmptyInputs) {
     EXPECT_TRUE(Add({TRUESUM_BF16, {200, 3}, 0, 4}, atomic).empty());
     Addition no_rows(TRUESUM_BF16, {}, 1, 4);
     EXPECT_TRUE(Add(no_rows, atomic).empty());
-    no_rows.index = {0};
-    no_rows.source = {0};
-    EXPECT_TRUE(Add(no_rows, atomic, 0, 0).empty());
+    for (const size_t count : {1, 300'000}) {
+      no_rows.index.assign(count, 0);
+      no_rows.source.assign(count, 0);
+      EXPECT_TRUE(Add(no_rows, atomic, 0, 0).empty());
+    }
   }
 }
 

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <map>
 
-#include "tests/support/rational.h"
-
 namespace truesum::test {
 namespace {
 
@@ -31,18 +29,18 @@ const std::vector<int>& Places(int type) {
   return kPlaces[type];
 }
 
-std::vector<int64_t> SortedColumns(int type, const Elements& keys, size_t columns, size_t kept,
+std::vector<int64_t> SortedColumns(int type, const Values32& keys, size_t columns, size_t kept,
                                    bool descending) {
-  const std::vector<int>& places = Places(type);
   std::vector<int64_t> result;
-  std::vector<int64_t> row(columns);
+  std::vector<std::pair<double, int64_t>> row(columns);
   for (size_t first = 0; first < keys.size(); first += columns) {
     for (size_t i = 0; i < columns; ++i) {
-      const int64_t place = places[keys[first + i]];
-      row[i] = (descending ? UINT16_MAX - place : place) << 32 | static_cast<int64_t>(i);
+      const double value = kFloatTypes[type].ValueOf(keys[first + i]);
+      const double place = std::isnan(value) ? 2e300 : std::clamp(value, -1e300, 1e300);
+      row[i] = {descending ? -place : place, i};
     }
     std::sort(row.begin(), row.end());
-    for (size_t i = 0; i < kept; ++i) result.push_back(row[i] & UINT32_MAX);
+    for (size_t i = 0; i < kept; ++i) result.push_back(row[i].second);
   }
   return result;
 }

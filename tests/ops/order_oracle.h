@@ -3,10 +3,11 @@
 #ifndef TRUESUM_TESTS_OPS_ORDER_ORACLE_H_
 #define TRUESUM_TESTS_OPS_ORDER_ORACLE_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "tests/support/oracle.h"
+#include "tests/support/rational.h"
 
 namespace truesum::test {
 
@@ -14,7 +15,7 @@ namespace truesum::test {
 const std::vector<int>& Places(int type);
 
 // The first `kept` columns of each row's stable sort.
-std::vector<int64_t> SortedColumns(int type, const Elements& keys, size_t columns, size_t kept,
+std::vector<int64_t> SortedColumns(int type, const Values32& keys, size_t columns, size_t kept,
                                    bool descending);
 
 }  // namespace truesum::test

@@ -40,7 +40,8 @@ TEST_P(Orderings, WorkWithCub) {
   Elements values(1 << 16);
   for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<uint16_t>(i * 40503);
   for (const truesum_type type : kHalfTypes) {
-    const Indices columns = SortedColumns(type, values, kUsersTile, kUsersTile, false);
+    const Indices columns =
+        SortedColumns(type, {values.begin(), values.end()}, kUsersTile, kUsersTile, false);
     Elements expected(values.size());
     for (size_t i = 0; i < values.size(); ++i)
       expected[i] = Canonical(type, values[i / kUsersTile * kUsersTile + columns[i]]);

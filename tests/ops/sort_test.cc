@@ -8,59 +8,84 @@ namespace {
 
 enum Keys { kNormal, kAnyBits, kSpecials, kEqual, kRising, kKindsOfKeys };
 
-Elements MakeKeys(truesum_type type, Keys kind, size_t count, uint64_t seed) {
+Values32 MakeKeys(truesum_type type, Keys kind, size_t count, uint64_t seed) {
   const FloatType& format = kFloatTypes[type];
   const uint32_t specials[] = {0, format.largest + 1, format.largest + 2, format.nan(), 1};
-  Elements keys(count);
+  Values32 keys(count);
   for (size_t i = 0; i < count; ++i) {
     const uint64_t random = Hash(seed, 0, i);
     const uint64_t sign = random & format.sign();
     const uint64_t of_kind[] = {sign | (format.one() - (random >> 16) % 600), random,
                                 sign | specials[(random >> 16) % 5], format.one(),
                                 i * format.largest / count};
-    keys[i] = static_cast<uint16_t>(of_kind[kind]);
+    keys[i] = static_cast<uint32_t>(of_kind[kind]) & (format.sign() | format.nan());
   }
   return keys;
 }
 
 class Sorts : public OpsTest {
  protected:
+  // Gives the rows with each `inner` of them interleaved.
+  template <class Values>
+  static Values Interleaved(const Values& rows, size_t length, size_t inner) {
+    Values values(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const size_t row = i / length;
+      values[(row / inner * length + i % length) * inner + row % inner] = rows[i];
+    }
+    return values;
+  }
+
+  static Elements Packed(truesum_type type, const Values32& values) {
+    Elements elements;
+    for (const uint32_t bits : values) Append(type, bits, &elements);
+    return elements;
+  }
+
   // A whole row goes through truesum_sort, unless `top_k` is set.
-  static void Check(truesum_type type, const Elements& keys, size_t columns, size_t kept,
-                    bool descending, size_t offset = 0, bool top_k = false) {
+  static void Check(truesum_type type, const Values32& keys, size_t columns, size_t kept,
+                    bool descending, size_t offset = 0, bool top_k = false, size_t inner = 1) {
     const size_t rows = keys.size() / columns;
     SCOPED_TRACE(testing::Message() << "type " << type << ", " << kept << " of " << rows << " x "
                                     << columns << (descending ? ", descending" : ""));
     const Indices expected = SortedColumns(type, keys, columns, kept, descending);
-    Elements expected_values(expected.size());
+    Values32 expected_values(expected.size());
     for (size_t i = 0; i < expected.size(); ++i)
       expected_values[i] = keys[i / kept * columns + expected[i]];
 
-    const GuardedBuffer input = Upload(keys, offset);
+    const size_t halves = HalvesOf(type);
+    const Elements given = Packed(type, Interleaved(keys, columns, inner));
+    const GuardedBuffer input = Upload(given, offset * halves % 8);
     const IndexBuffer indices(device(), expected.size());
     for (int64_t* wanted : {indices.data(), static_cast<int64_t*>(nullptr)}) {
-      const GuardedBuffer output(device(), expected.size(), offset * 3 % 8);
+      const GuardedBuffer output(device(), expected.size() * halves, offset * 3 * halves % 8);
       ASSERT_SUCCEEDS(Run([&](const truesum_where* where) {
+        if (inner > 1) {
+          return truesum_top_k_along(type, input.data(), rows / inner, columns, inner, kept,
+                                     descending, output.data(), wanted, where);
+        }
         return top_k || kept != columns ? truesum_top_k(type, input.data(), rows, columns, kept,
                                                         descending, output.data(), wanted, where)
                                         : truesum_sort(type, input.data(), rows, columns,
                                                        descending, output.data(), wanted, where);
       }));
-      ASSERT_TRUE(SameBits(output.Read(), expected_values))
+      ASSERT_TRUE(SameBits(output.Read(), Packed(type, Interleaved(expected_values, kept, inner))))
           << (wanted ? "with" : "no") << " indices";
       ASSERT_TRUE(output.GuardsIntact());
     }
-    ASSERT_TRUE(indices.Read() == expected);
-    ASSERT_TRUE(SameBits(input.Read(), keys));
+    ASSERT_TRUE(indices.Read() == Interleaved(expected, kept, inner));
+    ASSERT_TRUE(SameBits(input.Read(), given));
   }
 
-  // The seed picks the type, the direction and the alignment.
-  static void CheckKind(Keys kind, size_t rows, size_t columns, size_t kept, uint64_t seed) {
+  // The seed picks the direction and the alignment, and the 16-bit type. fp32 follows.
+  static void CheckKind(Keys kind, size_t rows, size_t columns, size_t kept, uint64_t seed,
+                        size_t inner = 1) {
     SCOPED_TRACE(testing::Message() << "keys of kind " << kind << ", seed " << seed);
     const uint64_t choices = Hash(seed, 1, kind);
-    const truesum_type type = kHalfTypes[choices & 1];
-    Check(type, MakeKeys(type, kind, rows * columns, seed), columns, kept, (choices & 2) != 0,
-          choices >> 2 & 7);
+    for (const truesum_type type : {kHalfTypes[choices & 1], kSortedTypes[2]}) {
+      Check(type, MakeKeys(type, kind, rows * inner * columns, seed), columns, kept,
+            (choices & 2) != 0, choices >> 2 & 7, false, inner);
+    }
   }
 
   static void CheckEveryKind(size_t rows, size_t columns, size_t kept) {
@@ -70,7 +95,7 @@ class Sorts : public OpsTest {
 };
 
 TEST_P(Sorts, OrderAllPatterns) {
-  Elements keys(2 << 16);
+  Values32 keys(2 << 16);
   for (size_t i = 0; i < keys.size(); ++i) keys[i] = static_cast<uint16_t>(i * 40503);
   for (const truesum_type type : kHalfTypes) {
     for (const bool descending : {false, true}) {
@@ -82,7 +107,7 @@ TEST_P(Sorts, OrderAllPatterns) {
 }
 
 TEST_P(Sorts, SortShortRows) {
-  for (const size_t columns : {1, 2, 3, 31, 64, 65, 200, 512, 513, 1024, 1025, 4096})
+  for (const size_t columns : {1, 2, 3, 31, 64, 65, 200, 512, 513, 1024, 1025, 2049, 4096})
     CheckEveryKind(2 + 1000 / columns, columns, columns);
 }
 
@@ -102,9 +127,19 @@ TEST_P(Sorts, GiveTheFirstKOfTheSort) {
   CheckEveryKind(1, 50'257, 1);
 }
 
+TEST_P(Sorts, SelectALargeKFromLongRows) {
+  for (const size_t k : {2049, 4097}) CheckEveryKind(2, 20'001, k);
+}
+
+TEST_P(Sorts, TakeInterleavedRows) {
+  for (const auto& [columns, kept] :
+       {std::pair(7, 7), {600, 9}, {4100, 30}, {4100, 4100}, {7001, 2100}})
+    CheckKind(kAnyBits, 2, columns, kept, columns + kept, /*inner=*/3);
+}
+
 TEST_P(Sorts, TakeAKOfNothingOrOfTheWholeRow) {
   for (const size_t columns : {7, 5000}) {
-    const Elements keys = MakeKeys(TRUESUM_BF16, kAnyBits, 3 * columns, 3);
+    const Values32 keys = MakeKeys(TRUESUM_BF16, kAnyBits, 3 * columns, 3);
     for (const size_t k : {size_t{0}, columns})
       Check(TRUESUM_BF16, keys, columns, k, true, 0, true);
   }
@@ -132,8 +167,10 @@ INSTANTIATE_ON_BOTH(Sorts);
 class LargeSorts : public Sorts {};
 
 TEST_P(LargeSorts, MatchTheOracle) {
-  CheckEveryKind(1, 3'000'001, 3'000'001);
-  CheckEveryKind(3, 600'001, 600'001);
+  CheckEveryKind(1, 1'500'001, 1'500'001);
+  CheckEveryKind(2, 600'001, 100'000);
+  CheckKind(kNormal, 1, 600'001, 600'001, 7, /*inner=*/2);
+  CheckEveryKind(2, 600'001, 600'001);
   CheckEveryKind(2, 600'001, 300'000);
   CheckEveryKind(1, 3'000'001, 3);
   CheckKind(kNormal, 1, 3'000'001, 2048, 4);

@@ -11,7 +11,11 @@ import unittest
 import torch
 import torch.distributed as dist
 import truesum.torch as ts
-from torch_case import BACKEND, BOTH, DEVICE, TYPES, Case, integers, needs_gpu
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.placement_types import _StridedShard
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch_case import BACKEND, BOTH, DEVICE, TYPES, Case, gradients, integers, needs_gpu
 from truesum.torch.launch import launch
 
 RANKS = 3
@@ -26,7 +30,8 @@ def reference(x, dim=-1, descending=False):
     """PyTorch's sort on the CPU, with every element's own bits."""
     indices = torch.sort(x.detach().cpu(), dim=dim, descending=descending, stable=True).indices
     indices = indices.to(DEVICE)
-    return x.detach().view(torch.int16).gather(dim, indices).view(x.dtype), indices
+    bits = torch.int32 if x.dtype == torch.float32 else torch.int16
+    return x.detach().view(bits).gather(dim, indices).view(x.dtype), indices
 
 
 class Sorts(Case):
@@ -45,6 +50,17 @@ class Sorts(Case):
             expected = reference(x, dim, largest)
             self.assert_same(ts.sort(x, dim, largest), expected)
             self.assert_same(ts.topk(x, 3, dim, largest), [t.narrow(dim, 0, 3) for t in expected])
+
+    def test_take_float32(self):
+        x = patterns(torch.float32, 3, 10_000, 4)
+        for dim, largest in itertools.product((0, 1, 2), BOTH):
+            expected = reference(x, dim, largest)
+            self.assert_same(ts.sort(x, dim, largest), expected)
+            self.assert_same(ts.topk(x, 2, dim, largest), [t.narrow(dim, 0, 2) for t in expected])
+
+    def test_see_a_lazy_negation(self):
+        x = torch.complex(*integers(2, 9, dtype=torch.float32) + 0.5).conj().imag
+        self.assert_same(ts.sort(x), reference(x.resolve_neg()))
 
     def test_take_scalars_and_empty_inputs(self):
         for x in (integers(), integers(0), integers(3, 0), integers(0, 3)):
@@ -100,6 +116,21 @@ class IndexAdds(Case):
             expected[::2].index_add_(dim, index, source)
             ts.index_add_(whole[::2], dim, index, source, atomic=atomic)
             self.assertTrue(torch.equal(whole, expected))
+
+    def test_take_alpha_and_float32(self):
+        index = torch.tensor([2, 0, 2], device=DEVICE)
+        for dtype, alpha in itertools.product((*TYPES, torch.float32), (-1, 0.25, 0)):
+            target, source = integers(4, 5, dtype=dtype), integers(3, 5, dtype=dtype, grad=True)
+            ours, theirs = (
+                (y := add(target.clone(), 0, index, source, alpha=alpha), *gradients(y, source))
+                for add in (ts.index_add_, torch.Tensor.index_add_)
+            )
+            self.assert_equal(ours, theirs)
+
+    def test_take_a_source_between_the_targets_elements(self):
+        both, index = integers(4, 6), torch.tensor([1, 1, 0, 3], device=DEVICE)
+        expected = both[:, ::2].index_add(0, index, both[:, 1::2])
+        self.assert_equal(ts.index_add_(both[:, ::2], 0, index, both[:, 1::2]), expected)
 
     def test_match_pytorch_on_seeded_views_and_leave_other_rows_bits(self):
         for trial in range(200):
@@ -181,7 +212,7 @@ class CustomOps(Case):
     def test_name_what_is_wrong(self):
         x, index = integers(2, 3), torch.tensor([0, 1], device=DEVICE)
         for error, message, call in (
-            (TypeError, "bfloat16 or float16, not torch.float32", lambda: ts.sort(x.float())),
+            (TypeError, "float16 or float32, not torch.float64", lambda: ts.sort(x.double())),
             (TypeError, "not torch.int64", lambda: ts.topk(index, 1)),
             (ValueError, "k is 4", lambda: ts.topk(x, 4)),
             (ValueError, "k is -1", lambda: ts.topk(x, -1)),
@@ -191,6 +222,7 @@ class CustomOps(Case):
             (TypeError, "int32 or int64", lambda: ts.index_add_(x, 0, x[0], x.clone())),
             (ValueError, "source has the shape", lambda: ts.index_add_(x, 1, index, x.clone())),
             (ValueError, "overlaps source", lambda: ts.index_add_(x, 0, index, x)),
+            (ValueError, "share an", lambda: ts.index_add_(x[:1].expand(2, 3), 0, index, -x)),
         ):
             with self.assertRaisesRegex(error, message):
                 call()
@@ -221,6 +253,22 @@ class CustomOps(Case):
                 output = function(x, table)
                 results.append((output, table, *torch.autograd.grad(output.sum(), x)))
             self.assert_same(*results)
+
+    def test_compile_a_change_to_an_input_that_then_reads_itself(self):
+        def step(x, index, source):
+            ts.index_add_(x, 0, index, source)
+            x.add_(x.flip(0))
+
+        x, index = integers(5000, 16), torch.tensor([1, 4998, 1], device=DEVICE)
+        expected, source = x.clone(), integers(3, 16)
+        step(expected, index, source)
+        torch.compile(step, fullgraph=True)(x, index, source)
+        self.assert_equal(x, expected)
+
+    def test_show_in_a_trace(self):
+        graph = make_fx(lambda x: tuple(ts.topk(x, 2)))(integers(3, 4))
+        x = integers(3, 4)
+        self.assert_same(graph(x), ts.topk(x, 2))
 
     @needs_gpu
     def test_replay_in_a_graph(self):
@@ -255,9 +303,9 @@ class Huge(Case):
             ordered = (values[:, :-1] == values[:, 1:]) & (indices[:, :-1] < indices[:, 1:])
             self.assertTrue(ordered.logical_or_(values[:, :-1] > values[:, 1:]).all())
             self.assert_same(ts.topk(keys, 50), (values[:, :50], indices[:, :50]))
-            alone, shape = torch.empty_like(keys), (rows, keys.size(1), keys.size(1))
+            alone, shape = torch.empty_like(keys), (rows, keys.size(1), 1, keys.size(1))
             arguments = (0, keys.data_ptr(), *shape, 1, alone.data_ptr(), None)
-            launch("truesum_top_k", keys.get_device(), arguments)
+            launch("truesum_top_k_along", keys.get_device(), arguments)
             self.assert_same([alone], [values])
             del values, indices, ordered, alone
 
@@ -280,6 +328,54 @@ class Shards(Case):
             ranks = [subprocess.Popen(command) for command in commands]
             self.assertEqual([rank.wait() for rank in ranks], [0] * RANKS)
 
+    def test_add_to_the_rows_that_fsdp_over_tensor_parallelism_leaves_a_rank(self):
+        """No data travels, so the other three ranks need not exist."""
+        dist.init_process_group("fake", rank=1, world_size=4, store=FakeStore())
+        self.addCleanup(dist.destroy_process_group)
+        mesh = init_device_mesh(DEVICE, (2, 2))
+        x, source, index = integers(8, 4), integers(8, 4), torch.randperm(8).to(DEVICE)
+        for dim in (0, 1):
+            placements = (_StridedShard(dim, split_factor=2), Shard(dim))
+            table, expected = (
+                DTensor.from_local(whole, mesh).redistribute(placements=placements)
+                for whole in (x.clone(), x.index_add(0, index, source))
+            )
+            self.assert_equal(
+                ts.index_add_(table, 0, index, source).to_local(), expected.to_local()
+            )
+
+
+def check_dtensors(case):
+    mesh = init_device_mesh(DEVICE, (RANKS,))
+    x, source = integers(7, 5, grad=True), integers(4, 5, grad=True)
+    index = torch.tensor([6, 0, 6, 1], device=DEVICE)
+
+    def step(x, source):
+        added = ts.index_add_(x * 2, 0, index, source, alpha=2)
+        return (*ts.sort(added, 0), *ts.topk(added, 2))
+
+    def results(run, *inputs):
+        outputs = run(*inputs)
+        loss = (outputs[0] * outputs[1]).sum() + outputs[2].sum()
+        return (*outputs, *torch.autograd.grad(loss, inputs))
+
+    def spread(whole, placement):
+        part = distribute_tensor(whole.detach().clone(), mesh, [placement])
+        return part.requires_grad_(whole.requires_grad)
+
+    expected = results(step, x, source)
+    for placement in (Replicate(), Shard(0), Shard(1)):
+        ours = results(step, spread(x, placement), spread(source, Shard(0)))
+        case.assert_equal([part.full_tensor() for part in ours], list(expected))
+        table = spread(x.detach(), placement)
+        ts.index_add_(table, 0, spread(index, Shard(0)), source.detach())
+        case.assert_equal(table.full_tensor(), x.index_add(0, index, source))
+    compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
+    ours = results(compiled, spread(x, Shard(1)), spread(source, Replicate()))
+    case.assert_equal([part.full_tensor() for part in ours], list(expected))
+    with case.assertRaisesRegex(TypeError, "target is not"):
+        ts.index_add_(x.detach(), 0, index, spread(source, Replicate()))
+
 
 def check_shards(rank, folder):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", NCCL_HOSTID=str(rank))
@@ -295,7 +391,13 @@ def check_shards(rank, folder):
     splits = ((10, 10, 10), (1, 27, 2), (0, 30, 0), (4, 0, 26))
     for sizes, k, largest in itertools.product(splits, (0, 1, 7, 30), BOTH):
         worst = torch.full((30, 2), -torch.inf if largest else torch.nan, device=DEVICE)
-        for x in (integers(30, 4), patterns(torch.float16, 30, 3), worst.bfloat16()):
+        for x in (
+            integers(30, 4),
+            patterns(torch.float16, 30, 3),
+            worst.bfloat16(),
+            worst,
+            patterns(torch.float32, 30, 4),
+        ):
             ours = ts.sharded_topk(x.split(sizes)[rank], k, dim=0, largest=largest)
             case.assert_same(ours, [t[:k] for t in reference(x, 0, largest)])
 
@@ -327,6 +429,7 @@ def check_shards(rank, folder):
     ours = torch.compile(call_the_op, fullgraph=True, backend="aot_eager")(shard)
     case.assertTrue(rank != 0 or torch.equal(ours, ts.topk(whole, 7).indices))
 
+    check_dtensors(case)
     pair = dist.new_group([0, 2], timeout=TIMEOUT)
     if rank != 1:
         ours = ts.sharded_topk(whole.split((11, 19), 1)[rank // 2], 12, pair)

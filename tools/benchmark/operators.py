@@ -68,8 +68,8 @@ def ours(operation: str, keys: Tensor, k: int | None) -> Tensor:
     if operation != "sort, keys only":
         return ts.sort(keys).values if k is None else ts.topk(keys, k).values
     values = torch.empty_like(keys)
-    arguments = (0, keys.data_ptr(), *keys.shape, keys.size(1), 0, values.data_ptr(), None)
-    launch("truesum_top_k", keys.get_device(), arguments)
+    arguments = (0, keys.data_ptr(), *keys.shape, 1, keys.size(1), 0, values.data_ptr(), None)
+    launch("truesum_top_k_along", keys.get_device(), arguments)
     return values
 
 

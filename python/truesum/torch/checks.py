@@ -17,6 +17,11 @@ def check_16_bits(x: Tensor) -> None:
         raise TypeError(f"truesum takes tensors of bfloat16 or float16, not {x.dtype}")
 
 
+def check_floats(x: Tensor) -> None:
+    if x.dtype not in GRADIENT_TYPES:
+        raise TypeError(f"truesum takes tensors of bfloat16, float16 or float32, not {x.dtype}")
+
+
 def check_gradient(name: str, gradient: Tensor) -> None:
     if gradient.dtype not in GRADIENT_TYPES:
         raise TypeError(

@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 from truesum.torch.checks import refuse_tangents
 
 _LIBRARY = torch.library.Library("truesum", "FRAGMENT")
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 class Gradient(NamedTuple):
@@ -67,6 +68,23 @@ def call(op: Any, *arguments: object) -> Any:
         return op(*arguments)
     with torch._C._AutoDispatchBelowAutograd():
         return op(*arguments)
+
+
+def is_plain(*tensors: torch.Tensor) -> bool:
+    """Whether the dispatcher would only call the op's own code, which is quicker without it."""
+    if torch.compiler.is_compiling():
+        return False
+    for x in tensors:
+        if type(x) not in _PLAIN_TYPES or not (x.is_cuda or x.is_cpu) or x.is_neg():
+            return False
+        if (x.requires_grad and torch.is_grad_enabled()) or x.layout is not torch.strided:
+            return False
+    return not (
+        forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
 
 def _call_cast(op: Any, device_type: str, *arguments: object) -> Any:

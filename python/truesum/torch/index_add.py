@@ -1,37 +1,56 @@
-"""An index_add of bfloat16 and float16 that rounds each output once."""
+"""An index_add of bfloat16, float16 and float32 that rounds each output once."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from truesum.torch.checks import TYPES, check_16_bits, refuse_tangents
-from truesum.torch.custom_ops import Gradient, call, define
+from truesum.ops_library import constant_words
+from truesum.torch import inductor, sharding
+from truesum.torch.checks import TYPES, check_floats, refuse_tangents
+from truesum.torch.custom_ops import Gradient, call, define, is_plain
 from truesum.torch.launch import launch
 
-# A target with over so many rows for each index is not copied whole.
-_SPARSE_ROWS_PER_INDEX = 8
-# On the CPU, adding to so many slices in turn is quicker than transposing them.
-_MOST_SLICES = 8
+# On the CPU, rows of so many elements are worth transposing.
+_LONG_ROW = 16
 
 
 def index_add_(
-    target: Tensor, dim: int, index: Tensor, source: Tensor, *, atomic: bool = False
+    target: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    *,
+    alpha: float = 1,
+    atomic: bool = False,
 ) -> Tensor:
     """Does what Tensor.index_add_ does, but rounds each output once. Returns `target`.
 
-    With `atomic`, each addition rounds instead, in any order.
+    The addends are those of source * alpha. With `atomic`, each addition rounds, in any order.
     """
-    arguments = (torch.atleast_1d(target), dim, torch.atleast_1d(index), torch.atleast_1d(source))
+    if alpha != 1:
+        source = source * alpha
+    view = target if target.dim() else target[None]
+    index = index if index.dim() else index[None]
+    source = source if source.dim() else source[None]
+    arguments = (view, dim, index, source)
+    if is_plain(target, index, source):
+        _add_in_place(*arguments, atomic)
+        return target
     _check_index_add(*arguments)
-    if not (torch.is_grad_enabled() and (target.requires_grad or source.requires_grad)):
+    if any(sharding.is_dtensor(x) for x in (target, index, source)):
+
+        def add(target: Tensor, index: Tensor, source: Tensor) -> Tensor:
+            return index_add_(target, dim, index, source, atomic=atomic)
+
+        sharding.index_add_(view, dim % view.dim(), index, source, add)
+    elif not (torch.is_grad_enabled() and (target.requires_grad or source.requires_grad)):
         call(_ADD_IN_PLACE, *arguments, atomic)
     elif torch.compiler.is_compiling():
         # A custom op that changes its input can have no gradient.
-        arguments[0].copy_(call(_ADD, *arguments, atomic))
+        view.copy_(call(_ADD, *arguments, atomic))
     else:
         # Autograd hears of the change first, since it may refuse it.
         refuse_tangents(target, source)
@@ -42,7 +61,7 @@ def index_add_(
 
 
 def _check_index_add(target: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
-    check_16_bits(target)
+    check_floats(target)
     if source.dtype != target.dtype:
         raise TypeError(f"source is {source.dtype}, but target is {target.dtype}")
     if index.dtype not in (torch.int32, torch.int64) or index.dim() != 1:
@@ -56,58 +75,30 @@ def _check_index_add(target: Tensor, dim: int, index: Tensor, source: Tensor) ->
         raise ValueError(f"source has the shape {list(source.shape)}, but needs {shape}")
 
 
-def _add_rows(rows: Tensor, dim: int, index: Tensor, source: Tensor, atomic: bool) -> None:
-    """`rows` is a contiguous target whose `dim` has moved to the front."""
-    index, source = index.long().contiguous(), source.movedim(dim, 0).contiguous()
-    bad_index = index.new_empty(())
-    target = (TYPES[rows.dtype], rows.data_ptr(), rows.size(0), math.prod(rows.shape[1:]))
-    arguments = (*target, index.data_ptr(), source.data_ptr(), index.numel(), atomic)
-    launch("truesum_index_add", rows.get_device(), arguments, bad_index=bad_index.data_ptr())
-    if rows.is_cuda:
-        torch._assert_async(bad_index < 0, "truesum: an index of index_add_ is out of range")
-
-
-def _add_to_copy(target: Tensor, dim: int, index: Tensor, source: Tensor, atomic: bool) -> Tensor:
-    rows = target.movedim(dim, 0).clone(memory_format=torch.contiguous_format)
-    _add_rows(rows, dim, index, source, atomic)
-    return rows
-
-
-def _add_through_copy(
-    target: Tensor, dim: int, index: Tensor, source: Tensor, atomic: bool
-) -> None:
-    """Only the named rows go back from the copy, in which they lie at `slots`."""
-    index = slots = index.long().contiguous()
-    if _SPARSE_ROWS_PER_INDEX * len(index) < target.size(dim):
-        named = index.sort().values
-        slots = torch.searchsorted(named, index)
-        rows = _add_to_copy(target.index_select(dim, named), dim, slots, source, atomic)
-    else:
-        rows = _add_to_copy(target, dim, index, source, atomic)
-        # A GPU writes a row each time that it is named, or the host would wait for their number.
-        if target.is_cpu:
-            index = slots = index.bincount().nonzero().flatten()
-    target.index_copy_(dim, index, rows.index_select(0, slots).movedim(0, dim))
-
-
 def _add_in_place(target: Tensor, dim: int, index: Tensor, source: Tensor, atomic: bool) -> None:
     _check_index_add(target, dim, index, source)
-    view = target.movedim(dim, 0)
-    if view.is_contiguous():
-        _add_rows(view, dim, index, source, atomic)
-    elif target.is_cpu and target.is_contiguous() and len(target) <= _MOST_SLICES:
-        # The clone keeps the source's values, should it overlap the target.
-        for part, addends in zip(target, source.clone()):
-            _add_in_place(part, dim % target.dim() - 1, index, addends, atomic)
-    else:
-        _add_through_copy(target, dim, index, source, atomic)
+    index, sizes = index.long().contiguous(), source.shape
+    dim %= len(sizes)
+    if source.is_cpu and source.numel() >= _LONG_ROW * sizes[dim]:
+        source = source.movedim(dim, 0).contiguous().movedim(0, dim)
+    # The elements of a view may lie between those of another.
+    is_dense = target.is_contiguous() and source.is_contiguous()
+    if not is_dense and torch._C._is_alias_of(target, source):
+        source = source.clone()
+    code, rows = TYPES[target.dtype], target.size(dim)
+    to = (target.data_ptr(), rows, constant_words(target.stride()))
+    addends = (source.data_ptr(), constant_words(sizes), constant_words(source.stride()))
+    arguments = (code, len(sizes), dim, *to, index.data_ptr(), *addends, atomic)
+    shape = (code, dim, rows, sizes, atomic)
+    launch("truesum_index_add_strided", target.get_device(), arguments, shape)
     # Autograd must notice if it has saved the old values.
     torch.autograd.graph.increment_version(target)
 
 
 def _add(target: Tensor, dim: int, index: Tensor, source: Tensor, atomic: bool) -> Tensor:
-    _check_index_add(target, dim, index, source)
-    return _add_to_copy(target, dim, index, source, atomic).movedim(0, dim).contiguous().detach()
+    result = target.clone(memory_format=torch.contiguous_format)
+    _add_in_place(result, dim, index, source, atomic)
+    return result
 
 
 def _save_index(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -144,5 +135,5 @@ _ADD_IN_PLACE = define(
     "index_add_",
     "(Tensor(a!) target, int dim, Tensor index, Tensor source, bool atomic) -> ()",
     _add_in_place,
-    lambda *_: None,
+    lambda *_: inductor.guard_readers_after(_ADD_IN_PLACE),
 )

@@ -15,13 +15,7 @@ _MOST_KNOWN_SHAPES = 4096
 _workspace_bytes: dict[Hashable, int] = {}
 
 
-def launch(
-    name: str,
-    device: int,
-    arguments: tuple[Any, ...],
-    shape: Hashable = None,
-    bad_index: int | None = None,
-) -> None:
+def launch(name: str, device: int, arguments: tuple[Any, ...], shape: Hashable = None) -> None:
     """`device` is a CUDA ordinal, or -1 for the CPU.
 
     Calls with equal `shape` need equal workspace, so that only the first has to ask how much.
@@ -30,10 +24,9 @@ def launch(
         return ops_library.call(name, arguments, None)
     if device != torch._C._cuda_getDevice():
         with torch.cuda.device(device):
-            return launch(name, device, arguments, shape, bad_index)
-    where = ops_library.Where(_WHERE_BYTES, torch._C._cuda_getCurrentRawStream(device))
-    if bad_index is not None:
-        where.bad_index = bad_index
+            return launch(name, device, arguments, shape)
+    stream = torch._C._cuda_getCurrentRawStream(device)
+    where = ops_library.Where(_WHERE_BYTES, stream)
     key = (name, device, shape)
     needed = _workspace_bytes.get(key)
     if needed is None:
@@ -42,7 +35,12 @@ def launch(
             _workspace_bytes.clear()
         if shape is not None:
             _workspace_bytes[key] = needed
-    if needed > 0:
-        workspace = torch.empty(needed, dtype=torch.uint8, device=device)
-        where.workspace, where.workspace_bytes = workspace.data_ptr(), needed
-    ops_library.call(name, arguments, where)
+    if needed == 0:
+        return ops_library.call(name, arguments, where)
+    # This is the allocation of a tensor, without the microseconds that making one takes.
+    workspace = torch._C._cuda_cudaCachingAllocator_raw_alloc(needed, stream)
+    try:
+        where.workspace, where.workspace_bytes = workspace, needed
+        ops_library.call(name, arguments, where)
+    finally:
+        torch._C._cuda_cudaCachingAllocator_raw_delete(workspace)

@@ -1,7 +1,8 @@
-"""Stable sort and top-k of bfloat16 and float16, also across ranks."""
+"""Stable sort and top-k of bfloat16, float16 and float32, also across ranks."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from truesum.torch.checks import TYPES, check_16_bits, refuse_tangents
-from truesum.torch.custom_ops import Gradient, call, define
+from truesum.torch import sharding
+from truesum.torch.checks import TYPES, check_floats, refuse_tangents
+from truesum.torch.custom_ops import Gradient, call, define, is_plain
 from truesum.torch.launch import launch
 
 
@@ -23,7 +25,12 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = T
     """The result of torch.sort, always stable. NaNs are the largest values, and -0 equals 0."""
     if x.dim() == 0:
         return Sorted(*(part[0] for part in sort(x[None], dim, descending)))
-    check_16_bits(x)
+    if is_plain(x):
+        return _topk(x, x.size(dim), dim, descending)
+    check_floats(x)
+    if sharding.is_dtensor(x):
+        run = functools.partial(sort, dim=dim, descending=descending)
+        return Sorted(*sharding.select(x, dim, x.size(dim), run))
     return Sorted(*call(_SORT, x, dim, descending))
 
 
@@ -31,8 +38,13 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
     """The first k elements of the sort, always in its order. Ties go to the lower index."""
     if x.dim() == 0:
         return Sorted(*(part.squeeze(0) for part in topk(x[None], k, dim, largest)))
-    check_16_bits(x)
     _check_k(k, x.size(dim))
+    if is_plain(x):
+        return _topk(x, k, dim, largest)
+    check_floats(x)
+    if sharding.is_dtensor(x):
+        run = functools.partial(topk, k=k, dim=dim, largest=largest)
+        return Sorted(*sharding.select(x, dim, k, run))
     return Sorted(*call(_TOPK, x, k, dim, largest))
 
 
@@ -43,7 +55,7 @@ def sharded_topk(
 
     Shards may have any lengths. The gradient assumes that all ranks compute the same loss.
     """
-    check_16_bits(x)
+    check_floats(x)
     refuse_tangents(x)
     _check_k(k, k)
     group = dist.group.WORLD if group is None else group
@@ -73,14 +85,18 @@ def _moved_back(x: Tensor, dim: int) -> Tensor:
     return x.movedim(-1, dim).contiguous().detach()
 
 
-def _topk(x: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
-    check_16_bits(x)
-    keys = x.movedim(dim, -1).contiguous()
-    values, indices = _empty_result(keys, k, -1)
-    rows = (TYPES[x.dtype], keys.data_ptr(), math.prod(keys.shape[:-1]), keys.size(-1))
-    arguments = (*rows, k, largest, values.data_ptr(), indices.data_ptr())
-    launch("truesum_top_k", x.get_device(), arguments)
-    return _moved_back(values, dim), _moved_back(indices, dim)
+def _topk(x: Tensor, k: int, dim: int, largest: bool) -> Sorted:
+    check_floats(x)
+    keys, shape = x.contiguous(), x.shape
+    values, indices = _empty_result(x, k, dim)
+    dim %= len(shape)
+    code, sizes = (
+        TYPES[x.dtype],
+        (math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :]), k),
+    )
+    arguments = (code, keys.data_ptr(), *sizes, largest, values.data_ptr(), indices.data_ptr())
+    launch("truesum_top_k_along", x.get_device(), arguments, (code, sizes))
+    return Sorted(values, indices)
 
 
 def _sharded_topk(
@@ -97,16 +113,21 @@ def _empty_message(x: Tensor, k: int, dim: int, *_: object) -> Tensor:
     return x.new_empty(1 + rows * k, dtype=torch.int64)
 
 
+def _bits_of(x: Tensor) -> tuple[int, torch.dtype]:
+    """How many an element has, and the integers that have as many."""
+    return (32, torch.int32) if x.dtype == torch.float32 else (16, torch.int16)
+
+
 def _nominate(x: Tensor, k: int, dim: int, largest: bool) -> Tensor:
     """Gives a rank's message: its shard's length, then each candidate's index above its bits."""
-    length = x.size(dim)
+    length, (bits, integers) = x.size(dim), _bits_of(x)
     values, indices = _topk(x.movedim(dim, -1), min(k, length), -1, largest)
     # A short shard is padded with the value that comes last.
     last = torch.tensor(-math.inf if largest else math.nan, dtype=x.dtype, device="cpu")
-    mine = _empty_message(x, k, dim).fill_(last.view(torch.int16).item() & 0xFFFF)
+    mine = _empty_message(x, k, dim).fill_(last.view(integers).item() % 2**bits)
     mine[:1].fill_(length)
     candidates = mine[1:].view(*values.shape[:-1], k)
-    candidates[..., :length] = indices << 16 | values.view(torch.int16).long() & 0xFFFF
+    candidates[..., :length] = indices << bits | values.view(integers).long() & 2**bits - 1
     return mine
 
 
@@ -115,16 +136,18 @@ def _elect(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Also returns the indices in this shard, with its length for those that lie in others."""
     *rows, length = x.movedim(dim, -1).shape
-    lengths = messages[:, :1]
+    lengths, (bits, integers) = messages[:, :1], _bits_of(x)
     torch._assert_async(lengths.sum() >= k, "truesum: k is larger than all shards together")
+    if bits == 32:
+        torch._assert_async(lengths.sum() < 2**32, "truesum: a row of float32 is too long")
     starts = lengths.cumsum(0) - lengths
-    candidates = (messages[:, 1:] + (starts << 16)).view(messages.size(0), *rows, k)
+    candidates = (messages[:, 1:] + (starts << bits)).view(messages.size(0), *rows, k)
     # In rank order, ties fall as in the whole row. The padding must lose even those.
     is_padding = torch.arange(k, device=x.device) >= lengths
     order = is_padding.flatten().byte().argsort(stable=True)
     candidates = candidates.movedim(0, -2).flatten(-2)[..., order]
-    values, chosen = _topk(candidates.short().view(x.dtype), k, -1, largest)
-    indices = _moved_back(candidates.gather(-1, chosen) >> 16, dim)
+    values, chosen = _topk(candidates.to(integers).view(x.dtype), k, -1, largest)
+    indices = _moved_back(candidates.gather(-1, chosen) >> bits & 2 ** (64 - bits) - 1, dim)
     local = indices - starts[rank, 0]
     local.masked_fill_((local < 0) | (local > length), length)
     return _moved_back(values, dim), indices, local
@@ -148,14 +171,14 @@ _GRADIENT = Gradient(_save_selection, _selection_gradient)
 _SORT = define(
     "sort",
     "(Tensor x, int dim, bool descending) -> (Tensor, Tensor)",
-    lambda x, dim, descending: _topk(x, x.size(dim), dim, descending),
+    lambda x, dim, descending: tuple(_topk(x, x.size(dim), dim, descending)),
     lambda x, dim, descending: _empty_result(x, x.size(dim), dim),
     _GRADIENT,
 )
 _TOPK = define(
     "topk",
     "(Tensor x, SymInt k, int dim, bool largest) -> (Tensor, Tensor)",
-    _topk,
+    lambda *arguments: tuple(_topk(*arguments)),
     _empty_result,
     _GRADIENT,
 )
