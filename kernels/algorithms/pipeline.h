@@ -251,7 +251,7 @@ class Pipeline {
         job_.Put(Slot(batch, row, 0, n, kAtomicSlot, k), Repeat(kEmptyAtomicSlot));
       });
     }
-    if (job_.gathers) job_.Put(Slot(batch, row, 0, n, kSumsSlot), sum);
+    if (job_.sums_travel) job_.Put(Slot(batch, row, 0, n, kSumsSlot), sum);
     if (job_.receives) batch.Write(row, 0, sum);
   }
 

@@ -34,16 +34,15 @@ class GroupRound {
       Vector addends[kWidth] = {};
       if (offset >= vectors_) return;
       place.LoadAddends(addends);
-      if (place.broadcasts()) {
-        return SendToAll(place, round_ % 2, offset, addends[1]);
-      }
+      if (place.broadcasts()) return SendToAll(place, round_ % 2, offset, addends[1]);
       job_.ForEachPeer([&](int d) {
-        Send(job_.InHostMemory() ? HostSlots().At(0, d, offset) : PeerSlot(d, round_ % 2, offset),
-             reducer_.WithoutSentinel(addends[d], place.type()));
+        StoreLamport(
+            job_.InHostMemory() ? OnHost().At(0, d, offset) : PeerSlot(d, round_ % 2, offset),
+            reducer_.WithoutSentinel(addends[d], place.type()));
       });
     });
     if (job_.InHostMemory() && block_.LastWarp().HasThisThread())
-      HostSlots().EmptyOldSet(block_.LastWarp(), vectors_, /*for_all=*/true, /*of_peers=*/true);
+      OnHost().EmptyOldSet(block_.LastWarp(), vectors_, /*for_all=*/true, /*of_peers=*/true);
   }
 
   // Returns false if the rank gives up, and then the tile's sums are NaN. If `last`, the stream's
@@ -104,21 +103,19 @@ class GroupRound {
     });
   }
 
-  TRUESUM_INLINE truesum::HostSlots HostSlots() const { return {job_, block_, round_}; }
+  TRUESUM_INLINE HostSlots OnHost() const { return {job_, block_, round_}; }
 
   // Returns this rank's slot in the scratch at that distance.
   TRUESUM_INLINE Vector* PeerSlot(int at, uint32_t set, uint32_t offset) const {
     return InLamportSet(job_, block_, at, set, offset + Opposite(job_, at) * job_.slot_vectors);
   }
 
-  static TRUESUM_INLINE void Send(Vector* slot, const Vector& v) { StoreLamport(slot, v); }
-
   TRUESUM_INLINE void SendToAll(const Place<J>& place, uint32_t set, uint32_t offset,
                                 const Vector& v) const {
     const Vector sent = reducer_.WithoutSentinel(v, place.type());
-    if (job_.InHostMemory()) return Send(HostSlots().At(0, 0, offset), sent);
+    if (job_.InHostMemory()) return StoreLamport(OnHost().At(0, 0, offset), sent);
     job_.ForEachPeer([&](int d) {
-      if (place.Reaches(d)) Send(PeerSlot(d, set, offset), sent);
+      if (place.Reaches(d)) StoreLamport(PeerSlot(d, set, offset), sent);
     });
   }
 
@@ -127,7 +124,7 @@ class GroupRound {
   TRUESUM_INLINE bool Receive(bool wanted, bool for_all, uint32_t set, uint32_t offset,
                               Vector (&vectors)[kWidth]) {
     if (job_.InHostMemory()) {
-      HostSlots().Read(sync_, wanted, for_all, offset, vectors);
+      OnHost().Read(sync_, wanted, for_all, offset, vectors);
     } else if (wanted) {
       Vector* slots = InLamportSet(job_, block_, 0, set, offset);
       sync_.Receive</*kImpatient=*/false>(job_, slots, vectors, [] { return 0U; });

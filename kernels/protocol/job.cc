@@ -112,6 +112,7 @@ Job MakeJob(const Peers& peers, const Reduction& reduction) {
   job.push = reduction.push;
   job.gathers = shape.gathers() && owners > 1;
   job.idle_distance = spares_root ? (idle + shape.ranks - peers.rank) % shape.ranks : kMaxPeerRanks;
+  job.sums_travel = job.gathers && !(shape.rooted() && shape.root == peers.rank);
   job.signature = reduction.signature;
   job.writes_to_peers = direct && divided;
   job.releases_next_kernel = reduction.releases_next_kernel;

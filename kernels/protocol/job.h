@@ -80,6 +80,7 @@ struct Job {
   uint8_t variant;  // This is a row of variants.h that suits the job.
   uint8_t rank;
   uint8_t idle_distance;  // The rank there, if there is one, owns no slice of the pipeline's.
+  bool sums_travel;       // Whether any peer gathers the sums of this rank's slice.
   bool discards;          // Whether the pipeline spares the cache the writing back of its slots.
   bool mixes_stages;      // Whether it may begin a stage of a step before it ends the one before.
   Layer layer;
@@ -136,7 +137,7 @@ struct Reduction {
 // lines, if the tensors do.
 template <class Size>
 constexpr Size DividedVectors(Size bytes, int owners) {
-  const auto line_of_each = static_cast<Size>(8 * kVectorBytes * owners);
+  const Size line_of_each = Size{8} * kVectorBytes * owners;
   return (bytes + line_of_each - 1) / line_of_each * 8;
 }
 

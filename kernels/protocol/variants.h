@@ -3,7 +3,8 @@
 // ranks of one call may run different ones.
 //
 // The last two rows take any type, and are the generic tier. The others are the specialised tier.
-// One of those stays only while it is a tenth quicker than the row that would run in its place.
+// One of those stays only while it is a tenth quicker than the row that would run in its place,
+// or that row would lose to NCCL.
 
 #ifndef TRUESUM_KERNELS_PROTOCOL_VARIANTS_H_
 #define TRUESUM_KERNELS_PROTOCOL_VARIANTS_H_

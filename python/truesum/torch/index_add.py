@@ -131,7 +131,7 @@ _ADD = define(
     lambda target, *_: target.new_empty(target.shape),
     Gradient(_save_index, _add_gradient),
 )
-_ADD_IN_PLACE = define(
+_ADD_IN_PLACE: Any = define(
     "index_add_",
     "(Tensor(a!) target, int dim, Tensor index, Tensor source, bool atomic) -> ()",
     _add_in_place,
