@@ -24,7 +24,11 @@
 
 namespace truesum {
 
+// Mixing the stages of a step needs registers for the addends of two.
 template <class J>
+constexpr bool kCanMixStages = kLockstepThreads > 1 && J::kWidth* J::kEach <= 8 && !J::kGeneric;
+
+template <class J, bool kMixesStages>
 class Pipeline {
  public:
   static TRUESUM_INLINE void Run(const J& job) { Pipeline(job).RunSteps(); }
@@ -40,8 +44,6 @@ class Pipeline {
   // push all peers add into one other slot, which the owner sets back to -0 as it reads.
   static constexpr int kSumsSlot = kWidth == 2 ? 1 : 0;
   static constexpr int kAtomicSlot = 1 - kSumsSlot;
-  // That needs registers for the addends of two stages.
-  static constexpr bool kCanMixStages = kLockstepThreads > 1 && kWidth* kEach <= 8 && !J::kGeneric;
 
   TRUESUM_INLINE explicit Pipeline(const J& job)
       : job_(job),
@@ -106,14 +108,15 @@ class Pipeline {
     if (!IsWorker()) return;
     WithAlignment(job_, [&](auto alignment) {
       constexpr Alignment kAlignment = decltype(alignment)::value;
-      if constexpr (kCanMixStages) {
-        if (job_.mixes_stages) return MixStages<kAlignment>(j);
+      if constexpr (kMixesStages) {
+        MixStages<kAlignment>(j);
+      } else {
+        ForEachStage(j, [&](int stage, auto work) {
+          const Tile tile = WholePartOf(job_, workers_, j - stage);
+          ForEachWholeBatch<kAlignment>(job_, workers_, tile, work,
+                                        WorkInSpans(stage, tile, j - stage));
+        });
       }
-      ForEachStage(j, [&](int stage, auto work) {
-        const Tile tile = WholePartOf(job_, workers_, j - stage);
-        ForEachWholeBatch<kAlignment>(job_, workers_, tile, work,
-                                      WorkInSpans(stage, tile, j - stage));
-      });
     });
     const bool whole =
         job_.FullBatches() || WholePartOf(job_, workers_, j).vectors == job_.tile_vectors;

@@ -11,6 +11,7 @@ CODE = {
     "layer_one_shot": "//kernels/algorithms:layer_shots",
     "layer_two_shot": "//kernels/algorithms:layer_shots",
     "local": "//kernels/local",
+    "mixed_pipeline": "//kernels/algorithms:pipeline",
     "network": "//kernels/network",
 }
 

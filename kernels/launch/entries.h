@@ -19,6 +19,9 @@ enum class Backend { kHost, kCuda };
 // This is null if the variant is not for that kernel or so many ranks.
 template <Backend kBackend, Kernel kKernel>
 const void* PeerEntry(int variant, int ranks);
+// This is also null if that pipeline cannot mix its stages.
+template <Backend kBackend>
+const void* MixedPipelineEntry(int variant, int ranks);
 template <Backend kBackend>
 const void* GroupEntry(int variant, int ranks);
 // Only CUDA has entries that take `several` jobs.
@@ -45,7 +48,10 @@ const void* FindEntry(Kernel kernel, int variant, int ranks) {
 
 template <Backend kBackend>
 const void* FindEntry(const Job& job) {
-  return FindEntry<kBackend>(job.kernel_to_run(), job.variant, job.ranks);
+  const void* mixed =
+      job.mixes_stages ? MixedPipelineEntry<kBackend>(job.variant, job.ranks) : nullptr;
+  return mixed != nullptr ? mixed
+                          : FindEntry<kBackend>(job.kernel_to_run(), job.variant, job.ranks);
 }
 
 }  // namespace truesum

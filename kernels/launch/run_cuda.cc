@@ -17,6 +17,7 @@ cudaError_t LoadKernels(KernelFacts* facts) {
   };
   for (int ranks = 2; ranks <= kMaxPeerRanks; ranks *= 2) {
     for (int variant = 0; variant < kVariantCount; ++variant) {
+      load(MixedPipelineEntry<Backend::kCuda>(variant, ranks));
       load(GroupEntry<Backend::kCuda>(variant, ranks));
       for (int kernel = 0; kernel < kKernelCount; ++kernel)
         load(FindEntry<Backend::kCuda>(static_cast<Kernel>(kernel), variant, ranks));
