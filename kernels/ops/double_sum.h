@@ -1,5 +1,5 @@
 // The host's sum of elements in fp64, which knows from their exponents whether it is exact.
-// It has no branch, so the compiler turns loops over it into vector code.
+// Adding has no branch, so the compiler turns loops over it into vector code.
 
 #ifndef TRUESUM_KERNELS_OPS_DOUBLE_SUM_H_
 #define TRUESUM_KERNELS_OPS_DOUBLE_SUM_H_
@@ -36,6 +36,14 @@ struct DoubleSum {
     const int span = static_cast<int>(most >> Format::kFractionBits) -
                      static_cast<int>(least >> Format::kFractionBits);
     return span <= widest_span || most > Format::kLargest;
+  }
+
+  // Whether Round is right even if the sum is not exact. No partial sum exceeds all addends at
+  // their largest, and each addition has lost under half of 2^-52 of that.
+  bool RoundsRightly(uint64_t addends) const {
+    const auto count = static_cast<double>(addends);
+    const double slack = count * count * ToFloat<Format>(most) * 0x1p-52;
+    return DoubleSum{sum - slack}.Round() == DoubleSum{sum + slack}.Round();
   }
 
   // On the way through fp32 to a narrower format, the last bit tells whether any were cut off, so

@@ -1,5 +1,5 @@
 // index_add on the host. The exact one groups the source's rows by their index, and adds each group
-// in fp64. That is exact unless a sum's addends span too many bits, and then integers repeat it.
+// in fp64. If that may have changed a sum's rounding, integers repeat it.
 
 #include <algorithm>
 #include <vector>
@@ -124,7 +124,7 @@ class Strip {
     Element inexact = 0;
     for (int64_t i = 0; i < columns; ++i) inexact |= At(i).IsExact(widest_span) ? 0 : 1;
     for (int64_t i = 0; inexact != 0 && i < columns; ++i) {
-      if (At(i).IsExact(widest_span)) continue;
+      if (At(i).IsExact(widest_span) || At(i).RoundsRightly(end - first + 1)) continue;
       IntegerSum<Format> sum(target[i]);
       for (next = first; next != end; ++next) sum.Add(slice.Source(next->source_row, i));
       Element rounded = 0;
@@ -182,7 +182,9 @@ template <class Format, int64_t kColumns = 0>
 void AddShortRows(const IndexAddJob& job, int64_t slice) {
   const Slice<typename Format::Element> rows(job, slice);
   struct Cell : DoubleSum<Format> {
-    bool IsExact() const { return DoubleSum<Format>::IsExact(this->WidestSpan(addends + 1)); }
+    bool IsProven() const {
+      return this->IsExact(this->WidestSpan(addends + 1)) || this->RoundsRightly(addends + 1);
+    }
     uint32_t addends = 0;
   };
   const int64_t columns = kColumns != 0 ? kColumns : job.inner.size;
@@ -202,7 +204,7 @@ void AddShortRows(const IndexAddJob& job, int64_t slice) {
     for (int64_t i = 0; i < job.target_rows * columns; ++i) {
       if (cells[i].addends == 0) continue;
       cells[i].Add(rows.Target(i / columns, i % columns));
-      if (!cells[i].IsExact()) hard[i / columns] = any_hard = true;
+      if (!cells[i].IsProven()) hard[i / columns] = any_hard = true;
     }
   });
   std::vector<Addend> addends;
