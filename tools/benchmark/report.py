@@ -43,7 +43,9 @@ _CHOICES = {
 _SHOWN_SETTING = re.compile(
     r"TRUESUM_(?!TIMEOUT).*|NCCL_(MAX_CTAS|ALGO|PROTO|CUMEM_ENABLE|P2P_.*|.*THREADS?)"
 )
-_HIDDEN_FLAG = re.compile(r" --compact| (-T|-J|--json|--output_file|--nccl|--sglang) ('.*?'|\S+)")
+_HIDDEN_FLAG = re.compile(
+    r" --compact| (-T|-J|--json|--output_file|--nccl|--sglang|--sizes) ('.*?'|\S+)"
+)
 SIDE_NAMES = {
     "nccl": "NCCL",
     "nccl_window": "NCCL, registered windows",
@@ -185,7 +187,7 @@ def _describe(run: Json) -> str:
 
 
 def _flags(run: Json) -> str:
-    """The settings and flags that bear on a run's figures, less the benchmark's own block limit."""
+    """The settings and flags that bear on the figures, less the sizes and the usual block limit."""
     usual = ("NCCL_MAX_CTAS", str(128 // run["ranks"]))
     settings = [
         f"{name}={shlex.quote(value)}"
