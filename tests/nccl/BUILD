@@ -268,7 +268,12 @@ mpi_test(
     ),
     (
         "scenarios",
-        "-Costs.*:*Threads.*:Scale.*:Departures.*",
+        "-Costs.*:*Threads.*:Scale.*:Departures.*:Overflow.*",
+        ["sanitize"],
+    ),
+    (
+        "overflow",
+        "Overflow.*",
         ["sanitize"],
     ),
     (
