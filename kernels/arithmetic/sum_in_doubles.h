@@ -1,6 +1,6 @@
 // A try at one element in fp64, for addends that cancel beyond what fp32 can follow. A double holds
-// any product of two floats, and no sum of those overflows or underflows. It stays in registers, so
-// even a GPU with slow fp64 takes no longer than for the sum in integers.
+// any product of two floats, and no sum of those overflows or underflows. Unlike the sum in
+// integers, it stays in registers.
 
 #ifndef TRUESUM_KERNELS_ARITHMETIC_SUM_IN_DOUBLES_H_
 #define TRUESUM_KERNELS_ARITHMETIC_SUM_IN_DOUBLES_H_
