@@ -24,7 +24,7 @@ namespace {
 
 constexpr int kSkipped = 77;
 
-// An emulator needs longer, and says so in TEST_RANK_SECONDS.
+// An emulator or a sanitizer needs longer, and says so in TEST_RANK_SECONDS.
 unsigned LimitSeconds() {
   const char* seconds = std::getenv("TEST_RANK_SECONDS");
   return seconds == nullptr ? 60 : std::stoi(seconds);
