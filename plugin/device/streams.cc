@@ -107,6 +107,7 @@ Status Streams::Fork(cudaStream_t stream, const Enqueue& side) {
   }
   // A graph branches by its edges, since a second stream would stay in the capture until that ends.
   CaptureState after;
+  if (branch_) TRUESUM_TRY(FollowNodes(stream, *branch_, cudaStreamSetCaptureDependencies));
   TRUESUM_TRY(side(stream));
   TRUESUM_TRY(ReadCapture(stream, &after));
   branch_ = after.last_nodes;
@@ -115,8 +116,8 @@ Status Streams::Fork(cudaStream_t stream, const Enqueue& side) {
 
 Status Streams::Join(cudaStream_t stream) {
   if (fork_ != nullptr) return HandOver(std::exchange(fork_, nullptr), stream);
-  if (branch_.empty()) return {};
-  return FollowNodes(stream, std::exchange(branch_, {}), cudaStreamAddCaptureDependencies);
+  const Nodes end = std::exchange(branch_, std::nullopt).value_or(Nodes{});
+  return end.empty() ? Status{} : FollowNodes(stream, end, cudaStreamAddCaptureDependencies);
 }
 
 bool Streams::NoteTransfer(cudaStream_t stream) {

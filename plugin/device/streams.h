@@ -6,6 +6,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "plugin/device/device.h"
 #include "plugin/device/stream_order.h"
@@ -46,7 +47,7 @@ class Streams {
   cudaEvent_t handover_ = nullptr;
   std::map<int, cudaStream_t> urgent_;  // Side streams by priority, other than that of own_.
   cudaStream_t fork_ = nullptr;         // The side stream of the open fork.
-  Nodes branch_;                        // The end of a fork in a graph.
+  std::optional<Nodes> branch_;         // The end of a fork in a graph.
 };
 
 }  // namespace truesum

@@ -25,6 +25,23 @@ bool SumsOnGpu(const Tasks& tasks) {
   return HasSums(tasks) && tasks.comm->team.membership().facts().most_ranks_on_a_gpu > 0;
 }
 
+// Whether NCCL must connect a transfer of a team whose own set-up is done.
+bool ConnectsLate(const Tasks& tasks) {
+  const Communicator& comm = *tasks.comm;
+  const auto connects = [&](const Transfer& transfer) {
+    return transfer.peer != comm.team.rank() &&
+           !comm.connected_peers.HadTransfer(transfer.peer, transfer.outgoing);
+  };
+  return !tasks.needs.set_up &&
+         std::any_of(tasks.transfers.begin(), tasks.transfers.end(), connects);
+}
+
+// Whether sums can start while a transfer that was launched before them is waiting.
+bool SumsCanOvertake(const Tasks& tasks) {
+  return SumsOnGpu(tasks) && !GlobalSettings().nccl.blocking_launches &&
+         !tasks.comm->config.ordered_launches;
+}
+
 // Whether sums are sure to be launched without NCCL, and without a wait that is not allowed. On the
 // host, a sum is computed by the thread that calls.
 bool RunsAtOnce(Communicator& comm) {
@@ -197,11 +214,15 @@ void Batch::Clear() {
   nccl_has_work_ = false;
 }
 
-// Gives NCCL the transfers of the first round.
+// Gives NCCL the transfers of the first round. A peer that is waiting to be connected cannot reach
+// another communicator's set-up, so such transfers go ahead of their own sums if they can.
 void Batch::HandOverTransfers(const Library& nccl, const TransferOrder& order) {
   for (Tasks& tasks : comms_) {
     std::vector<Transfer>& all = tasks.transfers;
+    tasks.transfers_lead = order.set_up_follows() && tasks.needs.nccl_for_sums &&
+                           ConnectsLate(tasks) && SumsCanOvertake(tasks);
     const auto now = std::stable_partition(all.begin(), all.end(), [&](const Transfer& transfer) {
+      if (tasks.transfers_lead) return false;
       return order.second_round(
           tasks.needs, tasks.comm->connected_peers.IsFirst(transfer.peer, transfer.outgoing));
     });
@@ -236,14 +257,16 @@ Status Batch::BeginCalls() {
 }
 
 // A GPU's first transfer is set-up, since it waits for all running kernels while NCCL enlarges
-// their stacks. The sums therefore follow it, but on a side stream that branches off before it.
-void Batch::DeferSumsPastFirstTransfer() {
+// their stacks. The sums therefore follow it, but on a side stream that branches off before it, as
+// they do for any transfer that leads.
+void Batch::ForkBeforeTransfers() {
   bool first = false;
   for (const Tasks& tasks : comms_)
     first = (tasks.nccl_has_transfer && tasks.comm->queue.NoteTransfer()) || first;
   for (Tasks& tasks : comms_) {
     if (first && HasSums(tasks) && !InSecondRound(tasks))
       tasks.needs.nccl_for_sums = tasks.comm->queue.Fork();
+    if (tasks.transfers_lead) tasks.comm->queue.Fork();
   }
 }
 
@@ -251,7 +274,7 @@ Status Batch::FirstRound(const Library& nccl, const End& end, ncclResult_t* resu
   std::vector<std::future<Status>> on_host;
   Status status = Catching([&]() -> Status {
     TRUESUM_TRY(BeginCalls());
-    DeferSumsPastFirstTransfer();
+    ForkBeforeTransfers();
     const bool beside = AnyOf(comms_, HasTransfers);
     Status launched;
     for (Tasks& tasks : comms_) {

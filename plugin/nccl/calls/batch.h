@@ -42,11 +42,13 @@ class TransferOrder {
 
   // The other end of a `first` transfer may be unable to return from its call, and so to reach a
   // sum, until NCCL has connected the two. After a communicator's first collective, any transfer
-  // may be one. So none waits for set-up, unless it must follow its own communicator's sums.
+  // may be one. So none waits for set-up, unless it must follow its own communicator's sums. A
+  // GPU can waive even that; see Batch::HandOverTransfers.
   bool second_round(const Needs& own, bool first) const {
     const bool connects = (first && own.second_round()) || (set_up_follows_ && !own.nccl_for_sums);
     return sums_follow_ && !connects;
   }
+  bool set_up_follows() const { return set_up_follows_; }
 
  private:
   bool sums_follow_ = false;
@@ -75,6 +77,7 @@ struct Tasks {
   std::optional<StreamSet> streams = {};
   bool nccl_has_collective = false;  // With either of these, the main stream is one of NCCL's.
   bool nccl_has_transfer = false;
+  bool transfers_lead = false;  // Its transfers precede its sums, which must not wait for them.
   Needs needs = {};
 
   void UseStream(void* stream, Work work);
@@ -101,7 +104,7 @@ class Batch {
  private:
   void HandOverTransfers(const Library& nccl, const TransferOrder& order);
   Status BeginCalls();
-  void DeferSumsPastFirstTransfer();
+  void ForkBeforeTransfers();
   Status FirstRound(const Library& nccl, const End& end, ncclResult_t* result);
   Status SecondRound(const Library& nccl, ncclResult_t* result);
   Status StartSecondRound(const Library& nccl, ncclResult_t result);

@@ -77,8 +77,7 @@ bool CallQueue::Fork() {
   if (!open_call_ || !team_.device().facts().gpu) return false;
   Device& device = team_.device();
   const Device::Scope scope(device);
-  return !device.IsCapturing(open_call_->main) &&
-         device.Fork(open_call_->main, [](void*) { return Status{}; }).ok();
+  return device.Fork(open_call_->main, [](void*) { return Status{}; }).ok();
 }
 
 bool CallQueue::NoteTransfer() {

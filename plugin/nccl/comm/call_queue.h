@@ -31,7 +31,7 @@ class CallQueue {
   Status OnStream(const Enqueue& work);
 
   // Marks the present point in the stream as the one from which a later Run goes `beside` it.
-  // Returns false where that is not possible, which is on the host and in a graph.
+  // Returns false where that is not possible, which is on the host.
   bool Fork();
   // These three are as in Device.
   bool NoteTransfer();

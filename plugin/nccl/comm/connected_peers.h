@@ -13,14 +13,14 @@ namespace truesum::nccl {
 class ConnectedPeers {
  public:
   void NoteCollective() { had_collective_ = true; }
-  void NoteTransfer(int peer, bool outgoing) {
-    if (!had_collective_) transfers_.emplace(peer, outgoing);
-  }
+  void NoteTransfer(int peer, bool outgoing) { transfers_.insert({peer, outgoing}); }
+
+  bool HadTransfer(int peer, bool outgoing) const { return transfers_.count({peer, outgoing}) > 0; }
 
   // Whether this is a first transfer that comes before any collective has connected the ranks. Both
   // of its ends give the same answer.
   bool IsFirst(int peer, bool outgoing) const {
-    return !had_collective_ && transfers_.count({peer, outgoing}) == 0;
+    return !had_collective_ && !HadTransfer(peer, outgoing);
   }
 
  private:

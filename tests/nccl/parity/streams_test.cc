@@ -1,58 +1,11 @@
 // Sums beside a group's transfers, and beside the program's own kernels.
 
 #include "tests/nccl/graph.h"
+#include "tests/nccl/parity/exchange.h"
 #include "tests/nccl/parity/kernels.h"
-#include "tests/nccl/parity/parity.h"
 
 namespace truesum::test {
 namespace {
-
-// A sum of two ranks, and a message between them.
-struct Exchange {
-  explicit Exchange(const Member& own, size_t elements = 4)
-      : member(own), call(own, Integers()), message(own.device, elements) {}
-
-  void Transfer(int sender, cudaStream_t stream) const {
-    const size_t bytes = 2 * message.size();
-    CHECK_NCCL(member.rank == sender
-                   ? ncclSend(message.data(), bytes, ncclUint8, 1 - sender, member.comm, stream)
-                   : ncclRecv(message.data(), bytes, ncclUint8, sender, member.comm, stream));
-  }
-  void Both(int sender, cudaStream_t stream) const {
-    CHECK_NCCL(ncclGroupStart());
-    CHECK_NCCL(call.Issue(stream));
-    Transfer(sender, stream);
-    CHECK_NCCL(ncclGroupEnd());
-  }
-
-  enum class Peer { kTransfersFirst, kSumsFirst, kGroupsToo };
-  // Rank 0 has both in one group, and rank 1 does as `peer` says.
-  void ExpectToComplete(int sender, Peer peer, bool in_graph) {
-    const Elements sent = {1, 2, 3, static_cast<uint16_t>(++rounds)};
-    call.Fill(rounds);
-    message.Write(member.rank == sender ? sent : Elements(4));
-    cudaStream_t stream = member.stream.get();
-    if (member.rank == 1 && peer != Peer::kGroupsToo) {
-      if (peer == Peer::kSumsFirst) CHECK_NCCL(call.Run());
-      Transfer(sender, stream);
-      member.stream.Synchronize();
-      if (peer == Peer::kTransfersFirst) CHECK_NCCL(call.Run());
-    } else if (in_graph) {
-      const Graph graph(member.stream, [&] { Both(sender, stream); });
-      graph.Launch(member.stream);
-      member.stream.Synchronize();
-    } else {
-      Both(sender, stream);
-    }
-    ASSERT_TRUE(call.Right());
-    EXPECT_EQ(message.Read(), sent);
-  }
-
-  const Member& member;
-  Call call;
-  GuardedBuffer message;
-  int rounds = 0;
-};
 
 void ExpectAnyOrderToComplete(const std::vector<std::string>& settings, bool in_graph) {
   if (OnDouble()) GTEST_SKIP() << kNoGpu;
@@ -125,69 +78,6 @@ TEST(Parity, AGroupsFirstSendPassesItsSumAfterAnAllGather) {
     exchange.ExpectToComplete(0, Exchange::Peer::kTransfersFirst, false);
     ExpectTaken(2);
   });
-}
-
-// Rank 0 groups a new communicator's first sum with an older one's sum and first send. Rank 1 makes
-// its calls through `peer`. NCCL connects a transfer's ends before a collective's ranks, so the
-// receive may come before that first sum.
-void ExpectToPassASetUp(const std::vector<std::string>& settings, size_t elements,
-                        void (*peer)(const Exchange& exchange, const Call& first)) {
-  RunRanks(2, settings, [&](const Process& process) {
-    if (process.rank == 1 && !OnDouble()) CHECK_CUDA(cudaDeviceSetLimit(cudaLimitStackSize, 2048));
-    const Member older(NewId(process), process.rank, 2);
-    const Member newer(NewId(process), process.rank, 2);
-    Exchange exchange(older, elements);
-    const Call first(newer, Integers());
-    const Elements sent = Data{Pattern::kRandomBits, 2, 1}.Input(0, elements);
-    ExpectRight(exchange.call);
-    exchange.call.Fill(2);
-    if (process.rank == 0) {
-      exchange.message.Write(sent);
-      CHECK_NCCL(ncclGroupStart());
-      CHECK_NCCL(first.Issue());
-      exchange.Both(0, older.stream.get());
-      CHECK_NCCL(ncclGroupEnd());
-    } else {
-      peer(exchange, first);
-    }
-    EXPECT_TRUE(first.Right());
-    EXPECT_TRUE(exchange.call.Right());
-    EXPECT_TRUE(SameBits(exchange.message.Read(), sent));
-    ExpectTaken(3);
-  });
-}
-
-TEST(Parity, AFirstSendPassesAnotherCommunicatorsSetUp) {
-  ExpectToPassASetUp({}, 4, [](const Exchange& exchange, const Call& first) {
-    exchange.Transfer(0, exchange.member.stream.get());
-    CHECK_NCCL(ncclGroupStart());
-    CHECK_NCCL(first.Issue());
-    CHECK_NCCL(exchange.call.Issue());
-    CHECK_NCCL(ncclGroupEnd());
-  });
-}
-
-TEST(Parity, AFirstSendThatEnlargesTheStacksPassesASetUpAndItsSum) {
-  if (OnDouble()) GTEST_SKIP() << kNoGpu;
-  ExpectToPassASetUp({"NCCL_MULTI_RANK_GPU_ENABLE=", "TEST_APART=1"}, 4,
-                     [](const Exchange& exchange, const Call& first) {
-                       exchange.Transfer(0, exchange.member.stream.get());
-                       CHECK_NCCL(first.Issue());
-                       exchange.member.stream.Synchronize();
-                       CHECK_NCCL(exchange.call.Issue());
-                     });
-}
-
-// The message is longer than NCCL's buffers, so its send ends only once it is received. Streams
-// that shared a hardware queue would wait for each other.
-TEST(Parity, AFirstSendThatPassesASetUpDoesNotHoldUpItsSum) {
-  if (OnDouble()) GTEST_SKIP() << kNoGpu;
-  ExpectToPassASetUp({"CUDA_DEVICE_MAX_CONNECTIONS=32"}, 16 << 20,
-                     [](const Exchange& exchange, const Call& first) {
-                       CHECK_NCCL(exchange.call.Issue());
-                       exchange.Transfer(0, exchange.member.stream.get());
-                       CHECK_NCCL(first.Issue());
-                     });
 }
 
 TEST(Parity, AGroupKeepsItsStreamsPriority) {
