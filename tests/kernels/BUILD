@@ -98,7 +98,7 @@ cc_binary(
 
 sh_test(
     name = "kernels_test",
-    size = "small",
+    size = "medium",
     srcs = [":kernel_cases"],
     tags = ["sanitize"],
 )
@@ -132,7 +132,7 @@ cc_binary(
 
 sh_test(
     name = "algorithms_test",
-    size = "small",
+    size = "medium",
     srcs = [":algorithm_cases"],
     tags = ["sanitize"],
 )

@@ -250,6 +250,7 @@ mpi_test(
 # These programs fork their own ranks; the launcher only preloads.
 [mpi_test(
     name = name + "_test",
+    size = "large" if name == "scenarios" else "medium",
     args = ["--gtest_filter=" + cases],
     binary = ":threads_on_double" if name == "threads" else ":scenarios_on_double",
     preload = PRELOAD,

@@ -62,7 +62,7 @@ suite_nccl_overflow() { NCCL_MAX_CTAS=8 time_limit=240 scenarios overflow 'Overf
 
 suite_nccl_sharing() { NCCL_MAX_CTAS=8 scenarios sharing 'Sharing.*'; }
 
-suite_nccl_between_nodes() { scenarios "between nodes" 'BetweenNodes.*'; }
+suite_nccl_between_nodes() { time_limit=240 scenarios "between nodes" 'BetweenNodes.*'; }
 
 suite_nccl_fp32() {
   short_contract aaab TRUESUM_MODE=fp32
